@@ -1,0 +1,52 @@
+"""The framework-neutral IR: interfaces, types, dimensions and one concrete graph."""
+
+from irimport.ir.attributes import Attribute, IRAttribute, Kind
+from irimport.ir.definitions import AttributeDef, IROpDef, OperandDef, SourceFormat
+from irimport.ir.dims import Dim, Expr
+from irimport.ir.dtypes import Array, DType
+from irimport.ir.graph import Graph, GraphValue, Model, Node
+from irimport.ir.interfaces import IRFunction, IRGraph, IRModel, IRNode, IRValue, Metadata
+from irimport.ir.ordering import topological_order
+from irimport.ir.tensors import IRTensor, SparseTensor, Tensor
+from irimport.ir.types import (
+    MapType,
+    OptionalType,
+    SequenceType,
+    SparseTensorType,
+    TensorType,
+    Type,
+)
+
+__all__ = [
+    "Array",
+    "Attribute",
+    "AttributeDef",
+    "DType",
+    "Dim",
+    "Expr",
+    "Graph",
+    "GraphValue",
+    "IRAttribute",
+    "IRFunction",
+    "IRGraph",
+    "IRModel",
+    "IRNode",
+    "IROpDef",
+    "IRTensor",
+    "IRValue",
+    "Kind",
+    "MapType",
+    "Metadata",
+    "Model",
+    "Node",
+    "OperandDef",
+    "OptionalType",
+    "SequenceType",
+    "SourceFormat",
+    "SparseTensor",
+    "SparseTensorType",
+    "Tensor",
+    "TensorType",
+    "Type",
+    "topological_order",
+]

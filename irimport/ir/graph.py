@@ -1,0 +1,70 @@
+"""The concrete graph: the interfaces, implemented by plain objects in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Generic, TypeVar
+
+import attrs
+
+from irimport.ir.attributes import IRAttribute
+from irimport.ir.interfaces import IRFunction, IRGraph, IRModel, IRNode, IRValue, Metadata
+from irimport.ir.tensors import IRTensor
+from irimport.ir.types import Type
+
+NodeT = TypeVar("NodeT", bound=IRNode, covariant=True)
+ValueT = TypeVar("ValueT", bound=IRValue, covariant=True)
+GraphT = TypeVar("GraphT", bound=IRGraph, covariant=True)
+
+
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class GraphValue(IRValue):
+    """A value. The `Node` that lists it as an output sets its `producer`."""
+
+    name: str
+    type: Type | None = None
+    initializer: IRTensor | None = None
+    doc: str = ""
+    producer: IRNode | None = attrs.field(default=None, init=False, repr=False)
+
+
+@attrs.frozen(eq=False)
+class Node(IRNode):
+    """A node of any operator."""
+
+    op_type: str
+    inputs: Sequence[IRValue | None]
+    outputs: Sequence[GraphValue | None]
+    attributes: Mapping[str, IRAttribute] = attrs.field(factory=dict)
+    domain: str = ""
+    name: str = ""
+    overload: str = ""
+    doc: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        for value in self.outputs:
+            if value is not None:
+                value.producer = self
+
+
+@attrs.frozen(eq=False, repr=False)
+class Graph(IRGraph, Generic[NodeT, ValueT]):
+    """A graph."""
+
+    inputs: Sequence[ValueT]
+    outputs: Sequence[ValueT]
+    nodes: Sequence[NodeT]
+    initializers: Sequence[ValueT] = ()
+    name: str = ""
+    doc: str = ""
+
+
+@attrs.frozen(eq=False, repr=False)
+class Model(IRModel, Generic[GraphT]):
+    """A model."""
+
+    format: str
+    graph: GraphT
+    opsets: Mapping[str, int] = attrs.field(factory=dict)
+    functions: Sequence[IRFunction] = ()
+    metadata: Metadata = attrs.field(factory=Metadata)

@@ -1,0 +1,241 @@
+"""The canonical form of a symbolic dimension: a polynomial over symbols and function calls.
+
+Equal forms mean equal values. Unequal forms mean nothing: `a != b` only says that the two are
+not known to be the same. `dims` builds on this with the functions that need simplifying.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import NoReturn, TypeAlias
+
+import attrs
+
+from irimport.ir.quoting import printable
+
+ANONYMOUS = "?"
+"""The prefix of symbols that stand for a size that the model did not name."""
+
+_INT64_MAX = 2**63 - 1
+
+
+@attrs.frozen(cache_hash=True)
+class Atom:
+    """A factor of a term: a symbol (no `arguments`), or a call of the function `name`."""
+
+    key: str
+    name: str = attrs.field(eq=False)
+    arguments: tuple[Dim, ...] = attrs.field(eq=False)
+    low: int = attrs.field(eq=False)
+    high: int = attrs.field(eq=False)
+
+    def __str__(self) -> str:
+        if not self.arguments:
+            return printable(self.name)
+        if self.name == "floordiv":
+            return " // ".join(_as_factor(argument) for argument in self.arguments)
+        return f"{self.name}({', '.join(map(str, self.arguments))})"
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
+
+
+class Expr:
+    """A dimension that depends on symbols. It supports `+`, `-`, `*`, `//` and `%`."""
+
+    __slots__ = ("complexity", "high", "key", "low", "symbols", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.key = "+".join("*".join([str(c), *(a.key for a in m)]) for m, c in terms)
+        self.low = self.high = self.complexity = 0
+        symbols: set[str] = set()
+        for monomial, coefficient in terms:
+            low = high = coefficient
+            for atom in monomial:
+                corners = (low * atom.low, low * atom.high, high * atom.low, high * atom.high)
+                low, high = min(corners), max(corners)
+                self.complexity += 1
+                if not atom.arguments:
+                    symbols.add(atom.name)
+                for argument in atom.arguments:
+                    if isinstance(argument, Expr):
+                        symbols |= argument.symbols
+                        self.complexity += argument.complexity
+            self.low += low
+            self.high += high
+        self.symbols: frozenset[str] = frozenset(symbols)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The symbol or call that this is, if it is nothing more."""
+        (monomial, coefficient), *rest = self.terms
+        return monomial[0] if not rest and coefficient == 1 and len(monomial) == 1 else None
+
+    @property
+    def name(self) -> str | None:
+        """The name of the symbol that this is, if it is nothing more."""
+        atom = self.atom
+        return atom.name if atom and not atom.arguments else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"{self} is known only at run time, so Python cannot branch on it")
+
+    def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return from_terms(self.terms + terms_of(other))
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return from_terms(
+            (tuple(sorted(m + n, key=_key)), c * d)
+            for m, c in self.terms
+            for n, d in terms_of(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other if isinstance(other, int | Expr) else NotImplemented
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return floordiv(self, other) if isinstance(other, int | Expr) else NotImplemented
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - self * (other // self)
+
+    def __str__(self) -> str:
+        text = ""
+        for monomial, coefficient in self.terms:
+            alone = len(monomial) == 1 and (coefficient == 1 or (coefficient == -1 and text))
+            factors = [f"({a})" if _is_quotient(a) and not alone else str(a) for a in monomial]
+            if abs(coefficient) != 1 or not factors:
+                factors.insert(0, str(abs(coefficient)))
+            sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")
+            text += sign + " * ".join(factors)
+        return text
+
+    __repr__ = __str__
+
+
+Dim: TypeAlias = int | Expr
+
+
+def _key(atom: Atom) -> str:
+    return atom.key
+
+
+def _is_quotient(atom: Atom) -> bool:
+    return atom.name == "floordiv" and bool(atom.arguments)
+
+
+def _as_factor(dim: Dim) -> str:
+    bare = isinstance(dim, int) or (dim.atom is not None and not _is_quotient(dim.atom))
+    return str(dim) if bare else f"({dim})"
+
+
+def terms_of(dim: Dim) -> Terms:
+    """The terms of `dim`, highest degree first."""
+    if isinstance(dim, Expr):
+        return dim.terms
+    return (((), dim),) if dim else ()
+
+
+def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    """The sum of `terms`, as an int if no symbol is left."""
+    sums: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    kept = [term for term in sums.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return sums.get((), 0)
+    kept.sort(key=lambda term: (-len(term[0]), [atom.key for atom in term[0]]))
+    return Expr(tuple(kept))
+
+
+def bounds(dim: Dim) -> tuple[int, int]:
+    """A lower and an upper bound of `dim`."""
+    return (dim.low, dim.high) if isinstance(dim, Expr) else (dim, dim)
+
+
+def symbol(name: str, *, signed: bool = False) -> Expr:
+    """The symbol `name`: a size, or any int64 if it is `signed`."""
+    low = -_INT64_MAX - 1 if signed else 0
+    return Expr((((Atom(json.dumps(name), name, (), low, _INT64_MAX),), 1),))
+
+
+def call(function: str, arguments: Iterable[Dim], low: int, high: int) -> Dim:
+    """An unsimplified call whose value lies between `low` and `high`."""
+    if low == high:
+        return low
+    arguments = tuple(arguments)
+    keys = ",".join(a.key if isinstance(a, Expr) else str(a) for a in arguments)
+    return Expr((((Atom(f"{function}({keys})", function, arguments, low, high),), 1),))
+
+
+def floordiv(a: Dim, b: Dim) -> Dim:
+    """`a // b`, for a `b` that is not zero."""
+    if isinstance(b, int):
+        if isinstance(a, int) or b == 0:
+            return bounds(a)[0] // b
+        return _divide_by_constant(a, b) if b > 0 else floordiv(-a, -b)
+    exact = _divide_exactly(a, b)
+    if exact is not None:
+        return exact
+    reach = max(map(abs, bounds(a)))
+    return call("floordiv", (a, b), 0 if bounds(a)[0] >= 0 and b.low >= 0 else -reach, reach)
+
+
+def _divide_by_constant(a: Expr, b: int) -> Dim:
+    whole = from_terms((m, c // b) for m, c in a.terms if not m or c % b == 0)
+    rest = a - whole * b
+    if isinstance(rest, int):
+        return whole
+    offset = dict(rest.terms).get((), 0)
+    inner = rest - offset
+    atom = inner.atom if isinstance(inner, Expr) else None
+    if atom and _is_quotient(atom):
+        numerator, divisor = atom.arguments
+        if isinstance(divisor, int):
+            return whole + floordiv(numerator + offset * divisor, divisor * b)
+    return whole + call("floordiv", (rest, b), rest.low // b, rest.high // b)
+
+
+def _divide_exactly(a: Dim, b: Expr) -> Dim | None:
+    """Long division; None if it leaves a remainder."""
+    lead, lead_coefficient = b.terms[0]
+    quotient: Dim = 0
+    while terms := terms_of(a):
+        factors, coefficient = list(terms[0][0]), terms[0][1]
+        for atom in lead:
+            if atom not in factors:
+                return None
+            factors.remove(atom)
+        if coefficient % lead_coefficient:
+            return None
+        step = from_terms([(tuple(factors), coefficient // lead_coefficient)])
+        quotient, a = quotient + step, a - step * b
+    return quotient

@@ -1,0 +1,22 @@
+"""Showing text that comes from a model, so that it stays text."""
+
+import re
+
+_PLAIN = re.compile(r"[\w./:?-]+")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters and undecodable bytes spelt as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str) -> str:
+    """`text` in double quotes, on one line."""
+    return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def quoted_if_odd(text: str) -> str:
+    """`text` as it is if it reads as one word, otherwise quoted."""
+    return text if _PLAIN.fullmatch(text) else quoted(text)

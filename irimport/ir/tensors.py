@@ -1,0 +1,179 @@
+"""Tensors with data: the interface, and those that hold an array or packed bytes."""
+
+from __future__ import annotations
+
+import abc
+import math
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+from irimport.ir.dtypes import Array, DType
+from irimport.ir.errors import InvalidModelError
+from irimport.ir.packing import pack, packed_size, unpack
+from irimport.ir.quoting import quoted
+from irimport.ir.types import TensorType
+
+
+class IRTensor(abc.ABC):
+    """A tensor with data. It knows its dtype and shape without touching that data."""
+
+    __slots__ = ()
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """The name in the source; may be empty."""
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> DType:
+        """The type of the elements."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The dimensions."""
+
+    @abc.abstractmethod
+    def numpy(self) -> Array:
+        """The data, not to be written to: a view of the mapped file where the layout allows."""
+
+    def packed(self) -> Array:
+        """The data as a uint8 vector: little-endian, with narrow types packed. Not for strings."""
+        return pack(self.numpy(), self.dtype)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the data when stored."""
+        if self.dtype is DType.STRING:
+            return sum(len(encode_text(text)) for text in self.numpy().flat)
+        return packed_size(self.dtype, self.shape)
+
+    @property
+    def type(self) -> TensorType:
+        """The dtype and shape."""
+        return TensorType(self.dtype, self.shape)
+
+
+def decode_text(data: bytes | str) -> str:
+    """`data` as text. Bytes that are not UTF-8 survive, and `encode_text` gives them back."""
+    return data if isinstance(data, str) else data.decode("utf-8", "surrogateescape")
+
+
+def encode_text(text: str) -> bytes:
+    """The bytes that `decode_text` read."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def as_array(data: npt.ArrayLike, dtype: DType | None = None) -> Array:
+    """`data` as an array in native byte order, with strings as an object array of `str`."""
+    array = np.asarray(data, None if dtype is None else dtype.numpy)
+    if array.dtype.kind in "OSUT":
+        texts = np.empty(array.size, object)
+        texts[:] = [decode_text(text) for text in array.ravel().tolist()]
+        return texts.reshape(array.shape)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _read_only(data: npt.ArrayLike) -> Array:
+    view = as_array(data).view()
+    view.flags.writeable = False
+    return view
+
+
+@attrs.frozen(eq=False)
+class Tensor(IRTensor):
+    """A tensor that holds a NumPy array, without copying it."""
+
+    _array: Array = attrs.field(converter=_read_only)
+    name: str = ""
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return DType.from_numpy(self._array.dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The dimensions."""
+        return self._array.shape
+
+    def numpy(self) -> Array:
+        """The array, read-only."""
+        return self._array
+
+
+@attrs.frozen(eq=False)
+class PackedTensor(IRTensor):
+    """A tensor that holds its bytes as they are stored, usually in a mapped file."""
+
+    _data: Array
+    dtype: DType
+    shape: tuple[int, ...]
+    name: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        needed = packed_size(self.dtype, self.shape)
+        if self._data.size != needed:
+            fault = "short" if self._data.size < needed else "long"
+            raise InvalidModelError(
+                f"the data of tensor {quoted(self.name)} is too {fault}: {self.type} takes "
+                f"{needed} bytes, and it has {self._data.size}. Export the model again"
+            )
+
+    def numpy(self) -> Array:
+        """A view of the bytes, unless the dtype is narrower than a byte."""
+        return unpack(self._data, self.dtype, self.shape)
+
+    def packed(self) -> Array:
+        """The bytes."""
+        return self._data
+
+
+@attrs.frozen(eq=False)
+class SparseTensor(IRTensor):
+    """A tensor that is zero except at `indices`: flat positions, or rows of coordinates."""
+
+    values: IRTensor
+    indices: IRTensor
+    shape: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        """The name of the values."""
+        return self.values.name
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the values."""
+        return self.values.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the values and the indices."""
+        return self.values.nbytes + self.indices.nbytes
+
+    def positions(self) -> Array:
+        """The flat position of each value."""
+        indices = self.indices.numpy()
+        extent = (self.size,) if indices.ndim == 1 else self.shape
+        try:
+            columns = indices.reshape(self.values.size, len(extent)).T
+            return np.asarray(np.ravel_multi_index(tuple(columns), extent), np.int64)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InvalidModelError(
+                f"the indices of sparse tensor {quoted(self.name)} do not fit {self.type}"
+            ) from error
+
+    def numpy(self) -> Array:
+        """The dense tensor."""
+        dense = np.full(self.size, "" if self.dtype is DType.STRING else 0, self.dtype.numpy)
+        dense[self.positions()] = self.values.numpy().reshape(-1)
+        return dense.reshape(self.shape)

@@ -1,0 +1,43 @@
+"""Finding source formats, rule sets and targets by their entry points."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from importlib import metadata
+from typing import Any, Literal, TypeAlias
+
+from irimport.ir import SourceFormat
+from irimport.ir.errors import PluginError
+from irimport.ir.quoting import quoted
+
+Group: TypeAlias = Literal["sources", "rules", "targets"]
+
+
+@functools.cache
+def installed(group: Group) -> Mapping[str, metadata.EntryPoint]:
+    """The entry points of `irimport.<group>`, by name. None of them is loaded."""
+    points = metadata.entry_points(group=f"irimport.{group}")
+    return {point.name: point for point in sorted(points, key=lambda point: point.name)}
+
+
+def load_plugin(group: Group, name: str, expected: type) -> Any:
+    """The object behind one entry point, which must be an instance of `expected`."""
+    points = installed(group)
+    if name not in points:
+        raise PluginError(f"{quoted(name)} is not among the installed {group}: {', '.join(points)}")
+    where = f"plug-in {quoted(name)} ({points[name].value}, in irimport.{group})"
+    try:
+        plugin = points[name].load()
+    except Exception as error:
+        raise PluginError(f"{where} failed to load: {type(error).__name__}: {error}") from error
+    if not isinstance(plugin, expected):
+        raise PluginError(f"{where} is a {type(plugin).__name__}, not a {expected.__name__}")
+    return plugin
+
+
+def source_format(format: str | SourceFormat) -> SourceFormat:
+    """The format itself, or the installed one of that name."""
+    found: SourceFormat
+    found = load_plugin("sources", format, SourceFormat) if isinstance(format, str) else format
+    return found
