@@ -1,0 +1,248 @@
+"""Views of ONNX's graphs, nodes, values and attributes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import onnx
+
+from irimport.ir import IRAttribute, IRGraph, IRNode, IRTensor, IRValue, Kind, Type
+from irimport.ir.errors import InvalidModelError
+from irimport.ir.quoting import quoted
+from irimport.ir.tensors import decode_text
+from irimport.sources.onnx.tensors import TensorReader
+from irimport.sources.onnx.types import read_type
+
+KINDS: Mapping[int, Kind] = {
+    onnx.AttributeProto.FLOAT: Kind.FLOAT,
+    onnx.AttributeProto.INT: Kind.INT,
+    onnx.AttributeProto.STRING: Kind.STRING,
+    onnx.AttributeProto.TENSOR: Kind.TENSOR,
+    onnx.AttributeProto.SPARSE_TENSOR: Kind.SPARSE_TENSOR,
+    onnx.AttributeProto.GRAPH: Kind.GRAPH,
+    onnx.AttributeProto.TYPE_PROTO: Kind.TYPE,
+    onnx.AttributeProto.FLOATS: Kind.FLOATS,
+    onnx.AttributeProto.INTS: Kind.INTS,
+    onnx.AttributeProto.STRINGS: Kind.STRINGS,
+    onnx.AttributeProto.TENSORS: Kind.TENSORS,
+    onnx.AttributeProto.SPARSE_TENSORS: Kind.SPARSE_TENSORS,
+    onnx.AttributeProto.GRAPHS: Kind.GRAPHS,
+    onnx.AttributeProto.TYPE_PROTOS: Kind.TYPES,
+}
+
+_READERS: Mapping[Kind, Callable[[onnx.AttributeProto, Scope], Any]] = {
+    Kind.FLOAT: lambda proto, _: proto.f,
+    Kind.INT: lambda proto, _: proto.i,
+    Kind.STRING: lambda proto, _: decode_text(proto.s),
+    Kind.TENSOR: lambda proto, scope: scope.tensors.dense(proto.t),
+    Kind.SPARSE_TENSOR: lambda proto, scope: scope.tensors.sparse(proto.sparse_tensor),
+    Kind.GRAPH: lambda proto, scope: scope.subgraph(proto.g),
+    Kind.TYPE: lambda proto, _: read_type(proto.tp),
+    Kind.FLOATS: lambda proto, _: tuple(proto.floats),
+    Kind.INTS: lambda proto, _: tuple(proto.ints),
+    Kind.STRINGS: lambda proto, _: tuple(map(decode_text, proto.strings)),
+    Kind.TENSORS: lambda proto, scope: tuple(map(scope.tensors.dense, proto.tensors)),
+    Kind.SPARSE_TENSORS: lambda p, scope: tuple(map(scope.tensors.sparse, p.sparse_tensors)),
+    Kind.GRAPHS: lambda proto, scope: tuple(map(scope.subgraph, proto.graphs)),
+    Kind.TYPES: lambda proto, _: tuple(map(read_type, proto.type_protos)),
+}
+_NO_ATTRIBUTES: Mapping[str, IRAttribute] = MappingProxyType({})
+
+
+def standard_domain(domain: str | bytes) -> str:
+    """`domain`, with the two spellings of the default one made the same."""
+    return "" if domain == "ai.onnx" else decode_text(domain)
+
+
+class Scope:
+    """The values that one graph defines, inside those of the graphs around it."""
+
+    def __init__(self, tensors: TensorReader, outer: Scope | None = None) -> None:
+        self.tensors: TensorReader = tensors
+        self.outer = outer
+        self.values: dict[str, OnnxValue] = {}
+
+    def subgraph(self, proto: onnx.GraphProto) -> OnnxGraph:
+        """A graph that sees this scope."""
+        return OnnxGraph(proto, Scope(self.tensors, self))
+
+    def define(self, name: str, producer: OnnxNode | None = None) -> OnnxValue:
+        """A new value. It may hide an outer one, but not one of this scope."""
+        if name in self.values:
+            raise InvalidModelError(
+                f"value {quoted(decode_text(name))} is defined twice: rename one of the two"
+            )
+        value = self.values[name] = OnnxValue(decode_text(name), producer)
+        return value
+
+    def find(self, name: str, reader: OnnxNode | None) -> OnnxValue:
+        """The innermost value called `name`, which a node or the graph's outputs read."""
+        scope: Scope | None = self
+        while scope is not None:
+            if name in scope.values:
+                return scope.values[name]
+            scope = scope.outer
+        who = "the graph returns" if reader is None else f"node {quoted(reader.label)} reads"
+        raise InvalidModelError(
+            f"{who} the undefined value {quoted(decode_text(name))}: "
+            "no input, initializer or node provides it"
+        )
+
+
+class OnnxAttribute(IRAttribute):
+    """A view of an `AttributeProto`."""
+
+    __slots__ = ("_scope", "_value", "kind", "name", "proto")
+    name: str
+    kind: Kind
+
+    def __init__(self, proto: onnx.AttributeProto, scope: Scope) -> None:
+        self.proto = proto
+        self.name = decode_text(proto.name)
+        if proto.type not in KINDS:
+            raise InvalidModelError(f"attribute {quoted(self.name)} has unknown kind {proto.type}")
+        self.kind = KINDS[proto.type]
+        self._scope = scope
+        self._value: Any = None
+
+    @property
+    def value(self) -> Any:
+        """The value, from the one field that the kind names; None for a reference."""
+        if self._value is None and not self.proto.ref_attr_name:
+            self._value = _READERS[self.kind](self.proto, self._scope)
+        return self._value
+
+    @property
+    def reference(self) -> str | None:
+        """The function's attribute that this one stands for."""
+        return decode_text(self.proto.ref_attr_name) or None
+
+
+class OnnxValue(IRValue):
+    """A name in an ONNX graph, with what the graph declares about it."""
+
+    __slots__ = ("info", "initializer", "name", "producer")
+    name: str
+    producer: OnnxNode | None
+    initializer: IRTensor | None
+
+    def __init__(self, name: str, producer: OnnxNode | None) -> None:
+        self.name = name
+        self.producer = producer
+        self.initializer = None
+        self.info: onnx.ValueInfoProto | None = None
+
+    @property
+    def type(self) -> Type | None:
+        """The declared type, or else that of the initializer."""
+        declared = None if self.info is None else read_type(self.info.type)
+        return declared or (self.initializer.type if self.initializer else None)
+
+    @property
+    def doc(self) -> str:
+        """The doc string."""
+        return "" if self.info is None else decode_text(self.info.doc_string)
+
+    def __repr__(self) -> str:
+        return f"<value {quoted(self.name)}>"
+
+
+class OnnxNode(IRNode):
+    """A view of a `NodeProto`."""
+
+    __slots__ = ("attributes", "domain", "inputs", "op_type", "outputs", "proto")
+    op_type: str
+    domain: str
+    inputs: Sequence[OnnxValue | None]
+    outputs: Sequence[OnnxValue | None]
+    attributes: Mapping[str, IRAttribute]
+
+    def __init__(self, proto: onnx.NodeProto, scope: Scope) -> None:
+        self.proto = proto
+        self.op_type = decode_text(proto.op_type)
+        self.domain = standard_domain(proto.domain)
+        self.outputs = [scope.define(name, self) if name else None for name in proto.output]
+        self.attributes = _NO_ATTRIBUTES
+        if protos := proto.attribute:
+            self.attributes = read_attributes(protos, scope)
+            if len(self.attributes) != len(protos):
+                raise InvalidModelError(f"node {quoted(self.label)} sets an attribute twice")
+
+    @property
+    def name(self) -> str:
+        """The name."""
+        return decode_text(self.proto.name)
+
+    @property
+    def overload(self) -> str:
+        """The overload of the function that the node calls."""
+        return decode_text(self.proto.overload)
+
+    @property
+    def doc(self) -> str:
+        """The doc string."""
+        return decode_text(self.proto.doc_string)
+
+    def __repr__(self) -> str:
+        return f"<{self.op_type} node {quoted(self.label)}>"
+
+
+def read_attributes(protos: Iterable[onnx.AttributeProto], scope: Scope) -> dict[str, IRAttribute]:
+    """Views of `protos`, by name."""
+    attributes = (OnnxAttribute(proto, scope) for proto in protos)
+    return {attribute.name: attribute for attribute in attributes}
+
+
+class OnnxGraph(IRGraph):
+    """A view of a `GraphProto`, or of the body of a `FunctionProto`."""
+
+    inputs: Sequence[OnnxValue] = ()
+    outputs: Sequence[OnnxValue] = ()
+    initializers: Sequence[OnnxValue] = ()
+    nodes: Sequence[OnnxNode] = ()
+
+    def __init__(self, proto: onnx.GraphProto | onnx.FunctionProto, scope: Scope) -> None:
+        self.proto = proto
+        if isinstance(proto, onnx.GraphProto):
+            self.inputs = [scope.define(info.name) for info in proto.input]
+            self.initializers = _define_initializers(proto, scope)
+            output_names = [info.name for info in proto.output]
+            infos = [*proto.value_info, *proto.output, *proto.input]
+        else:
+            self.inputs = [scope.define(name) for name in proto.input]
+            output_names = list(proto.output)
+            infos = list(proto.value_info)
+        # Every name is defined before any is looked up, because nodes may be listed in any order.
+        self.nodes = [OnnxNode(node, scope) for node in proto.node]
+        for node in self.nodes:
+            node.inputs = [scope.find(name, node) if name else None for name in node.proto.input]
+        self.outputs = [scope.find(name, None) for name in output_names]
+        for info in infos:
+            if info.name in scope.values:
+                scope.values[info.name].info = info
+
+    @functools.cached_property
+    def name(self) -> str:
+        """The name."""
+        return decode_text(self.proto.name)
+
+    @property
+    def doc(self) -> str:
+        """The doc string."""
+        return decode_text(self.proto.doc_string)
+
+
+def _define_initializers(proto: onnx.GraphProto, scope: Scope) -> list[OnnxValue]:
+    stored = [(dense.name, scope.tensors.dense(dense)) for dense in proto.initializer]
+    stored += [(s.values.name, scope.tensors.sparse(s)) for s in proto.sparse_initializer]
+    values = []
+    for name, tensor in stored:
+        value = scope.values.get(name)  # An initializer may be the default of an input.
+        if value is None or value.initializer is not None:
+            value = scope.define(name)
+        value.initializer = tensor
+        values.append(value)
+    return values
