@@ -1,0 +1,20 @@
+"""The core op set, and the shorthands that rules and decompositions are written in.
+
+Each family's module lists what it offers in its own `__all__`. docs/core-ops.md describes them.
+"""
+
+from irimport.ops.activations import *
+from irimport.ops.arithmetic import *
+from irimport.ops.casts import *
+from irimport.ops.catalogue import *
+from irimport.ops.constants import *
+from irimport.ops.control import *
+from irimport.ops.dot_attention import *
+from irimport.ops.indexing import *
+from irimport.ops.layout import *
+from irimport.ops.logic import *
+from irimport.ops.normalization import *
+from irimport.ops.products import *
+from irimport.ops.reductions import *
+from irimport.ops.specialization import *
+from irimport.ops.transcendental import *

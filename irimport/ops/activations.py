@@ -1,0 +1,194 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Array, TensorType
+from irimport.ops.casts import widened
+from irimport.ops.core.elementwise import Unary, elementwise, in_float32
+from irimport.ops.core.graph import Value
+from irimport.ops.core.inference import FLOATS, NUMBERS, common_dtype
+from irimport.ops.core.op import Tier, composite
+from irimport.ops.core.signature import Axis
+from irimport.ops.transcendental import erf_kernel
+
+__all__ = [
+    "elu",
+    "gelu",
+    "leaky_relu",
+    "log_softmax",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+]
+
+
+def _same_floats(x: Value) -> TensorType:
+    common_dtype(x, among=FLOATS)
+    return x.tensor_type
+
+
+@in_float32
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+_C = Tier.COMPOSITE
+
+relu: Unary = elementwise(_C, "relu(x)", lambda x: np.maximum(x, 0), NUMBERS, "maximum(x, 0).")
+sigmoid: Unary = elementwise(_C, "sigmoid(x)", _sigmoid, FLOATS, "1 / (1 + exp(-x)).")
+silu: Unary = elementwise(_C, "silu(x)", lambda x: x * _sigmoid(x), FLOATS, "x * sigmoid(x).")
+softplus: Unary = elementwise(
+    _C, "softplus(x)", in_float32(lambda x: np.logaddexp(x, 0)), FLOATS, "log(1 + exp(x))."
+)
+
+
+@relu.decomposition
+def _(x: Value) -> Value:
+    return ops.select(x < 0, 0, x)
+
+
+@sigmoid.decomposition
+@widened
+def _(x: Value) -> Value:
+    small = ops.exp(ops.select(x < 0, x, -x))  # Neither it nor its gradient can overflow.
+    return ops.select(x < 0, small, 1) / (1 + small)
+
+
+@silu.decomposition
+@widened
+def _(x: Value) -> Value:
+    return x * sigmoid(x)
+
+
+@softplus.decomposition
+@widened
+def _(x: Value) -> Value:
+    return relu(x) + ops.log1p(ops.exp(ops.select(x < 0, x, -x)))
+
+
+@composite
+def leaky_relu(x: Value, *, slope: float) -> TensorType:
+    """`slope * x` where x is negative, and x elsewhere."""
+    return _same_floats(x)
+
+
+@leaky_relu.kernel
+@in_float32
+def _(x: Array, *, slope: float) -> Any:
+    return np.maximum(x, x * slope) if 0 < slope <= 1 else np.where(x < 0, x * slope, x)
+
+
+@leaky_relu.decomposition
+@widened
+def _(x: Value, *, slope: float) -> Value:
+    return ops.select(x < 0, x * slope, x)
+
+
+@composite
+def elu(x: Value, *, alpha: float) -> TensorType:
+    """`alpha * (exp(x) - 1)` where x is negative, and x elsewhere."""
+    return _same_floats(x)
+
+
+@elu.kernel
+@in_float32
+def _(x: Array, *, alpha: float) -> Any:
+    return np.where(x < 0, alpha * np.expm1(x), x)
+
+
+@elu.decomposition
+@widened
+def _(x: Value, *, alpha: float) -> Value:
+    return ops.select(x < 0, alpha * ops.expm1(ops.minimum(x, 0)), x)
+
+
+_TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+@composite
+def gelu(x: Value, *, approximate: bool = False) -> TensorType:
+    """`x * (1 + erf(x / sqrt(2))) / 2`.
+
+    If `approximate`, `tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))` stands in for the erf.
+    """
+    return _same_floats(x)
+
+
+@gelu.kernel
+@in_float32
+def _(x: Array, *, approximate: bool) -> Any:
+    if approximate:
+        gate = np.tanh((x * x * (_TANH_CUBIC * _TANH_SCALE) + _TANH_SCALE) * x)
+    else:
+        gate = erf_kernel(x * math.sqrt(0.5))
+    gate += 1
+    gate *= 0.5
+    gate *= x
+    return gate
+
+
+@gelu.decomposition
+@widened
+def _(x: Value, *, approximate: bool) -> Value:
+    if approximate:
+        return (1 + ops.tanh((x + x * x * x * _TANH_CUBIC) * _TANH_SCALE)) * 0.5 * x
+    return (1 + ops.erf(x * math.sqrt(0.5))) * 0.5 * x
+
+
+@composite
+def softmax(x: Value, *, axis: Axis) -> TensorType:
+    """`exp(x)` divided by its sum along `axis`. A row that is all -inf gives NaN."""
+    return _same_floats(x)
+
+
+@softmax.kernel
+@in_float32
+def softmax_kernel(x: Array, *, axis: int) -> Any:
+    """The NumPy reference of `softmax`."""
+    weights = x - x.max(axis, keepdims=True, initial=-np.inf)
+    np.exp(weights, out=weights)
+    weights /= weights.sum(axis, keepdims=True)
+    return weights
+
+
+@softmax.decomposition
+@widened
+def _(x: Value, *, axis: int) -> Value:
+    weights = ops.exp(x - ops.reduce_max(x, axes=[axis], keep=True))
+    return weights / ops.reduce_sum(weights, axes=[axis], keep=True)
+
+
+@composite
+def log_softmax(x: Value, *, axis: Axis) -> TensorType:
+    """The logarithm of `softmax`, accurate also where the probability is close to 1."""
+    return _same_floats(x)
+
+
+# The greatest elements each add exactly 1 to the sum. Leaving one of those out for log1p keeps
+# the share of the others, however small it is.
+
+
+@log_softmax.kernel
+@in_float32
+def _(x: Array, *, axis: int) -> Any:
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    is_top = shifted == 0
+    rest = np.where(is_top, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    return shifted - np.log1p(rest + (is_top.sum(axis, x.dtype, keepdims=True) - 1))
+
+
+@log_softmax.decomposition
+@widened
+def _(x: Value, *, axis: int) -> Value:
+    shifted = x - ops.reduce_max(x, axes=[axis], keep=True)
+    tops = ops.cast(ops.equal(shifted, 0), dtype=x.dtype)
+    rest = ops.reduce_sum(ops.exp(shifted) - tops, axes=[axis], keep=True)
+    return shifted - ops.log1p(rest + (ops.reduce_sum(tops, axes=[axis], keep=True) - 1))

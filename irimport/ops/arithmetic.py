@@ -1,0 +1,179 @@
+"""Elementwise arithmetic and rounding. Integers wrap around."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Array, Dim, TensorType, dims
+from irimport.ops.core.elementwise import Binary, Unary, elementwise, in_float32
+from irimport.ops.core.folding import fold_dims
+from irimport.ops.core.graph import Operand, Value
+from irimport.ops.core.inference import FLOATS, NUMBERS, ORDERED, broadcast_type, common_dtype
+from irimport.ops.core.op import Tier, composite
+
+__all__ = [
+    "absolute",
+    "add",
+    "ceil",
+    "clip",
+    "div",
+    "floor",
+    "maximum",
+    "minimum",
+    "mod",
+    "mul",
+    "neg",
+    "power",
+    "rem",
+    "round_even",
+    "sign",
+    "sub",
+]
+
+_P, _C = Tier.PRIMITIVE, Tier.COMPOSITE
+
+
+def _refusing_zero(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
+    def kernel(x: Array, y: Array) -> Any:
+        if y.dtype.kind in "iu" and x.size and not y.all():
+            raise ZeroDivisionError("integer division by zero")
+        return divide(x, y)
+
+    return kernel
+
+
+@_refusing_zero
+def _div(x: Array, y: Array) -> Any:
+    return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+
+
+def _power(x: Array, y: Array) -> Any:
+    if y.dtype.kind != "i":
+        return np.power(x, y)
+    # A negative power of an integer truncates to 0, unless the base is 1 or -1.
+    return np.where(y < 0, (np.abs(x) == 1) * np.power(x, y & 1), np.power(x, np.maximum(y, 0)))
+
+
+add: Binary = elementwise(_P, "add(x, y)", np.add, NUMBERS, "x + y.")
+sub: Binary = elementwise(_P, "sub(x, y)", np.subtract, NUMBERS, "x - y.")
+mul: Binary = elementwise(_P, "mul(x, y)", np.multiply, NUMBERS, "x * y.")
+div: Binary = elementwise(_P, "div(x, y)", _div, NUMBERS, "x / y; integers round toward zero.")
+rem: Binary = elementwise(
+    _P, "rem(x, y)", _refusing_zero(np.fmod), NUMBERS, "The remainder with the sign of x, as in C."
+)
+power: Binary = elementwise(
+    _P, "power(x, y)", in_float32(_power), NUMBERS, "x to the power y; integers truncate."
+)
+floor: Unary = elementwise(_P, "floor(x)", np.floor, FLOATS, "x rounded down.")
+
+mod: Binary = elementwise(
+    _C, "mod(x, y)", _refusing_zero(np.mod), NUMBERS, "The remainder with the sign of y."
+)
+maximum: Binary = elementwise(_C, "maximum(x, y)", np.maximum, ORDERED, "The greater, or NaN.")
+minimum: Binary = elementwise(_C, "minimum(x, y)", np.minimum, ORDERED, "The lesser, or NaN.")
+neg: Unary = elementwise(_C, "neg(x)", np.negative, NUMBERS, "-x.")
+absolute: Unary = elementwise(_C, "absolute(x)", np.abs, NUMBERS, "The magnitude of x.")
+sign: Unary = elementwise(_C, "sign(x)", np.sign, NUMBERS, "-1, 0 or 1; NaN for NaN.")
+ceil: Unary = elementwise(_C, "ceil(x)", np.ceil, FLOATS, "x rounded up.")
+round_even: Unary = elementwise(
+    _C, "round_even(x)", np.rint, FLOATS, "x rounded to the nearest integer, ties to even."
+)
+
+
+@mod.decomposition
+def _(x: Value, y: Value) -> Value:
+    rest = rem(x, y)
+    if x.dtype.is_unsigned:
+        return rest
+    is_zero = ops.equal(rest, 0)
+    rest = ops.select(((rest < 0) ^ (y < 0)) & ~is_zero, rest + y, rest)
+    return ops.select(is_zero, sign(y) * 0, rest) if x.dtype.is_float else rest
+
+
+@maximum.decomposition
+def _(x: Value, y: Value) -> Value:
+    return ops.select((x < y) | ops.is_nan(y) if x.dtype.is_float else x < y, y, x)
+
+
+@minimum.decomposition
+def _(x: Value, y: Value) -> Value:
+    return ops.select((y < x) | ops.is_nan(y) if x.dtype.is_float else y < x, y, x)
+
+
+@neg.decomposition
+def _(x: Value) -> Value:
+    return x * -1 if x.dtype.is_float else 0 - x
+
+
+@absolute.decomposition
+def _(x: Value) -> Value:
+    return ops.select(x > 0, x, 0 - x)
+
+
+@sign.decomposition
+def _(x: Value) -> Value:
+    return ops.select(x > 0, 1, x if x.dtype.is_unsigned else ops.select(x < 0, -1, x))
+
+
+@ceil.decomposition
+def _(x: Value) -> Value:
+    return -floor(-x)
+
+
+@round_even.decomposition
+def _(x: Value) -> Value:
+    below = floor(x)
+    excess = x - below
+    is_odd = ~ops.equal(rem(below, 2), 0)
+    return ops.select((excess > 0.5) | (ops.equal(excess, 0.5) & is_odd), below + 1, below)
+
+
+@composite
+def clip(x: Value, low: Operand | None = None, high: Operand | None = None) -> TensorType:
+    """`minimum(maximum(x, low), high)`. Either bound may be absent."""
+    operands = [operand for operand in (x, low, high) if isinstance(operand, Value)]
+    return broadcast_type(common_dtype(*operands, among=NUMBERS), operands)
+
+
+@clip.kernel
+def _(x: Array, low: Array | None, high: Array | None) -> Array:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
+@clip.shortcut
+def _(x: Value, low: Value | None, high: Value | None) -> Value | None:
+    return x if low is None and high is None else None
+
+
+@clip.decomposition
+def _(x: Value, low: Value | None, high: Value | None) -> Value:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def _on_shapes(compute: Callable[..., Dim | None], arity: int = 2) -> Callable[..., Value | None]:
+    """A shortcut that keeps arithmetic on shapes symbolic. `compute` gives None to decline."""
+    each = np.frompyfunc(compute, arity, 1)
+    return lambda *values: fold_dims(each, *values)
+
+
+def _floors(x: Dim, y: Dim) -> bool:
+    """Whether rounding x / y toward zero is known to be rounding it down."""
+    return y != 0 and dims.at_most(0, x) and dims.at_most(0, y)
+
+
+add.shortcut(_on_shapes(lambda x, y: x + y))
+sub.shortcut(_on_shapes(lambda x, y: x - y))
+mul.shortcut(_on_shapes(lambda x, y: x * y))
+div.shortcut(_on_shapes(lambda x, y: x // y if _floors(x, y) else None))
+rem.shortcut(_on_shapes(lambda x, y: x % y if _floors(x, y) else None))
+mod.shortcut(_on_shapes(lambda x, y: x % y if y != 0 else None))
+maximum.shortcut(_on_shapes(dims.maximum))
+minimum.shortcut(_on_shapes(dims.minimum))
+neg.shortcut(_on_shapes(lambda x: -x, arity=1))
+absolute.shortcut(_on_shapes(lambda x: dims.maximum(x, -x), arity=1))

@@ -1,0 +1,171 @@
+"""Constants, and the passage between dimensions and tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Array, Dim, DType, Expr, IRTensor, SparseTensor, TensorType
+from irimport.ir.tensors import as_array
+from irimport.ops.core.builder import current_builder, stored
+from irimport.ops.core.folding import INDEX_DTYPES, dims_of
+from irimport.ops.core.graph import NotStaticError, Value
+from irimport.ops.core.inference import INTEGERS, common_dtype, expect
+from irimport.ops.core.op import primitive
+
+__all__ = [
+    "as_dim",
+    "as_dims",
+    "as_ints",
+    "as_value",
+    "constant",
+    "from_dims",
+    "full",
+    "iota",
+    "read_dims",
+    "shape_of",
+    "weight",
+]
+
+
+def constant(data: Any, dtype: DType | None = None) -> Value:
+    """A constant that holds a number, a string, a nested list or an array."""
+    with np.errstate(over="ignore"):
+        return current_builder().constant(as_array(data, dtype))
+
+
+def weight(tensor: IRTensor, name: str = "") -> Value:
+    """A tensor that the model stores, without reading or copying it.
+
+    Scalars, indices, masks and strings are mere constants, which folding may use up. Anything
+    else stays a weight under its own name, however small.
+    """
+    if isinstance(tensor, SparseTensor):
+        zeros = full([tensor.size], "" if tensor.dtype is DType.STRING else 0, tensor.dtype)
+        values = ops.reshape(weight(tensor.values, name), shape=[tensor.values.size])
+        dense = ops.scatter(zeros, constant(tensor.positions()), values)
+        return ops.reshape(dense, shape=tensor.shape)
+    if not tensor.shape or tensor.dtype in (*INDEX_DTYPES, DType.BOOL, DType.STRING):
+        return constant(tensor.numpy()) if tensor.size <= 16 else stored(tensor, name)
+    return stored(tensor, name, is_weight=tensor.size > 0)
+
+
+def as_value(data: Any, dtype: DType = DType.INT64) -> Value:
+    """A tensor of `dtype` from a number, a dimension, an array, or a list of numbers or dims."""
+    if isinstance(data, int | float):
+        if isinstance(data, float) and not dtype.is_float and not data.is_integer():
+            raise ValueError(f"{data} is not a value of {dtype}")
+        return constant(data, dtype)
+    items = data if isinstance(data, list | tuple) else [data]
+    if not any(isinstance(item, Expr) for item in items):
+        return constant(data, dtype)
+    return ops.cast(from_dims(values=items, shape=np.shape(data)), dtype=dtype)
+
+
+def full(shape: Sequence[Dim], fill: Any, dtype: DType) -> Value:
+    """A tensor of `shape` whose every element is the number or dimension `fill`."""
+    return ops.broadcast(as_value(fill, dtype), shape=shape)
+
+
+def as_ints(x: Value) -> tuple[int, ...] | None:
+    """The elements of an integer tensor, or None if they are known only at run time."""
+    common_dtype(x, among=INTEGERS)
+    array = x.constant
+    return None if array is None else tuple(array.reshape(-1).tolist())
+
+
+def as_dims(x: Value) -> tuple[Dim, ...]:
+    """The elements of an integer tensor as dimensions, whether or not they are constant."""
+    content = dims_of(x)
+    if content is None:
+        common_dtype(x, among=INTEGERS)
+        if not isinstance(x.size, int):
+            raise NotStaticError(x, "length")
+        if x.size == 0:
+            return ()
+        content = dims_of(read_dims(ops.cast(ops.reshape(x, shape=[x.size]), dtype=DType.INT64)))
+        assert content is not None
+    return tuple(content.flat)
+
+
+def as_dim(x: Value) -> Dim:
+    """The one element of an integer tensor as a dimension."""
+    return as_dims(ops.reshape(x, shape=()) if x.symbolic is None or x.size != 1 else x)[0]
+
+
+@primitive
+def from_dims(
+    *, values: Sequence[Dim], shape: Sequence[int], dtype: DType = DType.INT64
+) -> TensorType:
+    """An int64 or int32 tensor of `shape` that holds the dimensions `values`."""
+    expect(dtype in INDEX_DTYPES and math.prod(shape) == len(values), "values do not fit the type")
+    return TensorType(dtype, shape)
+
+
+@from_dims.kernel
+def _(*, values: Sequence[int], shape: Sequence[int], dtype: DType) -> Array:
+    return np.array(values, dtype.numpy).reshape(shape)
+
+
+@from_dims.content
+def _(*, values: Sequence[Dim], shape: Sequence[int], dtype: DType) -> Array:
+    return np.array(values, object).reshape(shape)
+
+
+MAX_DIMS_READ = 65536
+"""No shape, and no list of sizes, is longer than this."""
+
+
+@primitive
+def read_dims(x: Value) -> TensorType:
+    """The int64 vector `x` itself. Each element becomes a symbol that later ops may mention."""
+    expect(x.dtype is DType.INT64 and x.rank == 1, f"needs an int64 vector, not {x.type}")
+    length = x.shape[0]
+    expect(isinstance(length, int) and length <= MAX_DIMS_READ, f"cannot read {length} elements")
+    return x.tensor_type
+
+
+@read_dims.kernel
+def _(x: Array) -> Array:
+    return x
+
+
+@read_dims.shortcut
+def _(x: Value) -> Value | None:
+    return None if dims_of(x) is None else x
+
+
+@read_dims.content
+def _(x: Value) -> Array:
+    return np.full(x.shape, None)  # type: ignore[type-var]
+
+
+@primitive
+def shape_of(x: Value) -> TensorType:
+    """The dimensions of `x` as an int64 vector. A node remains only where the rank is unknown."""
+    return TensorType(DType.INT64, [x.rank if x.has_rank else None])
+
+
+@shape_of.kernel
+def _(x: Array) -> Array:
+    return np.array(x.shape, np.int64)
+
+
+@shape_of.shortcut
+def _(x: Value) -> Value | None:
+    return from_dims(values=x.shape, shape=[x.rank]) if x.has_rank else None
+
+
+@primitive
+def iota(*, size: Dim) -> TensorType:
+    """The int64 vector 0, 1, ..., `size` - 1."""
+    return TensorType(DType.INT64, [size])
+
+
+@iota.kernel
+def _(*, size: int) -> Array:
+    return np.arange(size, dtype=np.int64)

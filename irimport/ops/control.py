@@ -1,0 +1,178 @@
+"""Branches, loops and run-time checks.
+
+`cond`, `repeat`, `loop` and `require` take Python functions and values, and emit the ops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from irimport import ops
+from irimport.ir import Array, Dim, DType, Expr, TensorType, Type, dims
+from irimport.ir.errors import OperandError
+from irimport.ir.types import join, map_dims
+from irimport.ops.core.builder import current_builder
+from irimport.ops.core.graph import CoreGraph, Value, all_values
+from irimport.ops.core.inference import expect
+from irimport.ops.core.op import primitive
+
+__all__ = [
+    "check",
+    "cond",
+    "identity",
+    "if_",
+    "loop",
+    "repeat",
+    "require",
+    "require_equal",
+    "while_",
+]
+
+_FLAG = TensorType(DType.BOOL, ())
+
+
+@primitive
+def identity(x: Value) -> Type:
+    """`x` itself, of any type. A node remains only to give a graph's output its name."""
+    return x.type
+
+
+identity.kernel(lambda x: x)
+identity.shortcut(lambda x: x)
+
+
+@primitive
+def check(condition: Value, *, message: str) -> tuple[Type, ...]:
+    """Fail with `message` unless the bool scalar `condition` is true. It is never dead code."""
+    expect(condition.type == _FLAG, "the condition must be a bool scalar")
+    return ()
+
+
+@check.kernel
+def _(condition: Array, *, message: str) -> tuple[Array, ...]:
+    if not condition:
+        raise ValueError(message)
+    return ()
+
+
+def require(condition: Value, message: str) -> None:
+    """Fail with `message` unless every element of `condition` is true: now if that is known."""
+    violated = ops.reduce_max(~condition, axes=range(condition.rank)) if condition.rank else None
+    check(condition if violated is None else ~violated, message=message)
+
+
+def require_equal(a: Dim, b: Dim, message: str) -> None:
+    """Fail with `message` unless two dimensions are equal: now if that is known."""
+    if a != b:
+        expect(not dims.differ(a, b), f"{message} ({a} is not {b})")
+        check(ops.equal(ops.as_value(a), b), message=message)
+
+
+def _joined(a: Type, b: Type, what: str) -> Type:
+    joined = join(a, b)
+    if joined is None:
+        raise OperandError(f"{what} is {a} on one path and {b} on another")
+    return joined
+
+
+@primitive
+def if_(condition: Value, *, then: CoreGraph, otherwise: CoreGraph) -> tuple[Type, ...]:
+    """The outputs of `then` if the bool scalar `condition` is true, else those of `otherwise`.
+
+    The branches have no inputs. They read the values around them, and only one of them runs.
+    """
+    expect(condition.type == _FLAG, "the condition must be a bool scalar")
+    expect(len(then.outputs) == len(otherwise.outputs), "the branches differ in their outputs")
+    pairs = zip(then.outputs, otherwise.outputs, strict=True)
+    return tuple(_joined(a.type, b.type, "a result") for a, b in pairs)
+
+
+def cond(
+    condition: Value, then: Callable[[], Iterable[Value]], otherwise: Callable[[], Iterable[Value]]
+) -> tuple[Value, ...]:
+    """The results of `then()` if the one element of `condition` is true, else of `otherwise()`.
+
+    A branch that is invalid for its operands becomes a run-time error for those who take it.
+    """
+    condition = ops.reshape(condition, shape=())
+    if condition.known is not None:
+        return tuple(then() if condition.known else otherwise())
+    first, second = _attempt(then), _attempt(otherwise)
+    if isinstance(second, OperandError):
+        if isinstance(first, OperandError):
+            raise first
+        return _only_branch(first, condition, second)
+    if isinstance(first, OperandError):
+        return _only_branch(second, ~condition, first)
+    return if_(condition, then=first, otherwise=second)
+
+
+def _attempt(branch: Callable[[], Iterable[Value]]) -> CoreGraph | OperandError:
+    try:
+        return current_builder().trace(branch)
+    except OperandError as error:
+        return error
+
+
+def _only_branch(branch: CoreGraph, is_taken: Value, fault: OperandError) -> tuple[Value, ...]:
+    check(is_taken, message=f"the inputs lead into a branch that cannot run: {fault}")
+    current_builder().nodes += branch.nodes
+    return tuple(branch.outputs)
+
+
+@primitive
+def while_(condition: Value, *state: Value, body: CoreGraph) -> tuple[Type, ...]:
+    """Run `body` for as long as the bool scalar `condition` is true.
+
+    The body takes the state, and returns the next condition, the next state, and any number of
+    pieces. The results are the last state, then each piece joined over all passes along axis 0.
+    After no pass a joined piece is empty, and its other unknown dimensions are 0.
+    """
+    expect(condition.type == _FLAG == body.outputs[0].type, "a condition must be a bool scalar")
+    expect(len(state) == len(body.inputs) < len(body.outputs), "the body does not fit the state")
+    inner = {name for value in all_values(body) for name, _ in value.binds}
+
+    def outside(dim: Dim | None) -> Dim | None:
+        return None if isinstance(dim, Expr) and dim.symbols & inner else dim
+
+    pieces = [
+        TensorType(piece.dtype, (None, *piece.shape[1:]) if piece.has_rank else None)
+        for piece in body.outputs[1 + len(state) :]
+    ]
+    return tuple(map_dims(t, outside) for t in [*(value.type for value in body.inputs), *pieces])
+
+
+def repeat(
+    condition: Value, state: Sequence[Value], body: Callable[..., Sequence[Value]]
+) -> tuple[Value, ...]:
+    """Emit a `while` whose body is `body(*state)`. The state may change shape from pass to pass."""
+    types = [value.type for value in state]
+    while True:
+        graph = current_builder().trace(body, types)
+        expect(len(graph.outputs) > len(state), "a loop's body returns too few values")
+        pairs = zip(types, graph.outputs[1:], strict=False)
+        wider = [_joined(type_, value.type, "a loop's state") for type_, value in pairs]
+        if wider == types:
+            return while_(condition, *state, body=graph)
+        types = wider
+
+
+def loop(count: Dim, state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
+    """Run `body(index, *state)` `count` times. It returns the next state, then values to stack.
+
+    The results are the last state, then each of those values stacked along a new axis 0.
+    """
+
+    def step(index: Value, *current: Value) -> list[Value]:
+        results = body(index, *current)
+        pieces = [ops.new_first_axis(value) for value in results[len(state) :]]
+        return [index + 1 < count, index + 1, *results[: len(state)], *pieces]
+
+    def counted(stacked: Value) -> Value:
+        if not stacked.has_rank:
+            return stacked
+        return ops.reshape(stacked, shape=(dims.maximum(count, 0), *stacked.shape[1:]))
+
+    zero = ops.constant(0)
+    _, *results = repeat(zero < count, [zero, *state], step)
+    return [*results[: len(state)], *map(counted, results[len(state) :])]

@@ -1,0 +1,1 @@
+"""The machinery behind the core ops: how one is defined, emitted, folded and replayed."""

@@ -1,0 +1,58 @@
+"""Declaring ops that work on each element apart, and their kernels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from irimport.ir import DType, OperandDef, TensorType
+from irimport.ops.core.graph import Operand, Value
+from irimport.ops.core.inference import broadcast_type, common_dtype
+from irimport.ops.core.op import AnyOp, Op, Tier
+from irimport.ops.core.signature import Signature
+
+Unary: TypeAlias = Op[[Value], Value]
+Binary: TypeAlias = Op[[Operand, Operand], Value]
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NARROW_FLOATS = frozenset(dtype.numpy for dtype in DType if dtype.widened is not dtype)
+
+
+def elementwise(
+    tier: Tier,
+    call: str,
+    kernel: Callable[..., Any],
+    among: Collection[DType],
+    doc: str,
+    *,
+    result: DType | None = None,
+) -> AnyOp:
+    """An op declared as `"add(x, y)"`, whose operands share a dtype and broadcast as in NumPy."""
+    name, _, operands = call.rstrip(")").partition("(")
+
+    def infer(*values: Value) -> TensorType:
+        dtype = common_dtype(*values, among=among)
+        return broadcast_type(result or dtype, values)
+
+    signature = Signature(tuple(map(OperandDef, operands.split(", "))), {})
+    op: AnyOp = Op(name, tier, signature, infer, doc=doc)
+    op.kernel(kernel)
+    return op
+
+
+def in_float32(kernel: F) -> F:
+    """`kernel` with operands of narrower float types widened, so that it rounds only once."""
+
+    @functools.wraps(kernel)
+    def widened(*arrays: Any, **params: Any) -> Any:
+        if arrays[0].dtype in _NARROW_FLOATS:
+            arrays = tuple(
+                a.astype(np.float32) if a is not None and a.dtype in _NARROW_FLOATS else a
+                for a in arrays
+            )
+        return kernel(*arrays, **params)
+
+    return cast(F, widened)

@@ -1,0 +1,76 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Array, TensorType
+from irimport.ops.core.elementwise import in_float32
+from irimport.ops.core.graph import Value
+from irimport.ops.core.inference import (
+    FLOATS,
+    NUMBERS,
+    broadcast_shapes,
+    common_dtype,
+    expect,
+    same_dim,
+)
+from irimport.ops.core.op import composite, primitive
+
+__all__ = ["linear", "matmul"]
+
+
+@primitive
+def matmul(x: Value, y: Value) -> TensorType:
+    """The matrix product, as in NumPy: leading axes broadcast, and either may be a vector."""
+    dtype = common_dtype(x, y, among=NUMBERS)
+    if not (x.has_rank and y.has_rank):
+        return TensorType(dtype)
+    expect(x.rank > 0 and y.rank > 0, "does not apply to scalars")
+    same_dim(x.shape[-1], y.shape[max(y.rank - 2, 0)], "the inner dimensions")
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    return TensorType(dtype, (*batch, *x.shape[-2:-1], *y.shape[1:][-1:]))
+
+
+@matmul.kernel
+@in_float32
+def matmul_kernel(x: Array, y: Array) -> Any:
+    """The NumPy reference of `matmul`."""
+    if x.ndim > 2 and y.ndim == 2:  # One large product is faster than one for each batch.
+        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+        return (rows @ y).reshape(*x.shape[:-1], y.shape[1])
+    return np.matmul(x, y)
+
+
+@composite
+def linear(
+    x: Value, weight: Value, bias: Value | None = None, *, transposed: bool = False
+) -> TensorType:
+    """`x @ weight + bias` for a bias [out] and a weight [in, out]; [out, in] if `transposed`."""
+    dtype = common_dtype(x, weight, bias, among=FLOATS)
+    expect(x.rank > 0 and weight.rank == 2, "needs a vector or more, and a matrix")
+    inner, outer = reversed(weight.shape) if transposed else weight.shape
+    same_dim(x.shape[-1], inner, "the inner dimensions")
+    if bias is not None:
+        expect(bias.rank == 1, "the bias must be a vector")
+        same_dim(bias.shape[0], outer, "the sizes of the bias and the output")
+    return TensorType(dtype, (*x.shape[:-1], outer))
+
+
+@linear.kernel
+@in_float32
+def _(x: Array, weight: Array, bias: Array | None, *, transposed: bool) -> Any:
+    result = matmul_kernel(x, weight.T if transposed else weight)
+    if bias is not None:
+        result += bias
+    return result
+
+
+@linear.decomposition
+def _(x: Value, weight: Value, bias: Value | None, *, transposed: bool) -> Value:
+    product = x @ (ops.transpose(weight, perm=(1, 0)) if transposed else weight)
+    return product if bias is None else product + bias

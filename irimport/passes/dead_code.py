@@ -1,0 +1,34 @@
+"""Removing the nodes that no output depends on."""
+
+from __future__ import annotations
+
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value
+from irimport.ops.core.rebuild import rebuild
+
+
+def remove_dead_code(graph: CoreGraph) -> CoreGraph:
+    """`graph` without the nodes whose results, and the symbols that they bind, nothing uses."""
+    dead: set[CoreNode] = set()
+    _find_dead(graph, set(), dead)
+    return rebuild(graph, lambda node, _: () if node in dead else None) if dead else graph
+
+
+def _find_dead(graph: CoreGraph, live: set[Value | str | None], dead: set[CoreNode]) -> None:
+    """Walk backward, adding to `live` the values and the symbols that are needed."""
+    live.update(graph.outputs)
+    for node in reversed(graph.nodes):
+        if node.outputs and not _is_needed(node, live):
+            dead.add(node)
+            continue
+        live.update(node.inputs)
+        if node.op.dim_parameters:
+            live.update(node.symbols)
+        for subgraph in node.subgraphs:
+            _find_dead(subgraph, live, dead)
+
+
+def _is_needed(node: CoreNode, live: set[Value | str | None]) -> bool:
+    for value in node.outputs:
+        if value in live or any(symbol in live for symbol, _ in value.binds):
+            return True
+    return False
