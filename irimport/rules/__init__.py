@@ -1,0 +1,8 @@
+"""Rules that map a source format's operators onto ops, and the importer that applies them."""
+
+from irimport.rules.bindings import attr, attr_or_input, operand
+from irimport.rules.context import NodeContext, Subgraph
+from irimport.rules.registry import RuleSet
+from irimport.rules.rule import Rule
+
+__all__ = ["NodeContext", "Rule", "RuleSet", "Subgraph", "attr", "attr_or_input", "operand"]

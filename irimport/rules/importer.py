@@ -1,0 +1,259 @@
+"""Importing a source graph into core ops, node by node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from irimport import ops
+from irimport.ir import (
+    Attribute,
+    DType,
+    IRAttribute,
+    IRFunction,
+    IRGraph,
+    IRModel,
+    IRNode,
+    IRValue,
+    Kind,
+    SparseTensorType,
+    TensorType,
+    Type,
+    topological_order,
+)
+from irimport.ir.errors import (
+    InvalidModelError,
+    IRImportError,
+    OperandError,
+    RuleError,
+    UnsupportedError,
+)
+from irimport.ir.quoting import quoted
+from irimport.ops.core.builder import Builder
+from irimport.ops.core.graph import CoreGraph, NotStaticError, Source, Value
+from irimport.rules.context import NodeContext, Subgraph
+from irimport.rules.lookup import Lookup, Missing, Way
+from irimport.rules.plan import Attributes, Plan
+from irimport.rules.refusals import Refusals
+from irimport.rules.survey import survey
+
+Progress: TypeAlias = Callable[[int, int], None]
+"""Told now and then how many nodes are done, and how many there are."""
+
+Values: TypeAlias = Sequence[Value | None]
+
+_REFUSED = Value(TensorType(DType.BOOL))
+"""Stands for the outputs of a node that cannot be imported, and for all that depends on them."""
+
+
+class _DependsOnRefusedError(Exception):
+    """Leaves a rule whose subgraph holds a node that cannot be imported."""
+
+
+@attrs.frozen
+class _Frame:
+    """The main graph, or one call of a function, with the subgraphs inside it."""
+
+    opsets: Mapping[str, int]
+    attributes: dict[str, IRAttribute] = attrs.field(factory=dict)
+    values: dict[IRValue | None, Value | None] = attrs.field(factory=lambda: {None: None})
+
+
+def import_graph(
+    model: IRModel,
+    lookup: Lookup,
+    refusals: Refusals,
+    *,
+    input_types: Mapping[str, Type] | None = None,
+    progress: Progress | None = None,
+) -> CoreGraph:
+    """The model's graph in core ops. If `refusals` gains any, it is only the part that could be."""
+    total = survey(model, lookup, refusals)
+    graph, frame = model.graph, _Frame(model.opsets)
+    with Builder().active() as builder:
+        inputs = []
+        for formal in graph.inputs:
+            if formal.initializer is None:
+                type_ = (input_types or {}).get(formal.name) or _input_type(formal)
+                inputs.append(builder.new_value(type_, formal.name))
+                frame.values[formal] = inputs[-1]
+        results = _Importer(builder, lookup, refusals, total, progress).graph(graph, frame)
+        pairs = zip(graph.outputs, results, strict=True)
+        outputs = [(formal.name, v) for formal, v in pairs if v is not None and v is not _REFUSED]
+        return builder.finish(inputs, outputs, graph.name)
+
+
+def _input_type(formal: IRValue) -> Type:
+    type_ = formal.type
+    if type_ is None:
+        raise InvalidModelError(f"input {quoted(formal.name)} has no declared element type")
+    return TensorType(type_.dtype, type_.shape) if isinstance(type_, SparseTensorType) else type_
+
+
+class _Importer:
+    def __init__(
+        self,
+        builder: Builder,
+        lookup: Lookup,
+        refusals: Refusals,
+        total: int,
+        progress: Progress | None,
+    ) -> None:
+        self._builder = builder
+        self._lookup = lookup
+        self._refusals = refusals
+        self._progress = progress
+        self._total = total
+        self._done = 0
+
+    def graph(self, graph: IRGraph, frame: _Frame, arguments: Values = ()) -> list[Value | None]:
+        """Emit the nodes of `graph`, and return its outputs."""
+        values, sources = frame.values, self._builder.sources
+        for stored in graph.initializers:
+            assert stored.initializer is not None
+            values[stored] = ops.weight(stored.initializer, stored.name)
+        values.update(zip(graph.inputs, arguments, strict=False))
+        for node in topological_order(graph):
+            self._node(node, frame)
+            self._done += 1
+            if self._progress and self._done % 256 == 0:
+                self._progress(min(self._done, self._total), self._total)
+        self._builder.sources = sources
+        return [values[output] for output in graph.outputs]
+
+    def _node(self, node: IRNode, frame: _Frame) -> None:
+        values = frame.values
+        way, opset = self._lookup.find(node, frame.opsets)
+        source = Source(node.label, node.op_type, node.domain, opset)
+        self._builder.sources = (source,)
+        inputs = [values[value] for value in node.inputs]
+        try:
+            results = self._results(node, way, opset, inputs, frame)
+            for index, output in enumerate(node.outputs):
+                if output is not None:
+                    result = values[output] = _result_at(results, index)
+                    if not result.name and result is not _REFUSED:
+                        result.name = output.name
+            return
+        except UnsupportedError as error:
+            self._refusals.add(source, str(error), node)
+        except _DependsOnRefusedError:
+            pass
+        except (InvalidModelError, RuleError) as error:
+            raise type(error)(f"{source}: {error}") from error
+        values.update((output, _REFUSED) for output in node.outputs if output is not None)
+
+    def _results(self, node: IRNode, way: Way, opset: int, inputs: Values, frame: _Frame) -> Values:
+        if type(way) is Missing:
+            self._refusals.add(self._builder.sources[0], way.reason, node)
+            raise _DependsOnRefusedError
+        attributes = self._attributes(node, frame) if node.attributes else node.attributes
+        if type(way) is Plan:
+            way.check_node(inputs, attributes)
+        if _REFUSED in inputs:
+            raise _DependsOnRefusedError
+        if isinstance(way, Plan):
+            version = way.definition.version if way.definition else opset
+            return _apply(way, NodeContext(node, version), inputs, attributes)
+        assert not isinstance(way, Missing)
+        if not isinstance(way, IRFunction):
+            types = [None if value is None else value.type for value in inputs]
+            plain = {k: node.attributes[k] if a.graphs else a for k, a in attributes.items()}
+            body = way.body(plain, types, [output is not None for output in node.outputs])
+            if body is None:
+                raise UnsupportedError("no rule, and the schema has no function for this node")
+            way = body
+        return self._call(way, inputs, attributes, frame)
+
+    def _call(
+        self, function: IRFunction, inputs: Values, attributes: Attributes, caller: _Frame
+    ) -> Values:
+        if unknown := attributes.keys() - function.attributes.keys():
+            raise InvalidModelError(f"has the unknown attribute {quoted(min(unknown))}")
+        omitted = len(function.body.inputs) - len(inputs)
+        if omitted < 0:
+            raise InvalidModelError(f"has {len(inputs)} inputs, which is too many")
+        frame = _Frame({**caller.opsets, **function.opsets})
+        defaults = {name: self._closed(a, frame) for name, a in function.attributes.items() if a}
+        frame.attributes.update(defaults | dict(attributes))
+        return self.graph(function.body, frame, [*inputs, *[None] * omitted])
+
+    def _attributes(self, node: IRNode, frame: _Frame) -> Attributes:
+        """The node's attributes, with references resolved. One to nothing is left out."""
+        resolved = {}
+        for name, attribute in node.attributes.items():
+            if attribute.reference is None:
+                resolved[name] = self._closed(attribute, frame)
+            elif (referred := frame.attributes.get(attribute.reference)) is not None:
+                resolved[name] = referred
+        return resolved
+
+    def _closed(self, attribute: IRAttribute, frame: _Frame) -> IRAttribute:
+        """`attribute`, with each graph in it tied to the values that it can see."""
+        if not attribute.graphs:
+            return attribute
+
+        def close(graph: IRGraph) -> Subgraph:
+            def emit(arguments: Sequence[Value]) -> tuple[Value, ...]:
+                results = self.graph(graph, frame, arguments)
+                if _REFUSED in results:
+                    raise _DependsOnRefusedError
+                return tuple(_result_at(results, index) for index in range(len(results)))
+
+            return Subgraph(graph, emit)
+
+        closed = tuple(map(close, attribute.graphs))
+        single = attribute.kind is Kind.GRAPH
+        return Attribute(attribute.name, attribute.kind, closed[0] if single else closed)
+
+
+def _result_at(results: Values, index: int) -> Value:
+    result = results[index] if index < len(results) else None
+    if result is None:
+        raise UnsupportedError(f"nothing provides its output {index}")
+    if type(result) is not Value:
+        raise RuleError(f"the rule returns a {type(result).__name__}, not a Value")
+    return result
+
+
+def _apply(plan: Plan, context: NodeContext, inputs: Values, attributes: Attributes) -> Values:
+    """Call a rule; if it needs a rank or a length that is unknown, once for each possibility."""
+    rule = plan.rule
+    try:
+        operands, params = plan.arguments(inputs, attributes)
+        if rule.context:
+            params[rule.context] = context
+        results: Any = rule.to(*operands, **params)
+        return results if isinstance(results, list | tuple) else (results,)
+    except NotStaticError as error:
+        vague = _vague_input(inputs, error.value)
+        if vague is None:
+            raise
+    except (IRImportError, _DependsOnRefusedError):
+        raise
+    except (ValueError, IndexError, ArithmeticError) as error:
+        types = ", ".join(str(value.type) for value in inputs if value is not None)
+        raise OperandError(f"does not apply to ({types}): {error}") from error
+    except Exception as error:
+        raise RuleError(f"{rule} failed: {type(error).__name__}: {error}") from error
+
+    wanted = [index for index in range(context.output_count) if context.wants(index)]
+
+    def retry(precise: Value) -> list[Value]:
+        results = _apply(plan, context, [precise if v is vague else v for v in inputs], attributes)
+        return [_result_at(results, index) for index in wanted]
+
+    specialize = ops.for_each_length if vague.has_rank else ops.for_each_rank
+    by_index = dict(zip(wanted, specialize(vague, retry), strict=True))
+    return [by_index.get(index) for index in range(context.output_count)]
+
+
+def _vague_input(inputs: Values, culprit: Value) -> Value | None:
+    """The input whose unknown rank or length most likely made that of `culprit` unknown."""
+    tensors = [v for v in inputs if v is not None and isinstance(v.type, TensorType)]
+    if culprit.has_rank:
+        same = (v for v in tensors if v.has_rank and v.rank == 1 and v.size == culprit.size)
+        return next(same, None)
+    return culprit if culprit in tensors else next((v for v in tensors if not v.has_rank), None)

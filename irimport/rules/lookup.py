@@ -1,0 +1,89 @@
+"""Deciding how the nodes of each operator are imported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from irimport.ir import IRFunction, IRNode, IROpDef, SourceFormat
+from irimport.ir.errors import InvalidModelError, RuleError
+from irimport.ir.quoting import quoted
+from irimport.rules.plan import Plan
+from irimport.rules.registry import RuleSet
+from irimport.rules.rule import Rule
+
+
+@attrs.frozen
+class Missing:
+    """Why an operator cannot be imported."""
+
+    reason: str
+
+
+Way: TypeAlias = Plan | IRFunction | IROpDef | Missing
+"""A rule, a function of the model, or the schema's function body."""
+
+
+@attrs.frozen
+class RuleLayers:
+    """The rule sets of one conversion. The earlier one wins."""
+
+    caller: Sequence[RuleSet] = ()
+    target: Sequence[RuleSet] = ()
+    installed: Sequence[RuleSet] = ()
+
+
+class Lookup:
+    """Tries the caller's rules, the target's, the model's functions, installed rules, schemas."""
+
+    def __init__(
+        self, format: SourceFormat, layers: RuleLayers, functions: Iterable[IRFunction]
+    ) -> None:
+        self._format = format
+        self._layers = layers
+        self._functions = {(f.domain, f.name, f.overload): f for f in functions}
+        self._ways: dict[tuple[str, str, str, int], Way] = {}
+
+    def find(self, node: IRNode, opsets: Mapping[str, int]) -> tuple[Way, int]:
+        """How to import `node`, and the opset of its domain."""
+        if node.domain not in opsets:
+            raise InvalidModelError(
+                f"node {quoted(node.label)} is of the domain {quoted(node.domain)}, "
+                "for which the model imports no opset"
+            )
+        key = (node.domain, node.op_type, node.overload, opsets[node.domain])
+        if key not in self._ways:
+            self._ways[key] = self._search(*key)
+        return self._ways[key], key[-1]
+
+    def _search(self, domain: str, op_type: str, overload: str, opset: int) -> Way:
+        newest = self._format.newest_opset(domain)
+        if newest is not None and opset > newest:
+            return Missing(
+                f"the newest opset known is {newest}. Upgrade irimport and {self._format.name}, "
+                "or export the model at an older opset"
+            )
+        definition = self._format.definition(domain, op_type, opset)
+        versions = self._format.definitions(domain, op_type)
+        function = self._functions.get((domain, op_type, overload))
+        if versions and definition is None:
+            return function or Missing(f"the operator exists from opset {versions[0].version} on")
+
+        def first(sets: Iterable[RuleSet]) -> Rule | None:
+            version = definition.version if definition else opset
+            ours = (rules for rules in sets if rules.format.name == self._format.name)
+            return next(filter(None, (r.find(domain, op_type, version) for r in ours)), None)
+
+        own, installed = first(self._layers.caller), first(self._layers.installed)
+        if own and installed and not own.override:
+            raise RuleError(f"{own} would replace {installed}: say override=True if that is meant")
+        rule = own or first(self._layers.target) or (None if function else installed)
+        if rule:
+            return Plan(rule, definition)
+        if function:
+            return function
+        if definition and definition.has_body:
+            return definition
+        return Missing("no rule. Add one: docs/mappings.md")

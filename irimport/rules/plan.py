@@ -1,0 +1,258 @@
+"""A rule fitted to one version of its operator: checked once, then applied to many nodes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from irimport import ops
+from irimport.ir import IRAttribute, IROpDef, Kind, Tensor
+from irimport.ir.errors import InvalidModelError, RuleError, UnsupportedError
+from irimport.ir.quoting import quoted
+from irimport.ops.core.graph import Value
+from irimport.ops.core.op import Op
+from irimport.ops.core.signature import REQUIRED, Parameter
+from irimport.rules.bindings import Binding
+from irimport.rules.rule import Rule
+
+Attributes = Mapping[str, IRAttribute]
+
+
+@attrs.frozen
+class _Argument:
+    """One argument of the call: an input, an attribute, or else the default.
+
+    `parameter` is None for an operand.
+    """
+
+    name: str
+    parameter: Parameter | None
+    default: Any
+    input: int | None = None
+    attribute: str | None = None
+
+
+class Plan:
+    """Raises `RuleError` if `rule` does not fit `definition`, which is None for a custom op.
+
+    Attributes:
+        used: The rule's own names (bound parameters, ignored attributes) that this version has.
+    """
+
+    def __init__(self, rule: Rule, definition: IROpDef | None) -> None:
+        self.rule = rule
+        self.definition = definition
+        self.used: set[str | int] = set()
+        self._formals = definition.inputs if definition else None
+        self._read_inputs: set[int] = set()
+        self._read_attributes: set[str] = set()
+        self._rest: int | None = None
+        for name in rule.ignore:
+            self._ignore(name)
+        self._params = [self._plan_parameter(p) for p in rule.signature.parameters.values()]
+        self._operands = self._plan_operands()
+        self._check_all_is_read()
+
+    def arguments(
+        self, inputs: Sequence[Value | None], attributes: Attributes
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The operands and parameters to call the rule with, for one node."""
+        operands = [self._fetch(argument, inputs, attributes) for argument in self._operands]
+        if self._rest is not None:
+            operands += inputs[self._rest :]
+        return operands, {a.name: self._fetch(a, inputs, attributes) for a in self._params}
+
+    def check_node(self, present: Sequence[object], attributes: Attributes) -> None:
+        """Raise unless the rule reads all that a node has. An absent input is None in `present`."""
+        for index, value in enumerate(present[: self._rest]):
+            if value is not None and index not in self._read_inputs:
+                if self.definition:
+                    raise InvalidModelError(f"has {len(present)} inputs, which is too many")
+                raise UnsupportedError(f"input {index} is left unread by {self.rule}")
+        if self.definition is None:
+            if unread := attributes.keys() - self._read_attributes:
+                raise UnsupportedError(
+                    f"attribute {quoted(min(unread))} is left unread by {self.rule}: "
+                    "read it, or list it under `ignore`"
+                )
+            return
+        formals = self.definition.attributes
+        for name, attribute in attributes.items():
+            if name not in formals:
+                raise InvalidModelError(
+                    f"has the unknown attribute {quoted(name)}; version {self.definition.version} "
+                    f"of this operator has {', '.join(formals) or 'none'}"
+                )
+            if attribute.kind is not formals[name].kind:
+                raise InvalidModelError(
+                    f"attribute {quoted(name)} is {attribute.kind}, not {formals[name].kind}"
+                )
+
+    def _fetch(
+        self, argument: _Argument, inputs: Sequence[Value | None], attributes: Attributes
+    ) -> Any:
+        index, parameter = argument.input, argument.parameter
+        if index is not None and index < len(inputs) and (value := inputs[index]) is not None:
+            return value if parameter is None else self._from_input(value, parameter)
+        if argument.attribute is not None and argument.attribute in attributes:
+            attribute = attributes[argument.attribute]
+            return self._convert(attribute.value, attribute.kind, argument)
+        if argument.default is REQUIRED:
+            what = f"input {index}" if argument.attribute is None else "attribute"
+            name = argument.attribute or self._input_name(argument)
+            raise InvalidModelError(f"lacks the required {what} {quoted(name)}")
+        if isinstance(argument.default, _SchemaDefault):
+            return self._convert(argument.default.value, argument.default.kind, argument)
+        return argument.default
+
+    def _input_name(self, argument: _Argument) -> str:
+        if self._formals and argument.input is not None:
+            return self._formals[min(argument.input, len(self._formals) - 1)].name
+        return argument.name
+
+    def _from_input(self, value: Value, parameter: Parameter) -> Any:
+        if parameter.kind is Kind.DIMS:
+            return ops.as_dims(value)
+        if parameter.kind is Kind.DIM:
+            return ops.as_dim(value)
+        if value.constant is None:
+            raise UnsupportedError(f"{parameter.name} must be a constant for {self.rule}")
+        argument = _Argument(parameter.name, parameter, None)
+        return self._convert(Tensor(value.constant), Kind.TENSOR, argument)
+
+    def _convert(self, value: Any, kind: Kind, argument: _Argument) -> Any:
+        parameter = argument.parameter
+        if parameter is None and kind in (Kind.INT, Kind.FLOAT) and isinstance(self.rule.to, Op):
+            return value  # The op gives a number the dtype of the operand beside it.
+        convert = self._conversion(kind, parameter)
+        if convert is None:
+            wanted = parameter.kind if parameter else Kind.TENSOR
+            raise InvalidModelError(f"{argument.name} is {kind}, but must be {wanted}")
+        try:
+            return parameter.check(convert(value)) if parameter else ops.weight(convert(value))
+        except (ValueError, TypeError) as error:
+            raise InvalidModelError(f"has a wrong {argument.name}: {error}") from error
+
+    def _conversion(self, kind: Kind, parameter: Parameter | None) -> Callable[[Any], Any] | None:
+        wanted = parameter.kind if parameter else Kind.TENSOR
+        return self.rule.conversions.get((kind, wanted), (lambda v: v) if kind is wanted else None)
+
+    def _ignore(self, name: str | int) -> None:
+        index = self._input_index(name)
+        if index is not None:
+            self._read_inputs.add(index)
+            self.used.add(name)
+        elif isinstance(name, str) and (not self.definition or name in self.definition.attributes):
+            self._read_attributes.add(name)
+            self.used.add(name)
+
+    def _input_index(self, which: int | str | None) -> int | None:
+        if self._formals is None:
+            return which if isinstance(which, int) else None
+        if isinstance(which, int):
+            fits = which < len(self._formals) or any(f.variadic for f in self._formals)
+            return which if fits else None
+        return next((i for i, formal in enumerate(self._formals) if formal.name == which), None)
+
+    def _plan_parameter(self, parameter: Parameter) -> _Argument:
+        name = parameter.name
+        unbound = parameter.default if isinstance(self.rule.to, Op) else Binding(name, None)
+        binding = self.rule.bindings.get(name, unbound)
+        if binding is REQUIRED:
+            raise RuleError(f"{self.rule}: say where parameter {name} comes from")
+        if isinstance(binding, Binding):
+            return self._plan_binding(name, binding, parameter, parameter.default)
+        try:
+            return _Argument(name, parameter, parameter.check(binding))
+        except (ValueError, TypeError) as error:
+            raise RuleError(f"{self.rule}: {name} must be {parameter.kind}: {error}") from error
+
+    def _plan_operands(self) -> list[_Argument]:
+        """Operands that are not bound take the remaining inputs in order."""
+        rule, planned = self.rule, {}
+        for formal in rule.signature.operands:
+            if formal.name in rule.bindings:
+                binding, default = rule.bindings[formal.name], None if formal.optional else REQUIRED
+                planned[formal.name] = (
+                    self._plan_binding(formal.name, binding, None, default)
+                    if isinstance(binding, Binding)
+                    else _Argument(formal.name, None, binding)
+                )
+        index = 0
+        for formal in rule.signature.operands:
+            while index in self._read_inputs:
+                index += 1
+            if formal.variadic:
+                self._rest = index
+            elif formal.name not in planned:
+                # What is an input today may have been an attribute in an older version.
+                old = self.definition and formal.name in self.definition.attributes
+                binding = Binding(formal.name if old else None, index)
+                default = None if formal.optional else REQUIRED
+                planned[formal.name] = self._plan_binding(formal.name, binding, None, default)
+        return [planned[f.name] for f in rule.signature.operands if not f.variadic]
+
+    def _plan_binding(
+        self, name: str, binding: Binding, parameter: Parameter | None, fallback: Any
+    ) -> _Argument:
+        default = fallback if binding.default is REQUIRED else binding.default
+        index, attribute = self._input_index(binding.input), binding.attribute
+        kind = Kind.TENSOR if index is not None else None
+        if self.definition is not None:
+            formal = self.definition.attributes.get(attribute or "")
+            if formal is None:
+                attribute = None
+            else:
+                kind = formal.kind
+                if formal.default is not None:
+                    default = _SchemaDefault(formal.default, kind)
+                elif formal.required:
+                    default = REQUIRED
+        if kind is not None and self._conversion(kind, parameter) is None:
+            wanted = parameter.kind if parameter else Kind.TENSOR
+            raise RuleError(f"{self.rule}: {name} is {wanted}, which cannot be made from {kind}")
+        if index is not None:
+            self._read_inputs.add(index)
+        if attribute is not None:
+            self._read_attributes.add(attribute)
+        if index is not None or attribute is not None:
+            self.used.add(name)
+        elif default is REQUIRED:
+            raise RuleError(f"{self.rule}: {self._lacks(binding)}")
+        return _Argument(name, parameter, default, index, attribute)
+
+    def _lacks(self, binding: Binding) -> str:
+        if self.definition is None:
+            return f"the operator has no schema, so give the position of input {binding.input}"
+        version = f"version {self.definition.version}"
+        if binding.attribute is None:
+            return f"{version} has no input {binding.input}"
+        close = difflib.get_close_matches(binding.attribute, self.definition.attributes, n=1)
+        return f"{version} has no attribute {binding.attribute}" + "".join(
+            f"; did you mean {name}?" for name in close
+        )
+
+    def _check_all_is_read(self) -> None:
+        if self.definition is None:
+            return
+        formals = self.definition.attributes.values()
+        unread = [f.name for f in formals if f.name not in self._read_attributes and not f.advisory]
+        for index, formal in enumerate(self.definition.inputs[: self._rest]):
+            if index not in self._read_inputs:
+                unread.append(formal.name)
+        if unread:
+            raise RuleError(
+                f"{self.rule} leaves {', '.join(unread)} of version {self.definition.version} "
+                "unread: read each, list it under `ignore`, or narrow `since` and `until`"
+            )
+
+
+@attrs.frozen
+class _SchemaDefault:
+    """A default that is still of the attribute's kind."""
+
+    value: Any
+    kind: Kind

@@ -1,0 +1,25 @@
+"""Gathering the nodes that cannot be imported, so that all are reported at once."""
+
+from __future__ import annotations
+
+from irimport.ir.errors import Refusal
+from irimport.ops.core.graph import Source
+
+
+class Refusals:
+    """Source nodes, grouped by operator and reason."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str, str, int, str], dict[object, str]] = {}
+
+    def add(self, source: Source, reason: str, identity: object = None) -> None:
+        """Record a node, once however often it is met. `identity` tells apart those of one name."""
+        group = self._groups.setdefault((source.domain, source.op_type, source.version, reason), {})
+        group.setdefault(identity or source, source.name)
+
+    def summary(self) -> list[Refusal]:
+        """One entry for each group, in the order in which they were met."""
+        return [
+            Refusal(domain, op_type, version, len(nodes), next(iter(nodes.values())), reason)
+            for (domain, op_type, version, reason), nodes in self._groups.items()
+        ]

@@ -1,0 +1,209 @@
+"""A set of rules for one source format."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import attrs
+
+from irimport.ir import IRTensor, Kind, SourceFormat
+from irimport.ir.errors import RuleError
+from irimport.ops.core.op import AnyOp, Op
+from irimport.ops.core.signature import ANNOTATIONS, Annotations, Signature, read_signature
+from irimport.plugins import source_format
+from irimport.rules.bindings import Binding
+from irimport.rules.context import NodeContext, Subgraph
+from irimport.rules.conversions import STANDARD
+from irimport.rules.plan import Plan
+from irimport.rules.rule import Rule
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _context(context: NodeContext) -> NodeContext:
+    """Marks the parameter that takes the node's context, and not an attribute."""
+    return context
+
+
+_RULE_ANNOTATIONS: Annotations = {
+    **ANNOTATIONS,
+    IRTensor: (Kind.TENSOR, lambda tensor: tensor),
+    Sequence[IRTensor]: (Kind.TENSORS, tuple),
+    Subgraph: (Kind.GRAPH, lambda graph: graph),
+    Sequence[Subgraph]: (Kind.GRAPHS, tuple),
+    NodeContext: (Kind.GRAPH, _context),
+}
+
+
+class RuleSet:
+    """Rules by domain, op type and version. Each is checked as it is added.
+
+    Args:
+        format: The source format whose operators the rules are for, or its name.
+        written_for: The newest opset of each domain that the rules were written against. A rule
+            without `until` ends there, so that it is never taken for a later version's meaning.
+    """
+
+    def __init__(
+        self, format: str | SourceFormat = "onnx", *, written_for: Mapping[str, int] | None = None
+    ) -> None:
+        self.format = source_format(format)
+        self.written_for = dict(written_for or {})
+        self._rules: dict[tuple[str, str], list[Rule]] = {}
+        self._conversions = dict(STANDARD)
+
+    def __iter__(self) -> Iterator[Rule]:
+        return (rule for rules in self._rules.values() for rule in rules)
+
+    def find(self, domain: str, op_type: str, version: int) -> Rule | None:
+        """The rule for one version of an operator."""
+        return next((r for r in self._rules.get((domain, op_type), ()) if r.covers(version)), None)
+
+    def map(
+        self,
+        operator: str,
+        /,
+        *,
+        to: AnyOp,
+        since: int = 1,
+        until: int | None = None,
+        ignore: Iterable[str | int] = (),
+        override: bool = False,
+        schemaless: bool = False,
+        **bindings: Any,
+    ) -> Rule:
+        """Add a declarative rule, by which one node becomes one op.
+
+        Args:
+            operator: An op type, or "domain::OpType".
+            to: The op.
+            since: The first version of the operator that the rule is for.
+            until: The last one.
+            ignore: The attributes and inputs that cannot change the result.
+            override: Whether the rule is meant to replace a built-in one.
+            schemaless: Whether the operator is a custom one that sits in a standard domain.
+            **bindings: For each parameter of the op, `attr(...)`, `operand(...)`,
+                `attr_or_input(...)` or a fixed value. Operands can be bound in the same way, and
+                those that are not take the remaining inputs in order.
+        """
+        if not isinstance(to, Op):
+            raise RuleError(f"the rule for {operator} maps to {to!r}, which is not an op")
+        caller = sys._getframe(1)
+        location = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+        rule = self._rule(operator, since, until, to, to.signature, ignore, override, location)
+        return self._checked(attrs.evolve(rule, bindings=bindings), schemaless)
+
+    def lower(
+        self,
+        operator: str,
+        /,
+        *,
+        since: int = 1,
+        until: int | None = None,
+        ignore: Iterable[str | int] = (),
+        override: bool = False,
+        schemaless: bool = False,
+    ) -> Callable[[F], F]:
+        """A decorator that adds a function rule. The arguments are those of `map`.
+
+        The function takes the inputs by position and the attributes by keyword, each converted as
+        its annotation says. In a version where an input was still an attribute of the same name,
+        it arrives as a constant. It returns the output, or a sequence of them.
+        """
+
+        def register(function: F) -> F:
+            signature = read_signature(function, _RULE_ANNOTATIONS)
+            parameters = dict(signature.parameters)
+            context = next((n for n, p in parameters.items() if p.canonical is _context), None)
+            parameters.pop(context or "", None)
+            signature = attrs.evolve(signature, parameters=parameters)
+            code = inspect.unwrap(function).__code__
+            location = f"{code.co_filename}:{code.co_firstlineno}"
+            rule = self._rule(
+                operator, since, until, function, signature, ignore, override, location
+            )
+            self._checked(attrs.evolve(rule, context=context), schemaless)
+            return function
+
+        return register
+
+    def add_conversion(self, source: Kind, target: Kind, convert: Callable[[Any], Any]) -> None:
+        """Let this set's rules make a parameter of kind `target` from an attribute of `source`."""
+        self._conversions[source, target] = convert
+
+    def merged(self, *others: RuleSet) -> RuleSet:
+        """A new set with the rules of this one and of `others`. No two may cover one version."""
+        merged = copy.copy(self)
+        merged._rules, merged._conversions = {}, dict(self._conversions)
+        for rules in (self, *others):
+            if rules.format.name != self.format.name:
+                raise RuleError(f"rules for {rules.format.name} and {self.format.name} do not mix")
+            for rule in rules:
+                merged._insert(rule)
+        return merged
+
+    def _rule(
+        self,
+        operator: str,
+        since: int,
+        until: int | None,
+        to: Callable[..., Any],
+        signature: Signature,
+        ignore: Iterable[str | int],
+        override: bool,
+        location: str,
+    ) -> Rule:
+        domain, _, op_type = operator.rpartition("::")
+        return Rule(
+            domain=domain,
+            op_type=op_type,
+            since=since,
+            until=self.written_for.get(domain) if until is None else until,
+            to=to,
+            signature=signature,
+            bindings={},
+            context=None,
+            ignore=frozenset([ignore] if isinstance(ignore, str) else ignore),
+            override=override,
+            conversions=self._conversions,
+            location=location,
+        )
+
+    def _checked(self, rule: Rule, schemaless: bool) -> Rule:
+        signature = rule.signature
+        names = [*signature.parameters, *(f.name for f in signature.operands if not f.variadic)]
+        if unknown := rule.bindings.keys() - names:
+            raise RuleError(f"{rule}: the op has no {min(unknown)}, only {', '.join(names)}")
+        definitions = self.format.definitions(rule.domain, rule.op_type)
+        if not definitions and not schemaless and self.format.newest_opset(rule.domain):
+            known = [
+                op_type for domain, op_type in self.format.operators() if domain == rule.domain
+            ]
+            close = difflib.get_close_matches(rule.op_type, known, n=1)
+            hint = f"did you mean {close[0]}?" if close else 'name a custom one as "domain::OpType"'
+            raise RuleError(f"{rule}: {self.format.name} has no such operator; {hint}")
+        covered = [definition for definition in definitions if rule.covers(definition.version)]
+        if definitions and not covered:
+            versions = ", ".join(str(definition.version) for definition in definitions)
+            raise RuleError(f"{rule} covers none of the operator's versions: {versions}")
+        plans = [Plan(rule, definition) for definition in covered] or [Plan(rule, None)]
+        bound = {name for name, binding in rule.bindings.items() if isinstance(binding, Binding)}
+        if not isinstance(rule.to, Op):
+            bound |= signature.parameters.keys()
+        if stray := (bound | rule.ignore).difference(*(plan.used for plan in plans)):
+            raise RuleError(f"{rule}: no version of the operator provides {min(map(str, stray))}")
+        self._insert(rule)
+        return rule
+
+    def _insert(self, rule: Rule) -> None:
+        rules = self._rules.setdefault((rule.domain, rule.op_type), [])
+        for other in rules:
+            version = max(rule.since, other.since)
+            if rule.covers(version) and other.covers(version):
+                raise RuleError(f"{rule} and {other} both cover version {version}")
+        rules.append(rule)

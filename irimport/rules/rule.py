@@ -1,0 +1,56 @@
+"""A rule: which nodes it covers, what it calls for them, and where each argument comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from irimport.ops.core.op import Op
+from irimport.ops.core.signature import Signature
+from irimport.rules.conversions import Conversions
+
+
+@attrs.frozen(eq=False)
+class Rule:
+    """A mapping of one operator, for its versions from `since` to `until`.
+
+    Attributes:
+        to: The op of a declarative rule, or the function of a function rule.
+        bindings: For an operand or parameter of `to`, a `Binding` or a fixed value.
+        context: The parameter of `to` that takes the `NodeContext`, if there is one.
+        ignore: The attributes and inputs that the rule knowingly leaves unread.
+        override: Whether the rule is meant to replace a built-in one.
+        location: Where it is defined, as "file:line".
+    """
+
+    domain: str
+    op_type: str
+    since: int
+    until: int | None
+    to: Callable[..., Any]
+    signature: Signature
+    bindings: Mapping[str, Any]
+    context: str | None
+    ignore: frozenset[str | int]
+    override: bool
+    conversions: Conversions
+    location: str
+
+    @property
+    def operator(self) -> str:
+        """The op type, after its domain if it has one."""
+        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def name(self) -> str:
+        """The name of the op or function that the rule calls."""
+        return self.to.full_name if isinstance(self.to, Op) else self.to.__name__
+
+    def covers(self, version: int) -> bool:
+        """Whether the rule is for this version of its operator."""
+        return self.since <= version and (self.until is None or version <= self.until)
+
+    def __str__(self) -> str:
+        return f"rule {self.name} for {self.operator} ({self.location})"

@@ -1,0 +1,63 @@
+"""A look over the whole model before any node is imported, branches never taken included."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from irimport.ir import IRFunction, IRGraph, IRModel
+from irimport.ir.errors import InvalidModelError, LimitError
+from irimport.ir.quoting import quoted
+from irimport.ops.core.graph import Source
+from irimport.rules.lookup import Lookup, Missing
+from irimport.rules.refusals import Refusals
+
+MAX_DEPTH = 48
+"""How deeply subgraphs and calls of functions may nest."""
+
+MAX_EXPANDED_NODES = 1_000_000
+"""How many nodes the calls of functions may add to a model."""
+
+
+def survey(model: IRModel, lookup: Lookup, refusals: Refusals) -> int:
+    """Record each operator that has no rule, and count the nodes with functions expanded."""
+    expanded: dict[IRFunction, tuple[int, int] | None] = {}
+    listed = 0
+
+    def measure(graph: IRGraph, opsets: Mapping[str, int], level: int) -> tuple[int, int]:
+        """The number of nodes, and how deeply they nest."""
+        nonlocal listed
+        listed += len(graph.nodes)
+        count, depth = len(graph.nodes), 0
+        for node in graph.nodes if level <= MAX_DEPTH else ():
+            way, opset = lookup.find(node, opsets)
+            parts = (
+                [measure(g, opsets, level + 1) for g in node.subgraphs] if node.attributes else []
+            )
+            if type(way) is Missing:
+                refusals.add(Source(node.label, node.op_type, node.domain, opset), way.reason, node)
+            elif type(way) is IRFunction:
+                parts.append(measure_call(way, {**opsets, **way.opsets}, level + 1))
+            for part_count, part_depth in parts:
+                count, depth = count + part_count, max(depth, part_depth + 1)
+        if level + depth > MAX_DEPTH:
+            raise LimitError(f"subgraphs and functions nest more than {MAX_DEPTH} deep")
+        return count, depth
+
+    def measure_call(
+        function: IRFunction, opsets: Mapping[str, int], level: int
+    ) -> tuple[int, int]:
+        if function not in expanded:
+            expanded[function] = None
+            expanded[function] = measure(function.body, opsets, level)
+        size = expanded[function]
+        if size is None:
+            raise InvalidModelError(
+                f"function {quoted(function.name)} is recursive, which no model may be. "
+                "Repetition needs a loop operator"
+            )
+        return size
+
+    count, _ = measure(model.graph, model.opsets, 0)
+    if count - listed > MAX_EXPANDED_NODES:
+        raise LimitError(f"the model's functions expand to more than {MAX_EXPANDED_NODES:,} nodes")
+    return count
