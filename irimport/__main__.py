@@ -1,0 +1,5 @@
+"""`python -m irimport`."""
+
+from irimport.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""Running a model on NumPy arrays, whatever the target's own tensors are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from irimport.api.converting import convert, find_target
+from irimport.api.loading import Source
+from irimport.targets import Target
+from irimport.targets.inputs import InputChecker, in_order, map_tensors
+
+
+class ArrayRunner:
+    """A model built for `target`, with arrays in and out. `options` are those of `convert`."""
+
+    def __init__(self, source: Source, target: str | Target, **options: Any) -> None:
+        self._target = find_target(target)
+        converted = convert(source, self._target, **options)
+        self.graph = converted.graph
+        self._built = self._target.build(converted)
+
+    def __call__(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
+        """Every output, for inputs in order or by name."""
+        formals, checker = self.graph.inputs, InputChecker(self._target)
+        args, named = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
+        pairs = zip(formals, in_order(formals, args, named), strict=True)
+        results = self._built(*(checker.check(v.name, v.type, given) for v, given in pairs))
+        results = [results] if len(self.graph.outputs) == 1 else results
+        return [map_tensors(result, self._target.to_numpy) for result in results]

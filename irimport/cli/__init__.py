@@ -1,0 +1,32 @@
+"""The command line. Exit 0 on success, 1 for a refused model or a mismatch, 2 for wrong usage."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from irimport.cli import converting, inspecting, operators, running
+from irimport.cli.terminal import show_error
+from irimport.ir.errors import IRImportError
+
+app = typer.Typer(
+    help="Import ONNX models into any deep-learning framework.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(converting.convert)
+app.command()(inspecting.inspect)
+app.command()(converting.check)
+app.command()(running.run)
+app.command()(operators.ops)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and exit."""
+    try:
+        app(arguments, prog_name="irimport")
+    except IRImportError as error:
+        show_error(str(error))
+        sys.exit(1)

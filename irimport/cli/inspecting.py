@@ -1,0 +1,77 @@
+"""The command `inspect`."""
+
+import collections
+import json
+from typing import Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+from irimport import api
+from irimport.cli.options import Json, ModelPath
+from irimport.cli.terminal import show, show_table
+from irimport.ir import IRModel, IRValue, SparseTensorType, TensorType, dims
+
+
+def inspect(
+    model: ModelPath,
+    as_json: Json = False,
+    graph: Annotated[bool, typer.Option("--graph", help="Print every node.")] = False,
+) -> None:
+    """Show a model's inputs, outputs and operators."""
+    loaded = api.load(model)
+    if as_json:
+        print(json.dumps(_summary(loaded) | ({"graph": str(loaded)} if graph else {}), indent=2))
+    elif graph:
+        show(str(loaded))
+    else:
+        _show_summary(str(model), _summary(loaded))
+
+
+def _summary(model: IRModel) -> dict[str, Any]:
+    graph, nodes = model.graph, list(model.graph.walk())
+    counts = collections.Counter(f"{n.domain}::{n.op_type}".removeprefix("::") for n in nodes)
+    graphs = [graph, *(subgraph for node in nodes for subgraph in node.subgraphs)]
+    weights = [v.initializer for each in graphs for v in each.initializers if v.initializer]
+    return {
+        "format": model.format,
+        "producer": f"{model.metadata.producer} {model.metadata.producer_version}".strip(),
+        "opsets": dict(model.opsets),
+        "nodes": len(nodes),
+        "ops": dict(counts.most_common()),
+        "inputs": [_described(value) for value in graph.inputs if value.initializer is None],
+        "outputs": [_described(value) for value in graph.outputs],
+        "initializers": len(weights),
+        "initializer_bytes": sum(tensor.nbytes for tensor in weights),
+    }
+
+
+def _described(value: IRValue) -> dict[str, Any]:
+    type_ = value.type
+    text = None if type_ is None else str(type_)
+    if not isinstance(type_, TensorType | SparseTensorType):
+        return {"name": value.name, "dtype": text, "shape": None, "type": text}
+    shape = type_.shape and [
+        None if dims.is_anonymous(dim) else dim if isinstance(dim, int) else str(dim)
+        for dim in type_.shape
+    ]
+    return {"name": value.name, "dtype": str(type_.dtype), "shape": shape, "type": text}
+
+
+def _show_summary(path: str, summary: dict[str, Any]) -> None:
+    facts = [
+        summary["format"],
+        *(f"{domain or 'opset'} {version}" for domain, version in summary["opsets"].items()),
+        *([f"from {summary['producer']}"] if summary["producer"] else []),
+        f"{summary['nodes']} nodes",
+        f"{summary['initializers']} initializers ({decimal(summary['initializer_bytes'])})",
+    ]
+    show(f"{path}: {', '.join(facts)}\n")
+    rows = [
+        (role, value["name"], value["type"] or "?")
+        for role in ("input", "output")
+        for value in summary[f"{role}s"]
+    ]
+    show_table(["", "Name", "Type"], rows)
+    show()
+    show_table(["Op", "Nodes"], summary["ops"].items())

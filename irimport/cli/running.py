@@ -1,0 +1,28 @@
+"""The command `run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from irimport.api.running import ArrayRunner
+from irimport.cli.arrays import read_inputs, write_outputs
+from irimport.cli.options import ModelPath, TargetName
+from irimport.cli.terminal import progress_bar, show
+
+
+def run(
+    model: ModelPath,
+    inputs: Annotated[Path, typer.Option(metavar="IN.npz", help="An array for each input.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="OUT.npz", help="An array for each output.")
+    ],
+    target: TargetName = "numpy",
+) -> None:
+    """Run a model on arrays."""
+    with progress_bar("Running") as progress:
+        runner = ArrayRunner(model, target or "numpy", progress=progress)
+        results = runner(read_inputs(inputs, runner.graph.inputs))
+    names = [value.name for value in runner.graph.outputs]
+    write_outputs(output, zip(names, results, strict=True))
+    show(f"{output}: {', '.join(names)}")

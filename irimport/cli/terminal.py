@@ -1,0 +1,56 @@
+"""Output for people. Nothing that is printed is read as markup, so a model's names stay text."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+from irimport.ir.quoting import printable
+
+
+def _console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def show(text: str = "") -> None:
+    """Print lines of text."""
+    _console().out(_lines(text))
+
+
+def show_error(text: str) -> None:
+    """Print why a command failed."""
+    _console(stderr=True).print(Text.assemble(("error: ", "bold red"), _lines(text)))
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. A long cell folds on a terminal, and is never cut."""
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = _console()
+    if not console.is_terminal:
+        console.width = 10_000
+    console.print(table, soft_wrap=False)
+
+
+@contextlib.contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A function that takes what is done and the total. Only a terminal shows a bar."""
+    console = _console(stderr=True)
+    if not console.file.isatty():
+        yield lambda _done, _total: None
+        return
+    with Progress(console=console, transient=True) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,61 @@
+"""The safetensors container: an 8-byte length, a JSON header, then the tensors back to back.
+
+The safetensors library can neither stream a tensor out nor map one in without copying it, and
+it orders metadata differently from run to run; so the container is written and read here.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from irimport.ir import Array, DType
+
+FORMAT_VERSION = 1
+METADATA = "__metadata__"
+VERSION_KEY = "irimport.version"
+GRAPH_KEY = "irimport.graph"
+CHECKSUM_KEY = "irimport.graph_sha256"
+CRCS_KEY = "irimport.tensor_crc32"
+
+MAX_HEADER_BYTES = 100_000_000
+"""The safetensors library opens no file with a longer header."""
+
+NATIVE_DTYPES: Mapping[DType, str] = {
+    DType.BOOL: "BOOL",
+    DType.INT8: "I8",
+    DType.INT16: "I16",
+    DType.INT32: "I32",
+    DType.INT64: "I64",
+    DType.UINT8: "U8",
+    DType.UINT16: "U16",
+    DType.UINT32: "U32",
+    DType.UINT64: "U64",
+    DType.FLOAT16: "F16",
+    DType.FLOAT32: "F32",
+    DType.FLOAT64: "F64",
+}
+"""The types that every binding of safetensors can load. All others are stored as bytes."""
+
+
+def to_json(document: Any) -> str:
+    """Compact ASCII JSON, which is the same for the same document."""
+    return json.dumps(document, separators=(",", ":"), allow_nan=False)
+
+
+def header_bytes(header: Mapping[str, Any]) -> bytes:
+    """The start of a file, padded so that the data begins at a multiple of 64."""
+    text = to_json(header).encode()
+    text += b" " * (-(8 + len(text)) % 64)
+    return len(text).to_bytes(8, "little") + text
+
+
+def split(data: Array) -> tuple[dict[str, Any], Array]:
+    """The header of a file, and the bytes after it. Raises `ValueError` if it has none."""
+    length = int.from_bytes(data[:8].tobytes(), "little")
+    if data.size < 9 or data[8] != ord("{") or length > MAX_HEADER_BYTES:
+        raise ValueError("it does not begin with a safetensors header")
+    if 8 + length > data.size:
+        raise ValueError("it is truncated")
+    return json.loads(data[8 : 8 + length].tobytes()), data[8 + length :]

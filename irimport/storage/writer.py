@@ -1,0 +1,175 @@
+"""Writing a core model as an .irm file."""
+
+from __future__ import annotations
+
+import hashlib
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import attrs
+import numpy as np
+
+from irimport.files import replacing
+from irimport.ir import Array, DType, IRTensor, Kind, Type
+from irimport.ir.errors import FileError
+from irimport.ir.quoting import printable
+from irimport.ops.core.graph import CoreGraph, CoreModel, CoreNode, Source, Value
+from irimport.storage import container
+from irimport.storage.literals import encode_dim, encode_float, encode_type
+
+T = TypeVar("T", bound=Hashable)
+
+_CHUNK_BYTES = 1 << 22
+
+
+def write_irm(
+    model: CoreModel, path: Path, progress: Callable[[int, int], None] | None = None
+) -> None:
+    """Write `model`. `progress` is told how many bytes of weights are done, out of how many."""
+    encoder = _Encoder()
+    document = container.to_json(encoder.model(model))
+    layout = _layout(encoder.tensors)
+    total = sum(entry["data_offsets"][1] - entry["data_offsets"][0] for entry in layout.values())
+
+    def header(checksums: list[int]) -> bytes:
+        # The checksums have a fixed width, so the header can be written again once they are known.
+        crcs = "".join(f"{checksum:08x}" for checksum in checksums)
+        metadata = {
+            container.VERSION_KEY: str(container.FORMAT_VERSION),
+            container.GRAPH_KEY: document,
+            container.CRCS_KEY: crcs,
+        }
+        metadata[container.CHECKSUM_KEY] = hashlib.sha256(document.encode()).hexdigest()
+        return container.header_bytes({container.METADATA: metadata, **layout})
+
+    provisional = header([0] * len(layout))
+    if len(provisional) > container.MAX_HEADER_BYTES:
+        raise FileError(f"{path}: the graph is too large for the header of a safetensors file")
+    with replacing(path) as file:
+        file.write(provisional)
+        checksums = {}
+        for key in layout:
+            checksum = 0
+            for chunk in _chunks(_stored_bytes(encoder.tensors[key])):
+                checksum = zlib.crc32(chunk, checksum)
+                file.write(chunk)
+                if progress:
+                    progress(file.tell() - len(provisional), total)
+            checksums[key] = checksum
+        file.seek(0)
+        file.write(header([checksums[key] for key in encoder.tensors]))
+
+
+def _stored_bytes(tensor: IRTensor) -> Array:
+    if tensor.dtype is not DType.STRING:
+        return tensor.packed()
+    texts = container.to_json(tensor.numpy().reshape(-1).tolist())
+    return np.frombuffer(texts.encode(), np.uint8)
+
+
+def _chunks(data: Array) -> Iterator[memoryview]:
+    return (data[start : start + _CHUNK_BYTES].data for start in range(0, data.size, _CHUNK_BYTES))
+
+
+def _layout(tensors: Mapping[str, IRTensor]) -> dict[str, Any]:
+    """The header's entries. Wider elements come first, so that every tensor lies aligned."""
+    entries, offset = {}, 0
+    for key, tensor in sorted(tensors.items(), key=lambda item: -item[1].dtype.bits):
+        size = _stored_bytes(tensor).size if tensor.dtype is DType.STRING else tensor.nbytes
+        native = container.NATIVE_DTYPES.get(tensor.dtype)
+        entries[key] = {
+            "dtype": native or "U8",
+            "shape": list(tensor.shape) if native else [size],
+            "data_offsets": [offset, offset + size],
+        }
+        offset += size
+    return entries
+
+
+class _Table(Generic[T]):
+    """Numbers each distinct item, so that it is written once."""
+
+    def __init__(self) -> None:
+        self.items: dict[T, int] = {}
+
+    def __getitem__(self, item: T) -> int:
+        return self.items.setdefault(item, len(self.items))
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.tensors: dict[str, IRTensor] = {}
+        self._types: _Table[Type] = _Table()
+        self._sources: _Table[Source] = _Table()
+        self._values: _Table[Value] = _Table()
+
+    def model(self, model: CoreModel) -> dict[str, Any]:
+        constants = [self._constant(value) for value in model.graph.initializers]
+        graph = self._graph(model.graph)
+        return {
+            "metadata": attrs.asdict(model.metadata),
+            "tensors": [[key, t.dtype.value, list(t.shape)] for key, t in self.tensors.items()],
+            "types": list(map(encode_type, self._types.items)),
+            "sources": list(self._sources.items),
+            "constants": constants,
+            "graph": graph,
+        }
+
+    def _tensor(self, tensor: IRTensor, name: str) -> int:
+        key = printable(name) if any("\ud800" <= char <= "\udfff" for char in name) else name
+        while key in self.tensors or key == container.METADATA:
+            key += f".{len(self.tensors)}"
+        self.tensors[key] = tensor
+        return len(self.tensors) - 1
+
+    def _constant(self, value: Value) -> list[Any]:
+        assert value.initializer is not None
+        self._values[value]
+        return [value.name, self._tensor(value.initializer, value.name), value.is_weight]
+
+    def _define(self, value: Value) -> list[Any]:
+        self._values[value]
+        entry: list[Any] = [value.name, self._types[value.type]]
+        return [*entry, dict(value.binds)] if value.binds else entry
+
+    def _graph(self, graph: CoreGraph) -> dict[str, Any]:
+        return {
+            "name": graph.name,
+            "inputs": [self._define(value) for value in graph.inputs],
+            "nodes": [self._node(node) for node in graph.nodes],
+            "outputs": [self._values.items[value] for value in graph.outputs],
+        }
+
+    def _node(self, node: CoreNode) -> list[Any]:
+        return [
+            node.op.full_name,
+            [None if value is None else self._values.items[value] for value in node.inputs],
+            {
+                name: [attribute.kind.value, self._parameter(attribute.kind, attribute.value)]
+                for name, attribute in node.attributes.items()
+            },
+            [self._define(value) for value in node.outputs],
+            [self._sources[source] for source in node.sources],
+        ]
+
+    def _parameter(self, kind: Kind, value: Any) -> Any:
+        match kind:
+            case Kind.FLOAT:
+                return encode_float(value)
+            case Kind.FLOATS:
+                return list(map(encode_float, value))
+            case Kind.DIM:
+                return encode_dim(value)
+            case Kind.DIMS:
+                return list(map(encode_dim, value))
+            case Kind.DTYPE:
+                return value.value
+            case Kind.TYPE:
+                return self._types[value]
+            case Kind.TENSOR:
+                return self._tensor(value, "parameter")
+            case Kind.GRAPH:
+                return self._graph(value)
+        return value

@@ -1,0 +1,112 @@
+"""Matching what a caller passes against a graph's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from irimport.ir import DType, Expr, MapType, OptionalType, SequenceType, TensorType, Type
+from irimport.ir.errors import InputError
+from irimport.ir.quoting import quoted
+from irimport.ir.tensors import as_array
+from irimport.ir.types import shape_text
+from irimport.ops.core.graph import Value
+
+if TYPE_CHECKING:
+    from irimport.targets.target import Target
+
+
+def in_order(formals: Sequence[Value], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """One argument for each input, from those given by position and by name."""
+    if len(args) == len(formals) and not named:
+        return list(args)
+    names = [formal.name for formal in formals]
+    expected = f"the model's inputs are {', '.join(map(quoted, names)) or 'none'}"
+    if len(args) > len(formals):
+        raise InputError(f"{len(args)} inputs were given, but {expected}")
+    given = dict(zip(names, args, strict=False))
+    for name, argument in named.items():
+        if name not in names:
+            raise InputError(f"there is no input {quoted(name)}: {expected}")
+        if name in given:
+            raise InputError(f"input {quoted(name)} was given twice")
+        given[name] = argument
+    for formal in formals:
+        if formal.name not in given and not isinstance(formal.type, OptionalType):
+            raise InputError(f"input {quoted(formal.name)} is missing: {expected}")
+    return [given.get(name) for name in names]
+
+
+def map_tensors(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """A run-time value of any type, with `convert` applied to each tensor in it."""
+    if isinstance(value, list):
+        return [map_tensors(item, convert) for item in value]
+    return value if value is None or isinstance(value, dict) else convert(value)
+
+
+class InputChecker:
+    """Checks the arguments of one call, and learns the size of each symbol from them."""
+
+    def __init__(self, target: Target) -> None:
+        self.sizes: dict[str, int] = {}
+        self._target = target
+        self._origins: dict[str, str] = {}
+
+    def check(self, name: str, type_: Type, argument: Any) -> Any:
+        """`argument` as the target's run-time value of `type_`."""
+        if isinstance(type_, OptionalType):
+            return None if argument is None else self.check(name, type_.element, argument)
+        if isinstance(type_, SequenceType) and isinstance(argument, list | tuple):
+            return [self.check(name, type_.element, item) for item in argument]
+        if isinstance(type_, MapType) and isinstance(argument, Mapping):
+            return dict(argument)
+        if not isinstance(type_, TensorType) or argument is None:
+            raise InputError(f"input {quoted(name)} must be {type_}, not {type(argument).__name__}")
+        tensor = self._tensor(name, type_.dtype, argument)
+        if type_.shape is not None:
+            self._check_shape(name, type_, tuple(tensor.shape))
+        return tensor
+
+    def _tensor(self, name: str, dtype: DType, argument: Any) -> Any:
+        try:
+            if not hasattr(argument, "dtype"):
+                argument = _from_python(argument, dtype)
+            is_numpy = isinstance(argument, np.ndarray | np.generic)
+            if is_numpy:
+                argument = as_array(argument)
+            found = (
+                DType.from_numpy(argument.dtype) if is_numpy else self._target.dtype_of(argument)
+            )
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
+            raise InputError(f"input {quoted(name)} is not a tensor of {dtype}: {error}") from error
+        if found is not dtype:
+            raise InputError(f"input {quoted(name)} is {found}, but must be {dtype}: cast it")
+        return self._target.from_numpy(argument) if is_numpy else argument
+
+    def _check_shape(self, name: str, type_: TensorType, shape: tuple[int, ...]) -> None:
+        declared = type_.shape or ()
+        pairs = list(zip(declared, shape, strict=False))
+        if len(shape) != len(declared) or any(isinstance(d, int) and d != n for d, n in pairs):
+            raise InputError(
+                f"input {quoted(name)} has shape {shape_text(shape)}, "
+                f"but the model needs {shape_text(declared)}"
+            )
+        for dim, size in pairs:
+            if isinstance(dim, Expr) and (symbol := dim.name) is not None:
+                origin = self._origins.setdefault(symbol, name)
+                if self.sizes.setdefault(symbol, size) != size:
+                    raise InputError(
+                        f"dimension {dim} is {size} in input {quoted(name)}, "
+                        f"but {self.sizes[symbol]} in input {quoted(origin)}"
+                    )
+
+
+def _from_python(data: Any, dtype: DType) -> Any:
+    """Numbers and lists have no dtype of their own: they take the model's, if they fit it."""
+    array = as_array(data)
+    fits = "O" if dtype is DType.STRING else "b" if dtype is DType.BOOL else "iu"
+    if array.size == 0 or array.dtype.kind in (fits + "f" * dtype.is_float):
+        return as_array(data, dtype)
+    return array

@@ -1,0 +1,174 @@
+"""Running a core graph on a target's kernels, one node after another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Expr, dims
+from irimport.ir.errors import RunError
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value
+from irimport.targets.inputs import InputChecker, in_order
+
+if TYPE_CHECKING:
+    from irimport.targets.target import Target
+
+Frame: TypeAlias = dict[Any, Any]
+"""The state of one call: the tensor of each `Value`, and the size of each symbol by its name."""
+
+
+@attrs.frozen
+class Step:
+    """A node, ready to run. `run` takes the frame, and returns the results."""
+
+    node: CoreNode
+    run: Callable[[Frame], Sequence[Any]]
+    last_uses: Sequence[Value]
+    binds: bool
+
+
+class Program:
+    """A built model. Call it with inputs by position or by name, from any number of threads.
+
+    It returns one output bare, and several as a tuple.
+
+    Attributes:
+        graph: The graph that it runs.
+        weights: The model's weights by name, as the target's tensors.
+    """
+
+    def __init__(self, graph: CoreGraph, target: Target) -> None:
+        self.graph = graph
+        self.target = target
+        self._constants: Frame = {None: None}
+        self._constants.update((v, target.from_numpy(v.constant)) for v in graph.initializers)  # type: ignore[arg-type]
+        self.weights = {v.name: self._constants[v] for v in graph.initializers if v.is_weight}
+        self._steps = self._compile(graph)
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        """Run the model."""
+        return self._call(self._steps, dict(self._constants), args, named)
+
+    def apply(self, weights: Mapping[str, Any], /, *args: Any, **named: Any) -> Any:
+        """Run the model with `weights` in place of its own of those names, as for a gradient."""
+        replaced = {self.graph.value(name): tensor for name, tensor in weights.items()}
+        return self._call(self._steps, self._constants | replaced, args, named)
+
+    def _call(
+        self, steps: Sequence[Step], frame: Frame, args: Sequence[Any], named: Mapping[str, Any]
+    ) -> Any:
+        checker, formals = InputChecker(self.target), self.graph.inputs
+        for formal, argument in zip(formals, in_order(formals, args, named), strict=True):
+            frame[formal] = checker.check(formal.name, formal.type, argument)
+        frame.update(checker.sizes)
+        self._execute(steps, frame)
+        outputs = tuple(frame[value] for value in self.graph.outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _execute(self, steps: Sequence[Step], frame: Frame) -> None:
+        for step in steps:
+            try:
+                frame.update(zip(step.node.outputs, step.run(frame), strict=True))
+                if step.binds:
+                    self._bind(step.node.outputs, frame)
+            except RunError:
+                raise
+            except Exception as error:
+                where = ", ".join(map(str, step.node.sources)) or "the model"
+                raise RunError(f"{where} failed in {step.node.op_type}: {error}") from error
+            for value in step.last_uses:
+                del frame[value]
+
+    def _bind(self, values: Sequence[Value], frame: Frame) -> None:
+        for value in values:
+            if value.binds:
+                reads = value.producer is not None and value.producer.op is ops.read_dims
+                sizes = self.target.to_numpy(frame[value]).tolist() if reads else frame[value].shape
+                frame.update((name, sizes[position]) for name, position in value.binds)
+
+    def _compile(self, graph: CoreGraph) -> list[Step]:
+        """The steps of a graph. Each frees the results that no later one reads."""
+        pending = {value for node in graph.nodes for value in node.outputs} - set(graph.outputs)
+        steps = []
+        for node in reversed(graph.nodes):
+            last_uses = pending.intersection([*node.dependencies, *node.outputs])
+            pending -= last_uses
+            binds = any(value.binds for value in node.outputs)
+            steps.append(Step(node, self._runner(node), tuple(last_uses), binds))
+        return steps[::-1]
+
+    def _runner(self, node: CoreNode) -> Callable[[Frame], Sequence[Any]]:
+        if node.op is ops.if_:
+            then, otherwise = map(self._callable, node.subgraphs)
+            return lambda frame: then(frame) if frame[node.inputs[0]] else otherwise(frame)
+        if node.op is ops.while_:
+            return functools.partial(self._loop, node, self._callable(node.params["body"]))
+        kernel = self.target.kernel(node) or self._structural_kernel(node)
+        inputs, is_tuple, params = node.inputs, node.op.signature.returns_tuple, node.params
+        dynamic = {name: params[name] for name in node.op.dim_parameters} if node.symbols else {}
+
+        def run(frame: Frame) -> Any:
+            given = params
+            if dynamic:
+                given = {**params, **{name: _sized(dim, frame) for name, dim in dynamic.items()}}
+            results = kernel(*[frame[value] for value in inputs], **given)
+            return results if is_tuple else (results,)
+
+        return run
+
+    def _structural_kernel(self, node: CoreNode) -> Callable[..., Any]:
+        compute, target = node.op.compute, self.target
+        assert compute is not None
+        if node.op is ops.check:
+            return compute
+        if node.op is ops.shape_of:
+            return lambda x: target.from_numpy(np.array(x.shape, np.int64))
+        if node.op is ops.from_dims:
+            return lambda **params: target.from_numpy(compute(**params))
+        return lambda x: x
+
+    def _callable(self, graph: CoreGraph) -> Callable[..., list[Any]]:
+        steps = self._compile(graph)
+
+        def run(frame: Frame, *arguments: Any) -> list[Any]:
+            frame.update(zip(graph.inputs, arguments, strict=True))
+            self._bind(graph.inputs, frame)
+            self._execute(steps, frame)
+            return [frame[value] for value in graph.outputs]
+
+        return run
+
+    def _loop(self, node: CoreNode, body: Callable[..., list[Any]], frame: Frame) -> list[Any]:
+        proceed, *state = (frame[value] for value in node.inputs)
+        joined = node.outputs[len(state) :]
+        pieces: list[list[Any]] = [[] for _ in joined]
+        while proceed:
+            proceed, *results = body(frame, *state)
+            state = results[: len(state)]
+            for collected, piece in zip(pieces, results[len(state) :], strict=True):
+                collected.append(piece)
+        return [*state, *(self._join(v, p, frame) for v, p in zip(joined, pieces, strict=True))]
+
+    def _join(self, value: Value, pieces: Sequence[Any], frame: Frame) -> Any:
+        if not pieces:
+            unknown = {axis for _, axis in value.binds}
+            declared = enumerate(value.shape if value.has_rank else [0])
+            shape = [0 if axis in unknown else dims.evaluate(dim, frame) for axis, dim in declared]
+            return self.target.from_numpy(np.zeros(shape, value.dtype.numpy))
+        like = CoreNode(ops.concat, [value, value], {"axis": 0}, [Value(value.type)], ())
+        concat = self.target.kernel(like)
+        if concat is None:
+            raise NotImplementedError(f"the target has no concat for {value.dtype}")
+        return concat(*pieces, axis=0)
+
+
+def _sized(parameter: Any, sizes: Mapping[str, int]) -> Any:
+    """A parameter of dimensions, with each as an int."""
+    if isinstance(parameter, tuple):
+        return tuple([dims.evaluate(dim, sizes) for dim in parameter])
+    return dims.evaluate(parameter, sizes) if isinstance(parameter, Expr) else parameter

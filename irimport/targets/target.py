@@ -1,0 +1,101 @@
+"""What a framework tells irimport about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import attrs
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Array, DType
+from irimport.ops.core.graph import CoreModel, CoreNode
+from irimport.ops.core.op import AnyOp
+from irimport.rules import RuleSet
+from irimport.targets.program import Program
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+STRUCTURAL = frozenset(
+    {ops.identity, ops.from_dims, ops.read_dims, ops.shape_of, ops.check, ops.if_, ops.while_}
+)
+"""The primitives that a `Program` runs by itself, so that a target need not implement them."""
+
+
+@attrs.frozen
+class _Implementation:
+    kernel: Callable[..., Any]
+    when: Callable[[CoreNode], bool] | None
+
+
+class Target:
+    """A framework: the ops that it takes, and a kernel for each. The rest is decomposed for it.
+
+    Args:
+        name: What messages call it.
+        from_numpy: Makes one of the framework's tensors from an array.
+        to_numpy: The reverse.
+        rules: Rules of its own, which win over the built-in ones.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        from_numpy: Callable[[Array], Any] = np.asarray,
+        to_numpy: Callable[[Any], Array] = np.asarray,
+        rules: RuleSet | None = None,
+    ) -> None:
+        self.name = name
+        self.from_numpy = from_numpy
+        self.to_numpy = to_numpy
+        self.rules = rules
+        self._implementations: dict[str, list[_Implementation]] = {}
+
+    @overload
+    def implement(
+        self, op: AnyOp, *, when: Callable[[CoreNode], bool] | None = None
+    ) -> Callable[[F], F]: ...
+    @overload
+    def implement(
+        self, op: AnyOp, kernel: F, *, when: Callable[[CoreNode], bool] | None = None
+    ) -> F: ...
+    def implement(
+        self, op: AnyOp, kernel: Any = None, *, when: Callable[[CoreNode], bool] | None = None
+    ) -> Any:
+        """Take `op`, for the nodes that satisfy `when`. Without `kernel` this is a decorator.
+
+        The kernel gets tensors by position and parameters by keyword, with dimensions as ints.
+        Of several that apply to a node, the last one added runs.
+        """
+        if kernel is None:
+            return lambda function: self.implement(op, function, when=when)
+        self._implementations.setdefault(op.full_name, []).insert(0, _Implementation(kernel, when))
+        return kernel
+
+    def takes(self, op: AnyOp) -> bool:
+        """Whether the target takes at least some nodes of `op`."""
+        return op in STRUCTURAL or op.full_name in self._implementations
+
+    def kernel(self, node: CoreNode) -> Callable[..., Any] | None:
+        """The kernel that runs `node`, if there is one."""
+        for implementation in self._implementations.get(node.op.full_name, ()):
+            if implementation.when is None or implementation.when(node):
+                return implementation.kernel
+        return None
+
+    def accepts(self, node: CoreNode) -> bool:
+        """Whether the target takes `node` as it is."""
+        return node.op in STRUCTURAL or self.kernel(node) is not None
+
+    def dtype_of(self, tensor: Any) -> DType:
+        """The element type of one of the framework's tensors."""
+        return DType.from_numpy(tensor.dtype)
+
+    def build(self, model: CoreModel) -> Callable[..., Any]:
+        """A callable for a model whose nodes are all accepted. Override it to emit code instead."""
+        return Program(model.graph, self)
+
+    def __repr__(self) -> str:
+        return f"<target {self.name}>"
