@@ -6,6 +6,8 @@ import contextlib
 import mmap
 import os
 import secrets
+import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -19,10 +21,16 @@ from irimport.ir.errors import FileError
 def map_file(path: Path) -> Array:
     """The bytes of a file as a read-only uint8 vector, paged in when they are touched."""
     try:
+        # Opening a pipe or a device could block for ever.
+        if not stat.S_ISREG(path.stat().st_mode):
+            kind = "a folder" if path.is_dir() else "not a regular file"
+            raise FileError(f"{path}: this is {kind}. Pass the path of a file")
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size == 0:
                 return np.frombuffer(b"", np.uint8)
             return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    except FileNotFoundError as error:
+        raise FileError(f"{path}: no such file. Check the path") from error
     except OSError as error:
         raise FileError(f"{path}: cannot be read: {error.strerror}") from error
 
@@ -33,9 +41,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
     Mappings of the earlier file stay valid, so a model can be written over its own source.
     """
-    temporary = path.with_name(f".{secrets.token_hex(8)}.partial")
+    temporary = path.parent / f".{secrets.token_hex(8)}.partial"
     try:
+        if path.exists() and not path.is_file():
+            raise FileError(f"{path}: cannot be written: it is a folder or a device, not a file")
         with temporary.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -146,6 +146,11 @@ class IRGraph(abc.ABC):
         """The doc string."""
         return ""
 
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the nodes are known to be listed in an order that they can run in."""
+        return False
+
     @functools.cached_property
     def values(self) -> Mapping[str, IRValue]:
         """The values that this graph defines, by name."""

@@ -11,6 +11,8 @@ from irimport.ir.quoting import quoted
 
 def topological_order(graph: IRGraph) -> Sequence[IRNode]:
     """The nodes with each after those that it reads from; the listed order if that is one."""
+    if graph.is_sorted:
+        return graph.nodes
     waiting = set(graph.nodes)
     order: list[IRNode] = []
     for root in graph.nodes:

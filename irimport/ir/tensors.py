@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+from collections.abc import Iterable
 
 import attrs
 import numpy as np
@@ -44,6 +45,9 @@ class IRTensor(abc.ABC):
         """The data as a uint8 vector: little-endian, with narrow types packed. Not for strings."""
         return pack(self.numpy(), self.dtype)
 
+    def check(self) -> None:  # noqa: B027 (most tensors are sound by construction)
+        """Raise if the data is missing or does not fit the shape, without reading it."""
+
     @property
     def size(self) -> int:
         """The number of elements."""
@@ -60,6 +64,16 @@ class IRTensor(abc.ABC):
     def type(self) -> TensorType:
         """The dtype and shape."""
         return TensorType(self.dtype, self.shape)
+
+
+def checked_shape(dims: Iterable[int], name: str) -> tuple[int, ...]:
+    """The shape of the stored tensor `name`, which must be one that an array can have."""
+    shape = tuple(dims)
+    if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**59:
+        raise InvalidModelError(
+            f"tensor {quoted(name)} has the impossible shape {list(shape[:32])}"
+        )
+    return shape
 
 
 def decode_text(data: bytes | str) -> str:

@@ -7,6 +7,7 @@ it orders metadata differently from run to run; so the container is written and 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,6 +50,24 @@ def header_bytes(header: Mapping[str, Any]) -> bytes:
     text = to_json(header).encode()
     text += b" " * (-(8 + len(text)) % 64)
     return len(text).to_bytes(8, "little") + text
+
+
+def is_ours(data: Array) -> bool:
+    """Whether a file's header, if it has one, holds a format version."""
+    length = int.from_bytes(data[:8].tobytes(), "little")
+    return (
+        re.search(re.escape(VERSION_KEY.encode()), data[8:][: min(length, MAX_HEADER_BYTES)].data)
+        is not None
+    )
+
+
+def check_layout(header: Mapping[str, Any]) -> None:
+    """Raise `ValueError` unless the tensors lie back to back, as safetensors demands."""
+    position = 0
+    for start, end in sorted(e["data_offsets"] for key, e in header.items() if key != METADATA):
+        if start != position or end < start:
+            raise ValueError("its tensors overlap or leave a gap")
+        position = end
 
 
 def split(data: Array) -> tuple[dict[str, Any], Array]:

@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
+import operator
+import re
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from irimport import ops
+from irimport.diagnosis import diagnose
 from irimport.files import map_file
-from irimport.ir import Array, DType, Graph, IRTensor, Kind, Metadata, Model, OperandDef, Tensor
+from irimport.ir import (
+    Array,
+    DType,
+    Graph,
+    IRTensor,
+    Kind,
+    Metadata,
+    Model,
+    OperandDef,
+    Tensor,
+    TensorType,
+)
 from irimport.ir.errors import FileError, InvalidModelError
-from irimport.ir.tensors import PackedTensor
+from irimport.ir.quoting import quoted
+from irimport.ir.tensors import PackedTensor, checked_shape
 from irimport.ops.core.builder import stored
 from irimport.ops.core.graph import CORE, CoreGraph, CoreModel, CoreNode, Source, Value
 from irimport.ops.core.op import AnyOp, Op, Tier
@@ -22,23 +39,55 @@ from irimport.ops.core.signature import REQUIRED, Parameter, Signature
 from irimport.storage import container
 from irimport.storage.literals import decode_dim, decode_type
 
+_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    InvalidModelError,
+)
+
 
 def read_irm(path: Path) -> CoreModel:
     """The model in an .irm file."""
-    try:
-        header, data = container.split(map_file(path))
-        document = _checked_document(header.get(container.METADATA, {}), path)
+    with _opened(path) as (document, header, data):
         return _Decoder(document, header, data).model()
-    except (ValueError, LookupError, TypeError, AttributeError, InvalidModelError) as error:
+
+
+def check_weights(path: Path) -> int:
+    """Read every tensor of an .irm file against its checksum, and return how many there are."""
+    with _opened(path) as (document, header, data):
+        recorded = header[container.METADATA][container.CRCS_KEY]
+        for index, (key, _, _) in enumerate(document["tensors"]):
+            if zlib.crc32(_bytes(header[key], data).data) != int(recorded[8 * index :][:8], 16):
+                raise ValueError(f"tensor {quoted(key)} does not match its checksum")
+        return len(document["tensors"])
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any, Array]]:
+    """The graph document, the header and the data. Whatever fails on them is the file's fault."""
+    whole = map_file(path)
+    verdict = None if container.is_ours(whole) else diagnose(whole.data)
+    if verdict:
+        raise FileError(f"{path}: {verdict}")
+    try:
+        header, data = container.split(whole)
+        yield _checked_document(header, path), header, data
+    except _DAMAGE as error:
+        cause = str(error) if type(error) in (ValueError, InvalidModelError) else "it is malformed"
         raise FileError(
-            f"{path}: not an .irm file, or a damaged one ({error}). Convert the model again"
+            f"{path}: not an .irm file, or a damaged one: {cause}. Convert the model again"
         ) from error
 
 
-def _checked_document(metadata: Mapping[str, str], path: Path) -> Any:
-    if container.VERSION_KEY not in metadata:
-        raise FileError(f"{path}: a safetensors file with weights but no graph, so not a model")
+def _checked_document(header: Mapping[str, Any], path: Path) -> Any:
+    metadata = header[container.METADATA]
     version = int(metadata[container.VERSION_KEY])
+    if version < 1:
+        raise ValueError(f"there is no format version {version}")
     if version > container.FORMAT_VERSION:
         raise FileError(
             f"{path}: written in .irm format version {version}, and this irimport reads up to "
@@ -47,29 +96,44 @@ def _checked_document(metadata: Mapping[str, str], path: Path) -> Any:
     text = metadata[container.GRAPH_KEY]
     if hashlib.sha256(text.encode()).hexdigest() != metadata[container.CHECKSUM_KEY]:
         raise ValueError("the graph does not match its checksum")
+    container.check_layout(header)
     return json.loads(text)
 
 
-def _tensor(key: str, dtype: DType, shape: list[int], entry: Any, data: Array) -> IRTensor:
+def _bytes(entry: Any, data: Array) -> Array:
     start, end = entry["data_offsets"]
-    if not 0 <= start <= end <= data.size:
+    if end > data.size:
         raise ValueError("it is truncated")
+    return data[start:end]
+
+
+def _tensor(key: str, dtype: DType, dims: list[int], data: Array) -> IRTensor:
+    shape = checked_shape(map(operator.index, dims), key)
     if dtype is DType.STRING:
-        return Tensor(np.array(json.loads(data[start:end].tobytes()), object).reshape(shape), key)
-    return PackedTensor(data[start:end], dtype, tuple(shape), key)
+        return Tensor(np.array(json.loads(data.tobytes()), object).reshape(shape), key)
+    return PackedTensor(data, dtype, shape, key)
+
+
+def _text(data: object) -> str:
+    if not isinstance(data, str):
+        raise ValueError("a name is not a string")
+    return data
 
 
 class _Decoder:
     def __init__(self, document: Any, header: Any, data: Array) -> None:
         self._document = document
         self._tensors = [
-            _tensor(key, DType(dtype), shape, header[key], data)
+            _tensor(key, DType(dtype), shape, _bytes(header[key], data))
             for key, dtype, shape in document["tensors"]
         ]
         self._types = list(map(decode_type, document["types"]))
-        self._sources = [Source(*fields) for fields in document["sources"]]
+        self._sources = [
+            Source(_text(name), _text(op_type), _text(domain), operator.index(version))
+            for name, op_type, domain, version in document["sources"]
+        ]
         self._values = [
-            stored(self._tensors[tensor], name, is_weight=is_weight)
+            stored(self._tensors[tensor], _text(name), is_weight=bool(is_weight))
             for name, tensor, is_weight in document["constants"]
         ]
 
@@ -78,8 +142,13 @@ class _Decoder:
         return Model(CORE, graph, metadata=Metadata(**self._document["metadata"]))
 
     def _define(self, name: str, type_: int, binds: Mapping[str, int] | None = None) -> Value:
-        value = Value(self._types[type_], name)
-        value.binds = tuple(binds.items()) if binds else ()
+        value = Value(self._types[type_], _text(name))
+        for symbol, position in (binds or {}).items():
+            if not re.fullmatch(r"\?[0-9]{1,18}", symbol):
+                raise ValueError("a value binds a symbol that is not anonymous")
+            value.binds += ((symbol, operator.index(position)),)
+        if isinstance(value.type, TensorType) and None in (value.type.shape or ()):
+            raise ValueError("a tensor has a dimension without a symbol")
         self._values.append(value)
         return value
 
@@ -87,19 +156,26 @@ class _Decoder:
         inputs = [self._define(*entry) for entry in data["inputs"]]
         nodes = [self._node(*entry) for entry in data["nodes"]]
         outputs = [self._values[index] for index in data["outputs"]]
-        return Graph(inputs, outputs, nodes, constants, data["name"])
+        return Graph(inputs, outputs, nodes, constants, _text(data["name"]))
 
     def _node(self, name: str, inputs: Any, encoded: Any, outputs: Any, sources: Any) -> CoreNode:
         operands = [None if index is None else self._values[index] for index in inputs]
         kinds = {key: Kind(kind) for key, (kind, _) in encoded.items()}
         given = {key: self._parameter(kinds[key], data) for key, (_, data) in encoded.items()}
-        op = _custom_op(name, kinds, len(outputs)) if "::" in name else ops.core_ops()[name]
-        if unknown := given.keys() - op.signature.parameters.keys():
-            raise ValueError(f"{name} has no parameter {min(unknown)}")
+        op = _custom_op(name, kinds, len(outputs)) if "::" in name else ops.core_ops().get(name)
+        if op is None:
+            raise FileError(
+                f"the file uses the core op {quoted(name)}, which needs a newer irimport"
+            )
+        for key, kind in kinds.items():
+            if key not in op.attributes or op.attributes[key].kind is not kind:
+                raise ValueError(f"{name} has no {kind} parameter {quoted(key)}")
         params = {
             key: p.check(given.get(key, None if p.nullable or p.default is REQUIRED else p.default))
             for key, p in op.signature.parameters.items()
         }
+        if op.graph_parameters and not (op.infer and all(map(params.get, op.graph_parameters))):
+            raise ValueError("a node has the wrong subgraphs")
         results = [self._define(*entry) for entry in outputs]
         return CoreNode(op, operands, params, results, tuple(self._sources[i] for i in sources))
 

@@ -14,6 +14,7 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from irimport import backend
+from irimport.ir import DType
 from irimport.ir.errors import IRImportError
 from irimport.targets import Target
 from irimport.testing.comparison import mismatch
@@ -57,14 +58,22 @@ def _plain(values: Sequence[Any]) -> list[Any]:
     return [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
 
 
+def _rtol(case: Case, expected: Any) -> float:
+    """ONNX's own runner allows bfloat16 two units in the last place; 1e-3 is less than one."""
+    is_bfloat16 = isinstance(expected, np.ndarray) and expected.dtype == DType.BFLOAT16.numpy
+    return max(case.rtol, 2**-6) if is_bfloat16 else case.rtol
+
+
 def run_case(case: Case, target: str | Target = "numpy") -> Outcome:
     """Run a case through `irimport.backend`, checking dtypes and shapes as well as elements."""
     try:
         prepared = backend.prepare(case.model, target=target)
         for inputs, expected in case.data_sets:
-            difference = mismatch(prepared.run(inputs), expected, rtol=case.rtol, atol=case.atol)
-            if difference is not None:
-                return Outcome(case, "wrong", difference)
+            outputs = prepared.run(inputs)
+            for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
+                difference = mismatch(actual, wanted, rtol=_rtol(case, wanted), atol=case.atol)
+                if difference is not None:
+                    return Outcome(case, "wrong", f"output {index}: {difference}")
     except IRImportError as error:
         return Outcome(case, "refused", str(error))
     return Outcome(case, "passed")

@@ -34,6 +34,7 @@ def current_builder() -> Builder:
 
 def stored(tensor: IRTensor, name: str = "", *, is_weight: bool = False) -> Value:
     """A value that holds `tensor`. It belongs to no graph until one uses it."""
+    tensor.check()
     value = Value(tensor.type, name)
     value.initializer = tensor
     value.is_weight = is_weight

@@ -8,8 +8,18 @@ from types import MappingProxyType
 from typing import Any
 
 import onnx
+from google.protobuf.unknown_fields import UnknownFieldSet
 
-from irimport.ir import IRAttribute, IRGraph, IRNode, IRTensor, IRValue, Kind, Type
+from irimport.ir import (
+    IRAttribute,
+    IRGraph,
+    IRNode,
+    IRTensor,
+    IRValue,
+    Kind,
+    Type,
+    topological_order,
+)
 from irimport.ir.errors import InvalidModelError
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import decode_text
@@ -71,6 +81,8 @@ class Scope:
 
     def define(self, name: str, producer: OnnxNode | None = None) -> OnnxValue:
         """A new value. It may hide an outer one, but not one of this scope."""
+        if not name:
+            raise InvalidModelError("an input or an initializer has no name")
         if name in self.values:
             raise InvalidModelError(
                 f"value {quoted(decode_text(name))} is defined twice: rename one of the two"
@@ -103,7 +115,9 @@ class OnnxAttribute(IRAttribute):
         self.proto = proto
         self.name = decode_text(proto.name)
         if proto.type not in KINDS:
-            raise InvalidModelError(f"attribute {quoted(self.name)} has unknown kind {proto.type}")
+            raise InvalidModelError(
+                f"attribute {quoted(self.name)} has unknown kind {_kind_code(proto)}"
+            )
         self.kind = KINDS[proto.type]
         self._scope = scope
         self._value: Any = None
@@ -119,6 +133,13 @@ class OnnxAttribute(IRAttribute):
     def reference(self) -> str | None:
         """The function's attribute that this one stands for."""
         return decode_text(self.proto.ref_attr_name) or None
+
+
+def _kind_code(proto: onnx.AttributeProto) -> int:
+    """Protobuf reads a code that its enum lacks as 0, and keeps it among the unknown fields."""
+    number = proto.DESCRIPTOR.fields_by_name["type"].number
+    codes = [field.data for field in UnknownFieldSet(proto) if field.field_number == number]
+    return codes[-1] if codes and isinstance(codes[-1], int) else proto.type
 
 
 class OnnxValue(IRValue):
@@ -164,6 +185,7 @@ class OnnxNode(IRNode):
         self.proto = proto
         self.op_type = decode_text(proto.op_type)
         self.domain = standard_domain(proto.domain)
+        self.inputs = list(map(scope.values.get, proto.input))
         self.outputs = [scope.define(name, self) if name else None for name in proto.output]
         self.attributes = _NO_ATTRIBUTES
         if protos := proto.attribute:
@@ -203,6 +225,7 @@ class OnnxGraph(IRGraph):
     outputs: Sequence[OnnxValue] = ()
     initializers: Sequence[OnnxValue] = ()
     nodes: Sequence[OnnxNode] = ()
+    is_sorted: bool = False
 
     def __init__(self, proto: onnx.GraphProto | onnx.FunctionProto, scope: Scope) -> None:
         self.proto = proto
@@ -215,14 +238,17 @@ class OnnxGraph(IRGraph):
             self.inputs = [scope.define(name) for name in proto.input]
             output_names = list(proto.output)
             infos = list(proto.value_info)
-        # Every name is defined before any is looked up, because nodes may be listed in any order.
         self.nodes = [OnnxNode(node, scope) for node in proto.node]
-        for node in self.nodes:
+        # A name that is not defined when it is read belongs to a later node or an outer graph.
+        unresolved = [node for node in self.nodes if None in node.inputs]
+        for node in unresolved:
             node.inputs = [scope.find(name, node) if name else None for name in node.proto.input]
         self.outputs = [scope.find(name, None) for name in output_names]
         for info in infos:
             if info.name in scope.values:
                 scope.values[info.name].info = info
+        self.is_sorted = not unresolved and not any(n.subgraphs for n in self.nodes if n.attributes)
+        topological_order(self)  # It reads every subgraph, and refuses a cycle.
 
     @functools.cached_property
     def name(self) -> str:

@@ -21,11 +21,12 @@ class OnnxModel(IRModel):
     def __init__(self, proto: onnx.ModelProto, tensors: TensorReader) -> None:
         self.proto = proto
         self.tensors = tensors
+        self._graph = OnnxGraph(proto.graph, Scope(tensors))
 
-    @functools.cached_property
+    @property
     def graph(self) -> OnnxGraph:
         """The main graph."""
-        return OnnxGraph(self.proto.graph, Scope(self.tensors))
+        return self._graph
 
     @functools.cached_property
     def opsets(self) -> Mapping[str, int]:

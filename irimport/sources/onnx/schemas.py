@@ -119,7 +119,7 @@ def _operands(formals: Iterable[defs.OpSchema.FormalParameter]) -> Sequence[Oper
 def _attribute(formal: defs.OpSchema.Attribute) -> AttributeDef:
     proto = formal.default_value
     default = OnnxAttribute(proto, Scope(TensorReader())).value if proto.type else None
-    kind = KINDS[formal.type.value]
+    kind = KINDS[int(formal.type)]  # type: ignore[call-overload]
     return AttributeDef(formal.name, kind, formal.required, default, (), formal.name in _ADVISORY)
 
 
