@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from irimport import plugins
 from irimport.api.loading import Source, load
-from irimport.ir import IRModel, Model
-from irimport.ir.errors import UnsupportedError
+from irimport.ir import IRModel, Model, Type
+from irimport.ir.errors import InputError, OperandError, UnsupportedError
 from irimport.ops.core.graph import CORE, CoreGraph, CoreModel, all_nodes
 from irimport.ops.core.graph import Source as SourceNode
+from irimport.ops.core.rebuild import rebuild
 from irimport.passes.legalize import legalize
-from irimport.passes.pipeline import simplify
+from irimport.passes.pinning import Pins
+from irimport.passes.pipeline import passes_without, simplify
 from irimport.rules import RuleSet
 from irimport.rules.importer import Progress, import_graph
 from irimport.rules.lookup import Lookup, RuleLayers
@@ -26,6 +28,9 @@ def convert(
     target: str | Target | None = None,
     *,
     rules: RuleSet | Iterable[RuleSet] = (),
+    dims: Mapping[str, int | str] | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    skip: Iterable[str] = (),
     progress: Progress | None = None,
 ) -> CoreModel:
     """A model in core ops, or in the ops that `target` accepts.
@@ -34,26 +39,37 @@ def convert(
         source: What `load` takes, or a loaded or converted model.
         target: A target, or the name of an installed one.
         rules: Rules of your own, for this call alone.
+        dims: A size, or a new name, for named dimensions of the inputs.
+        shapes: The shapes of inputs, as sizes and names; None leaves a dimension as it is.
+        skip: Passes to leave out, of "dead_code", "common_subexpressions", "identities" and
+            "fusion". A converted model is simplified again only if `dims` or `shapes` are given.
         progress: Told how many nodes are imported, out of how many.
 
     Raises:
+        InputError: If `dims` or `shapes` contradict the model.
         UnsupportedError: Listing every operator that has no rule or that the target refuses.
     """
     model = load(source)
     target = None if target is None else find_target(target)
+    caller_rules = [rules] if isinstance(rules, RuleSet) else list(rules)
     refusals = Refusals()
-    if (core := as_core(model)) is not None:
-        graph = core.graph
-    else:
+    passes, pins = passes_without(skip), Pins(dims or {}, shapes or {})
+    core = as_core(model)
+
+    def typed_as(input_types: Mapping[str, Type] | None) -> CoreGraph:
+        if core is not None:
+            return rebuild(core.graph, input_types=input_types) if input_types else core.graph
         layers = RuleLayers(
-            caller=[rules] if isinstance(rules, RuleSet) else list(rules),
+            caller=caller_rules,
             target=[target.rules] if target and target.rules else [],
             installed=installed_rules(),
         )
         lookup = Lookup(plugins.source_format(model.format), layers, model.functions)
-        graph = import_graph(model, lookup, refusals, progress=progress)
-        if not refusals.summary():
-            graph = simplify(graph)
+        return import_graph(model, lookup, refusals, input_types=input_types, progress=progress)
+
+    graph = _pinned(typed_as, pins, model) if pins else typed_as(None)
+    if (core is None or pins) and not refusals.summary():
+        graph = simplify(graph, passes)
     if target is not None:
         graph = legalize(graph, target.accepts)
         _note_refused(graph, target, refusals)
@@ -91,6 +107,17 @@ def find_target(target: str | Target) -> Target:
 def installed_rules() -> list[RuleSet]:
     """The rule sets of all installed packages, the built-in mappings among them."""
     return [plugins.load_plugin("rules", name, RuleSet) for name in plugins.installed("rules")]
+
+
+def _pinned(
+    typed_as: Callable[[Mapping[str, Type] | None], CoreGraph], pins: Pins, model: IRModel
+) -> CoreGraph:
+    try:
+        return typed_as(pins.input_types(model.graph.inputs))
+    except OperandError as error:
+        contradiction = error
+    typed_as(None)  # If this fails too, the fault is the model's own.
+    raise InputError(f"the model cannot run with {pins}: {contradiction}") from contradiction
 
 
 def _note_refused(graph: CoreGraph, target: Target, refusals: Refusals) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from irimport import api
-from irimport.cli.options import ModelPath, TargetName
+from irimport.cli.options import Dims, ModelPath, Shapes, SkippedPasses, TargetName, simplifying
 from irimport.cli.terminal import progress_bar, show
 
 
@@ -17,18 +17,29 @@ def convert(
         typer.Option("-o", "--output", metavar="OUT.irm", help="By default, beside the model."),
     ] = None,
     target: TargetName = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    skip_pass: SkippedPasses = None,
 ) -> None:
     """Convert a model to core ops, or to a target's, and write it as an .irm file."""
+    options = simplifying(dim, shape, skip_pass)
     output = output or model.with_suffix(".irm")
     with progress_bar("Converting") as progress:
-        converted = api.convert(model, target, progress=progress)
+        converted = api.convert(model, target, progress=progress, **options)
     with progress_bar("Writing") as progress:
         api.save(converted, output, progress=progress)
     show(f"{output}: {sum(1 for _ in converted.graph.walk())} nodes")
 
 
-def check(model: ModelPath, target: TargetName = None) -> None:
+def check(
+    model: ModelPath,
+    target: TargetName = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    skip_pass: SkippedPasses = None,
+) -> None:
     """Tell whether a model can be converted, and list all that stands in the way."""
+    options = simplifying(dim, shape, skip_pass)
     with progress_bar("Checking") as progress:
-        api.convert(model, target, progress=progress)
+        api.convert(model, target, progress=progress, **options)
     show(f"{model}: can be imported" + (f' for target "{target}"' if target else ""))

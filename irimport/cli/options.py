@@ -1,9 +1,16 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
+
+from irimport.ir.errors import InputError
+from irimport.ir.quoting import quoted
+from irimport.passes.pipeline import PASSES, passes_without
+
+T = TypeVar("T")
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .irm file.")]
 TargetName = Annotated[
@@ -13,3 +20,61 @@ TargetName = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=SIZE", help="Fix a named dimension, or rename it."),
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", metavar="INPUT=1,3,h,?", help="An input's sizes or names; ? leaves one as it is."
+    ),
+]
+SkippedPasses = Annotated[
+    list[str] | None,
+    typer.Option("--skip-pass", metavar="PASS", help=f"Leave out one of {', '.join(PASSES)}."),
+]
+
+
+def simplifying(
+    dims: Dims = None, shapes: Shapes = None, skip: SkippedPasses = None
+) -> dict[str, Any]:
+    """The keywords of `convert` that `--dim`, `--shape` and `--skip-pass` stand for."""
+    try:
+        passes_without(skip or ())
+    except InputError as error:
+        raise typer.BadParameter(str(error), param_hint="--skip-pass") from error
+    return {
+        "dims": _assignments(dims, _dimension, "--dim", "batch=1"),
+        "shapes": _assignments(shapes, _shape, "--shape", "x=1,3,height,?"),
+        "skip": skip or (),
+    }
+
+
+def _assignments(
+    texts: list[str] | None, parse: Callable[[str], T], flag: str, example: str
+) -> dict[str, T]:
+    assigned: dict[str, T] = {}
+    for text in texts or ():
+        name, _, right = text.rpartition("=")  # A model's names may hold "=" themselves.
+        try:
+            if not name:
+                raise ValueError("it names nothing")
+            value = parse(right)
+            if assigned.setdefault(name, value) != value:
+                raise ValueError(f"{quoted(name)} is given twice")
+        except ValueError as error:
+            problem = f"{quoted(text)}: {error}. Write it like {example}"
+            raise typer.BadParameter(problem, param_hint=flag) from error
+    return assigned
+
+
+def _dimension(text: str) -> int | str:
+    text = text.strip()
+    if not (text.isdecimal() or text.isidentifier()):
+        raise ValueError(f"{quoted(text)} is neither a size nor a name")
+    return int(text) if text.isdecimal() else text
+
+
+def _shape(text: str) -> list[int | str | None]:
+    return [None if d.strip() == "?" else _dimension(d) for d in text.split(",")] if text else []

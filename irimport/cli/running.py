@@ -7,7 +7,7 @@ import typer
 
 from irimport.api.running import ArrayRunner
 from irimport.cli.arrays import read_inputs, write_outputs
-from irimport.cli.options import ModelPath, TargetName
+from irimport.cli.options import Dims, ModelPath, Shapes, SkippedPasses, TargetName, simplifying
 from irimport.cli.terminal import progress_bar, show
 
 
@@ -18,10 +18,14 @@ def run(
         Path, typer.Option("-o", "--output", metavar="OUT.npz", help="An array for each output.")
     ],
     target: TargetName = "numpy",
+    dim: Dims = None,
+    shape: Shapes = None,
+    skip_pass: SkippedPasses = None,
 ) -> None:
     """Run a model on arrays."""
+    options = simplifying(dim, shape, skip_pass)
     with progress_bar("Running") as progress:
-        runner = ArrayRunner(model, target or "numpy", progress=progress)
+        runner = ArrayRunner(model, target or "numpy", progress=progress, **options)
         results = runner(read_inputs(inputs, runner.graph.inputs))
     names = [value.name for value in runner.graph.outputs]
     write_outputs(output, zip(names, results, strict=True))

@@ -1,11 +1,26 @@
-"""The passes that simplify a freshly imported graph, in order."""
+"""The passes that simplify a graph, and the choice among them."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
+
+from irimport.ir.errors import InputError
+from irimport.ir.quoting import quoted
 from irimport.ops.core.graph import CoreGraph
 from irimport.passes.dead_code import remove_dead_code
 
+PASSES = ("dead_code", "common_subexpressions", "identities", "fusion")
 
-def simplify(graph: CoreGraph) -> CoreGraph:
-    """`graph` after every pass."""
-    return remove_dead_code(graph)
+
+def passes_without(skip: str | Iterable[str]) -> frozenset[str]:
+    """The names of the passes that are left. Raises `InputError` for a name that is unknown."""
+    skipped = [skip] if isinstance(skip, str) else list(skip)
+    for name in skipped:
+        if name not in PASSES:
+            raise InputError(f"there is no pass {quoted(name)}: the passes are {', '.join(PASSES)}")
+    return frozenset(PASSES).difference(skipped)
+
+
+def simplify(graph: CoreGraph, passes: Collection[str] = PASSES) -> CoreGraph:
+    """`graph` after `passes`."""
+    return remove_dead_code(graph) if "dead_code" in passes else graph

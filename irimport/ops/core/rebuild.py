@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from irimport import ops
-from irimport.ir import Dim, Expr, TensorType, Type, dims
+from irimport.ir import Dim, Expr, SparseTensorType, TensorType, Type, dims
 from irimport.ir.errors import OperandError
 from irimport.ir.polynomial import ANONYMOUS
 from irimport.ir.types import map_dims
@@ -76,10 +76,10 @@ class Rebuilder:
         if type_ is None or type_ == old.type:
             return _twin(old)
         new = self.builder.new_value(type_, old.name)
-        if isinstance(old.type, TensorType) and old.has_rank:
-            for before, after in zip(old.shape, new.shape, strict=True):
-                if isinstance(before, Expr) and before.name is not None and before != after:
-                    self._dims[before.name] = after
+        for before, after in zip(_dims_in(old.type), _dims_in(new.type), strict=False):
+            if isinstance(before, Expr) and before.name and after is not None and before != after:
+                self._dims[before.name] = after
+        new.binds += tuple(bound for bound in old.binds if bound[0] not in self._dims)
         return new
 
     def inline(self, graph: CoreGraph, arguments: Sequence[Value]) -> list[Value]:
@@ -90,7 +90,7 @@ class Rebuilder:
             try:
                 results = self._visit(node, self) if self._visit else None
                 self._record(node.outputs, self.copy(node) if results is None else results)
-            except OperandError as error:
+            except (OperandError, ZeroDivisionError) as error:
                 where = node.sources[-1] if node.sources else node.op_type
                 raise OperandError(f"{where}: {error}") from error
         return [self[old] for old in graph.outputs]
@@ -154,6 +154,12 @@ class Rebuilder:
                     self._dims.pop(name, None)
                 else:
                     self._dims[name] = dim
+
+
+def _dims_in(type_: Type) -> Sequence[Dim | None]:
+    while not isinstance(type_, TensorType | SparseTensorType):
+        type_ = type_.element
+    return type_.shape or ()
 
 
 def _twin(old: Value) -> Value:

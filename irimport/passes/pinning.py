@@ -1,0 +1,124 @@
+"""Fixing or renaming the dimensions of a model's inputs."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+
+from irimport.ir import Dim, Expr, IRValue, SparseTensorType, TensorType, Type
+from irimport.ir.dims import is_anonymous, symbol
+from irimport.ir.errors import InputError
+from irimport.ir.quoting import quoted
+from irimport.ir.types import map_dims, shape_text
+
+_MAX_SIZE = 2**63 - 1
+
+
+@attrs.frozen
+class Pins:
+    """What a caller says of dimensions, by name, and of the shapes of inputs.
+
+    An int is a size, a string is a new name, and None in a shape leaves that dimension as it is.
+    """
+
+    dims: Mapping[str, int | str]
+    shapes: Mapping[str, Sequence[int | str | None]]
+
+    def __bool__(self) -> bool:
+        return bool(self.dims or self.shapes)
+
+    def __str__(self) -> str:
+        said = [f"dimension {quoted(name)} = {size}" for name, size in self.dims.items()]
+        said += [f"shape {_text(s)} of input {quoted(name)}" for name, s in self.shapes.items()]
+        return " and ".join(said)
+
+    def input_types(self, inputs: Iterable[IRValue]) -> dict[str, Type]:
+        """The type of each input with the pins applied. Raises `InputError` if they do not fit."""
+        types = {v.name: _dense(v.type) for v in inputs if v.type and v.initializer is None}
+        named = _named_dimensions(types.values())
+        pinned: dict[str, tuple[Dim, str]] = {}
+        for name, size in self.dims.items():
+            if name not in named:
+                raise _unknown("dimension", name, named)
+            pinned[name] = _as_dim(size, f"dimension {quoted(name)}"), "by its name"
+        for name, shape in self.shapes.items():
+            if name not in types:
+                raise _unknown("input", name, types)
+            types[name] = _with_shape(name, types[name], shape, pinned)
+
+        def replace(dim: Dim | None) -> Dim | None:
+            renamed = pinned[name][0] if (name := _name_of(dim)) in pinned else dim
+            # To take the name of a dimension that is given a size is to take that size.
+            size = pinned[name][0] if (name := _name_of(renamed)) in pinned else None
+            return size if isinstance(size, int) else renamed
+
+        return {name: map_dims(type_, replace) for name, type_ in types.items()}
+
+
+def _with_shape(
+    name: str, type_: Type, shape: Sequence[int | str | None], pinned: dict[str, tuple[Dim, str]]
+) -> TensorType:
+    """`type_` with its unknown dimensions as in `shape`. Its symbols are added to `pinned`."""
+    what = f"input {quoted(name)}"
+    if isinstance(shape, str) or not isinstance(shape, Iterable):
+        raise InputError(f"the shape of {what} must be a list of dimensions, not {shape!r}")
+    clash = f"{what} is given the shape {_text(shape)}, but the model declares {type_}"
+    if not isinstance(type_, TensorType):
+        raise InputError(clash)
+    declared = [None] * len(shape) if type_.shape is None else list(type_.shape)
+    if len(declared) != len(shape):
+        raise InputError(clash)
+    for axis, (old, given) in enumerate(zip(declared, shape, strict=True)):
+        if given is None or given == _name_of(old):
+            continue
+        new = _as_dim(given, f"axis {axis} of {what}")
+        if old is None:
+            declared[axis] = new
+        elif (old_name := _name_of(old)) is not None:
+            earlier, origin = pinned.setdefault(old_name, (new, f"in {what}"))
+            if earlier != new:
+                raise InputError(
+                    f"dimension {quoted(old_name)} is given as {earlier} {origin}, "
+                    f"but as {new} in {what}"
+                )
+        elif old != new:
+            raise InputError(clash)
+    return TensorType(type_.dtype, declared)
+
+
+def _as_dim(given: object, what: str) -> Dim:
+    if isinstance(given, str) and given.isidentifier():
+        return symbol(given)
+    is_int = isinstance(given, numbers.Integral) and not isinstance(given, bool)
+    if is_int and 0 <= (size := int(given)) <= _MAX_SIZE:  # type: ignore[call-overload]
+        return size  # type: ignore[no-any-return]
+    raise InputError(f"{what} is given as {given!r}, which is neither a size nor a name")
+
+
+def _name_of(dim: Dim | None) -> str | None:
+    return dim.name if isinstance(dim, Expr) else None
+
+
+def _named_dimensions(types: Iterable[Type]) -> list[str]:
+    found: list[Dim | None] = []
+    for type_ in types:
+        while not isinstance(type_, TensorType | SparseTensorType):
+            type_ = type_.element
+        found += type_.shape or ()
+    return [name for d in dict.fromkeys(found) if (name := _name_of(d)) and not is_anonymous(d)]
+
+
+def _dense(type_: Type) -> Type:
+    return TensorType(type_.dtype, type_.shape) if isinstance(type_, SparseTensorType) else type_
+
+
+def _text(shape: Iterable[int | str | None]) -> str:
+    return shape_text(symbol(dim) if isinstance(dim, str) else dim for dim in shape)
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    listed = ", ".join(map(quoted, known))
+    have = f"the model's {kind}s are {listed}" if listed else f"the model names no {kind}"
+    return InputError(f"there is no {kind} {quoted(str(name))}: {have}")
