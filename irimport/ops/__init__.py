@@ -14,7 +14,9 @@ from irimport.ops.indexing import *
 from irimport.ops.layout import *
 from irimport.ops.logic import *
 from irimport.ops.normalization import *
+from irimport.ops.numerals import *
 from irimport.ops.products import *
+from irimport.ops.quantization import *
 from irimport.ops.reductions import *
 from irimport.ops.specialization import *
 from irimport.ops.transcendental import *

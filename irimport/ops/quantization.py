@@ -1,0 +1,82 @@
+"""Linear quantization. A scale and a zero point broadcast to the tensor that they describe."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Array, DType, TensorType
+from irimport.ops.core.graph import Value
+from irimport.ops.core.inference import FLOATS, NUMBERS, common_dtype, expect, expect_broadcasts_to
+from irimport.ops.core.op import composite
+
+__all__ = ["dequantize", "quantize"]
+
+
+def _rescaled(x: Value, dtype: DType, scale: Value, zero_point: Value | None) -> TensorType:
+    for operand in (scale, zero_point):
+        if operand is not None and operand.rank:
+            expect_broadcasts_to(operand, x.shape, "scale or zero point")
+    return TensorType(dtype, x.tensor_type.shape)
+
+
+def _holding(codes: DType, reals: DType) -> DType:
+    """A float type that holds every code exactly, and is at least as wide as `reals`."""
+    return DType.FLOAT64 if codes.bits > 16 else reals.widened
+
+
+@composite
+def quantize(
+    x: Value, scale: Value, zero_point: Value | None = None, *, dtype: DType
+) -> TensorType:
+    """`round_even(x / scale) + zero_point`, clipped to the integer type `dtype`."""
+    common_dtype(x, scale, among=FLOATS)
+    expect(dtype.is_integer and dtype.bits <= 32, f"cannot give {dtype}")
+    expect(zero_point is None or zero_point.dtype is dtype, f"the zero point must be {dtype}")
+    return _rescaled(x, dtype, scale, zero_point)
+
+
+@quantize.kernel
+def _(x: Array, scale: Array, zero_point: Array | None, *, dtype: DType) -> Any:
+    wide = _holding(dtype, DType.from_numpy(x.dtype)).numpy
+    codes = np.asarray(x / scale, wide)
+    np.rint(codes, out=codes)
+    if zero_point is not None:
+        codes += zero_point.astype(wide)
+    return codes.clip(*dtype.finite_range, out=codes).astype(dtype.numpy)
+
+
+@quantize.decomposition
+def _(x: Value, scale: Value, zero_point: Value | None, *, dtype: DType) -> Value:
+    codes = ops.round_even(ops.cast(x / scale, dtype=_holding(dtype, x.dtype)))
+    if zero_point is not None:
+        codes = codes + ops.cast(zero_point, dtype=codes.dtype)
+    return ops.cast(ops.clip(codes, *dtype.finite_range), dtype=dtype)
+
+
+@composite
+def dequantize(x: Value, scale: Value, zero_point: Value | None = None) -> TensorType:
+    """`(x - zero_point) * scale` in the type of `scale`, computed in float32 at least."""
+    common_dtype(x, zero_point, among=NUMBERS)
+    return _rescaled(x, common_dtype(scale, among=FLOATS), scale, zero_point)
+
+
+@dequantize.kernel
+def _(x: Array, scale: Array, zero_point: Array | None) -> Any:
+    wide = DType.from_numpy(scale.dtype).widened.numpy
+    result = x.astype(wide)
+    if zero_point is not None:
+        result -= zero_point.astype(wide)
+    result *= scale.astype(wide, copy=False)
+    return result
+
+
+@dequantize.decomposition
+def _(x: Value, scale: Value, zero_point: Value | None) -> Value:
+    wide = scale.dtype.widened
+    steps = ops.cast(x, dtype=wide)
+    if zero_point is not None:
+        steps = steps - ops.cast(zero_point, dtype=wide)
+    return ops.cast(steps * ops.cast(scale, dtype=wide), dtype=scale.dtype)

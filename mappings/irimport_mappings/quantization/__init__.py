@@ -1,0 +1,1 @@
+"""Quantized tensors: linear codes, their products, and packed storage."""
