@@ -9,6 +9,7 @@ from irimport.ops.casts import *
 from irimport.ops.catalogue import *
 from irimport.ops.constants import *
 from irimport.ops.control import *
+from irimport.ops.cumulative import *
 from irimport.ops.dot_attention import *
 from irimport.ops.indexing import *
 from irimport.ops.layout import *
@@ -18,5 +19,6 @@ from irimport.ops.numerals import *
 from irimport.ops.products import *
 from irimport.ops.quantization import *
 from irimport.ops.reductions import *
+from irimport.ops.searching import *
 from irimport.ops.specialization import *
 from irimport.ops.transcendental import *

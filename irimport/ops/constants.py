@@ -168,4 +168,6 @@ def iota(*, size: Dim) -> TensorType:
 
 @iota.kernel
 def _(*, size: int) -> Array:
+    if size < 0:
+        raise ValueError(f"the size is {size}")
     return np.arange(size, dtype=np.int64)

@@ -1,13 +1,13 @@
-"""Reading and writing elements at positions that are computed, and sorting."""
+"""Reading and writing elements at positions that are computed."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from irimport.ir import Array, DType, TensorType
-from irimport.ops.core.elementwise import in_float32
+from irimport import ops
+from irimport.ir import Array, DType, TensorType, dims
 from irimport.ops.core.folding import INDEX_DTYPES, fold_dims
 from irimport.ops.core.graph import Value
 from irimport.ops.core.inference import (
@@ -19,10 +19,11 @@ from irimport.ops.core.inference import (
     replaced,
     same_dim,
 )
-from irimport.ops.core.op import primitive
+from irimport.ops.core.op import composite, primitive
 from irimport.ops.core.signature import Axis
+from irimport.ops.cumulative import running
 
-__all__ = ["argsort", "gather", "scatter", "scatter_add"]
+__all__ = ["gather", "gather_along", "scatter", "scatter_add", "scatter_reduce"]
 
 
 @primitive
@@ -46,6 +47,37 @@ def _(x: Array, indices: Array, *, axis: int) -> Any:
 def _(x: Value, indices: Value, *, axis: int) -> Value | None:
     chosen = indices.known
     return None if chosen is None else fold_dims(lambda content: content.take(chosen, axis), x)
+
+
+@composite
+def gather_along(x: Value, indices: Value, *, axis: Axis) -> TensorType:
+    """One element of `x` for each of `indices`, whose shape differs from x's only along `axis`.
+
+    Each index gives the position along `axis`, as in `gather`; its own place gives the others.
+    """
+    common_dtype(indices, among=INDEX_DTYPES)
+    expect(x.rank == indices.rank, "the indices must have the rank of the data")
+    for other in set(range(x.rank)) - {axis}:
+        same_dim(x.shape[other], indices.shape[other])
+    return TensorType(x.dtype, indices.shape)
+
+
+@gather_along.kernel
+def _(x: Array, indices: Array, *, axis: int) -> Array:
+    return np.take_along_axis(x, indices, axis)
+
+
+@gather_along.decomposition
+def _(x: Value, indices: Value, *, axis: int) -> Value:
+    outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
+    length, count = x.shape[axis], indices.shape[axis]
+    # Looking an index up counts it from the start, and fails where it would reach another row.
+    flat = gather(ops.iota(size=length), ops.reshape(indices, shape=[outer, count, inner]), axis=0)
+    if outer != 1:
+        flat = flat + ops.reshape(ops.iota(size=outer) * length, shape=[outer, 1, 1])
+    if inner != 1:
+        flat = flat * inner + ops.iota(size=inner)
+    return gather(ops.reshape(x, shape=[x.size]), ops.reshape(flat, shape=indices.shape), axis=0)
 
 
 def _scattered(x: Value, indices: Value, updates: Value, among: frozenset[DType]) -> TensorType:
@@ -86,14 +118,35 @@ def _(x: Array, indices: Array, updates: Array) -> Array:
     return result
 
 
-@primitive
-def argsort(x: Value, *, axis: Axis) -> TensorType:
-    """The int64 indices that sort `x` along `axis`: ascending, stable, and with NaN last."""
-    common_dtype(x, among=ORDERED)
-    return TensorType(DType.INT64, x.shape)
+@composite
+def scatter_reduce(
+    x: Value, indices: Value, updates: Value, *, reduction: Literal["mul", "maximum", "minimum"]
+) -> TensorType:
+    """As `scatter_add`, but combining rows with the op that `reduction` names."""
+    return _scattered(x, indices, updates, NUMBERS if reduction == "mul" else ORDERED)
 
 
-@argsort.kernel
-@in_float32
-def _(x: Array, *, axis: int) -> Array:
-    return np.argsort(x, axis, kind="stable")
+@scatter_reduce.kernel
+def _(x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
+    result = x.copy()
+    combine = {"mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}[reduction]
+    combine.at(result, indices, updates)
+    return result
+
+
+@scatter_reduce.decomposition
+def _(x: Value, indices: Value, updates: Value, *, reduction: str) -> Value:
+    """Sorted by row, the updates form runs, and the last running total of each run is written."""
+    combine = {"mul": ops.mul, "maximum": ops.maximum, "minimum": ops.minimum}[reduction]
+    spare = x.shape[0]  # All other totals go to an extra row.
+    rows = gather(ops.iota(size=spare), indices, axis=0)
+    order = ops.argsort(rows, axis=0)
+    rows = gather(rows, order, axis=0)
+    totals = running(gather(updates, order, axis=0), combine, axis=0, runs=rows)
+    following = ops.narrow(ops.concat(rows, ops.as_value([-1]), axis=0), 0, 1, rows.shape[0])
+    written = scatter(
+        ops.concat(x, ops.full([1, *x.shape[1:]], 0, x.dtype), axis=0),
+        ops.select(ops.equal(rows, following), spare, rows),
+        combine(gather(x, rows, axis=0), totals),
+    )
+    return ops.narrow(written, 0, 0, spare)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from irimport import ops
 from irimport.ir import Array, TensorType
+from irimport.ops.casts import widened
 from irimport.ops.core.elementwise import in_float32
 from irimport.ops.core.graph import Value
 from irimport.ops.core.inference import (
@@ -21,7 +22,7 @@ from irimport.ops.core.inference import (
 )
 from irimport.ops.core.op import composite, primitive
 
-__all__ = ["linear", "matmul"]
+__all__ = ["det", "linear", "matmul"]
 
 
 @primitive
@@ -74,3 +75,51 @@ def _(x: Array, weight: Array, bias: Array | None, *, transposed: bool) -> Any:
 def _(x: Value, weight: Value, bias: Value | None, *, transposed: bool) -> Value:
     product = x @ (ops.transpose(weight, perm=(1, 0)) if transposed else weight)
     return product if bias is None else product + bias
+
+
+@composite
+def det(x: Value) -> TensorType:
+    """The determinant of each square matrix in the last two axes."""
+    expect(x.rank >= 2, "needs a matrix")
+    same_dim(x.shape[-2], x.shape[-1], "the sides of the matrix")
+    return TensorType(common_dtype(x, among=FLOATS), x.shape[:-2])
+
+
+@det.kernel
+@in_float32
+def _(x: Array) -> Any:
+    return np.linalg.det(x)
+
+
+_MAX_UNROLLED_SIDE = 4
+
+
+@det.decomposition
+@widened
+def _(x: Value) -> Value:
+    """Gaussian elimination with partial pivoting."""
+    side = x.shape[-1]
+    ops.require_equal(x.shape[-2], side, "a determinant needs a square matrix")
+    rows = ops.unsqueeze(ops.iota(size=side), 1)
+
+    def eliminate(k: Value, matrix: Value, product: Value) -> list[Value]:
+        k = ops.reshape(k, shape=[1])
+        sizes = ops.select(rows < k, -1, ops.absolute(ops.gather(matrix, k, axis=-1)))
+        best = ops.argmax(sizes, axis=-2, keep=True)
+        top = ops.gather_along(matrix, ops.broadcast(best, shape=[*best.shape[:-1], side]), axis=-2)
+        # Row k is never read again, so half of the swap will do.
+        matrix = ops.select(ops.equal(rows, best), ops.gather(matrix, k, axis=-2), matrix)
+        pivot = ops.gather(top, k, axis=-1)
+        factors = ops.gather(matrix, k, axis=-1) / ops.select(ops.equal(pivot, 0), 1, pivot)
+        return [matrix - factors * top, product * ops.select(ops.equal(best, k), pivot, -pivot)]
+
+    state = [
+        ops.reshape(x, shape=[*x.shape[:-2], side, side]),
+        ops.full([*x.shape[:-2], 1, 1], 1, x.dtype),
+    ]
+    if isinstance(side, int) and side <= _MAX_UNROLLED_SIDE:
+        for k in range(side):
+            state = eliminate(ops.constant(k), *state)
+    else:
+        state = ops.loop(side, state, eliminate)
+    return ops.squeeze(state[1], -2, -1)

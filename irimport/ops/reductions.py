@@ -1,4 +1,4 @@
-"""Reductions and running totals. With `keep`, a reduced axis stays, with size 1."""
+"""Reductions. With `keep`, a reduced axis stays, with size 1."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from irimport.ops.core.folding import fold_dims
 from irimport.ops.core.graph import Value
 from irimport.ops.core.inference import FLOATS, NUMBERS, ORDERED, common_dtype
 from irimport.ops.core.op import composite, primitive
-from irimport.ops.core.signature import Axes, Axis
+from irimport.ops.core.signature import Axes
 
-__all__ = ["cumsum", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum"]
+__all__ = ["reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum"]
 
 
 def _reduced(x: Value, axes: Sequence[int], keep: bool, among: frozenset[DType]) -> TensorType:
@@ -113,16 +113,3 @@ def _over_no_axes(x: Value, *, axes: Sequence[int], keep: bool) -> Value | None:
 
 for _op in (reduce_sum, reduce_max, reduce_min, reduce_mean):
     _op.shortcut(_over_no_axes)
-
-
-@primitive
-def cumsum(x: Value, *, axis: Axis) -> TensorType:
-    """The running total along `axis`, each element included in its own."""
-    common_dtype(x, among=NUMBERS)
-    return x.tensor_type
-
-
-@cumsum.kernel
-@in_float32
-def _(x: Array, *, axis: int) -> Array:
-    return x.cumsum(axis, x.dtype)

@@ -6,6 +6,11 @@ from irimport_mappings.family import new_family
 rules = new_family()
 
 
+def zero(dtype: DType) -> Value:
+    """The scalar 0; among strings, the empty one."""
+    return ops.constant("" if dtype is DType.STRING else 0, dtype)
+
+
 @rules.lower("Constant")
 def constant(
     *,

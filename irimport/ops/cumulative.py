@@ -1,0 +1,102 @@
+"""Running totals along an axis, each element included in its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Array, TensorType
+from irimport.ops.casts import widened
+from irimport.ops.core.elementwise import in_float32
+from irimport.ops.core.graph import Value
+from irimport.ops.core.inference import FLOATS, NUMBERS, common_dtype
+from irimport.ops.core.op import composite, primitive
+from irimport.ops.core.signature import Axis
+
+__all__ = ["cumprod", "cumsum", "log_cumsum_exp"]
+
+
+def running(
+    x: Value, combine: Callable[[Value, Value], Value], *, axis: int, runs: Value | None = None
+) -> Value:
+    """The running totals of an associative `combine`, in passes that each double their reach.
+
+    With the sorted vector `runs`, a total starts afresh wherever that changes.
+    """
+    length = x.shape[axis]
+    here = ops.iota(size=length)
+
+    def extended(totals: Value, reach: Value) -> Value:
+        there, joins = ops.maximum(here - reach, 0), here >= reach
+        if runs is not None:
+            joins = joins & ops.equal(ops.gather(runs, there, axis=0), runs)
+        joins = ops.unsqueeze(joins, *range(1, x.rank - axis))
+        return ops.select(joins, combine(ops.gather(totals, there, axis=axis), totals), totals)
+
+    def step(totals: Value, reach: Value) -> list[Value]:
+        return [reach * 2 < length, extended(totals, reach), reach * 2]
+
+    if not isinstance(length, int):
+        one = ops.constant(1)
+        return ops.repeat(one < length, [x, one], step)[0]
+    totals = x
+    for power in range(max(length - 1, 0).bit_length()):
+        totals = extended(totals, ops.constant(2**power))
+    return totals
+
+
+@primitive
+def cumsum(x: Value, *, axis: Axis) -> TensorType:
+    """The running total along `axis`, each element included in its own."""
+    common_dtype(x, among=NUMBERS)
+    return x.tensor_type
+
+
+@cumsum.kernel
+@in_float32
+def _(x: Array, *, axis: int) -> Array:
+    return x.cumsum(axis, x.dtype)
+
+
+@composite
+def cumprod(x: Value, *, axis: Axis) -> TensorType:
+    """The running product along `axis`."""
+    common_dtype(x, among=NUMBERS)
+    return x.tensor_type
+
+
+@cumprod.kernel
+@in_float32
+def _(x: Array, *, axis: int) -> Array:
+    return x.cumprod(axis, x.dtype)
+
+
+@cumprod.decomposition
+@widened
+def _(x: Value, *, axis: int) -> Value:
+    return running(x, ops.mul, axis=axis)
+
+
+@composite
+def log_cumsum_exp(x: Value, *, axis: Axis) -> TensorType:
+    """`log(cumsum(exp(x)))`, without overflow or underflow."""
+    common_dtype(x, among=FLOATS)
+    return x.tensor_type
+
+
+@log_cumsum_exp.kernel
+def _(x: Array, *, axis: int) -> Array:
+    return np.logaddexp.accumulate(x.astype(np.float64), axis)
+
+
+@log_cumsum_exp.decomposition
+@widened
+def _(x: Value, *, axis: int) -> Value:
+    def log_add_exp(a: Value, b: Value) -> Value:
+        apart = ops.maximum(a, b) + ops.log1p(ops.exp(-ops.absolute(a - b)))
+        return ops.select(ops.equal(a, b), a + math.log(2), apart)  # inf - inf is NaN.
+
+    return running(x, log_add_exp, axis=axis)
