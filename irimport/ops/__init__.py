@@ -9,6 +9,7 @@ from irimport.ops.casts import *
 from irimport.ops.catalogue import *
 from irimport.ops.constants import *
 from irimport.ops.control import *
+from irimport.ops.convolution import *
 from irimport.ops.cumulative import *
 from irimport.ops.dot_attention import *
 from irimport.ops.indexing import *
@@ -16,9 +17,12 @@ from irimport.ops.layout import *
 from irimport.ops.logic import *
 from irimport.ops.normalization import *
 from irimport.ops.numerals import *
+from irimport.ops.padding import *
+from irimport.ops.pooling import *
 from irimport.ops.products import *
 from irimport.ops.quantization import *
 from irimport.ops.reductions import *
 from irimport.ops.searching import *
 from irimport.ops.specialization import *
 from irimport.ops.transcendental import *
+from irimport.ops.windows import *

@@ -1,0 +1,172 @@
+"""Pooling over any number of spatial axes. It is done one axis after another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from irimport import ops
+from irimport.ir import Array, Dim, DType, TensorType, dims
+from irimport.ops.casts import widened
+from irimport.ops.core.elementwise import in_float32
+from irimport.ops.core.graph import Value
+from irimport.ops.core.inference import FLOATS, NUMBERS, common_dtype
+from irimport.ops.core.op import composite
+from irimport.ops.windows import padded, padded_array, slid, tap_positions, window_view
+
+__all__ = ["average_pool", "max_pool"]
+
+
+def _least(dtype: DType) -> float:
+    return -math.inf if dtype.is_float else dtype.finite_range[0]
+
+
+def _pooled_array(
+    combine: np.ufunc,
+    x: Array,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Array:
+    for axis, (size, stride, dilation) in enumerate(
+        zip(window, strides, dilations, strict=True), 2
+    ):
+        view = window_view(x.swapaxes(axis, -1), [size], [stride], [dilation])
+        taps = np.moveaxis(view, -2, 0).swapaxes(axis + 1, -1)
+        if size > view.shape[-1] + 8 or size == 1:
+            x = combine.reduce(taps, 0)
+        else:  # NumPy is slow to reduce over a short axis.
+            x = combine(taps[0], taps[1])
+            for tap in taps[2:]:
+                combine(x, tap, out=x)
+    return x
+
+
+def _pooled(
+    reduce: Callable[..., Value],
+    x: Value,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Value:
+    for axis, (size, stride, dilation) in enumerate(
+        zip(window, strides, dilations, strict=True), 2
+    ):
+        count = (x.shape[axis] - (size - 1) * dilation - 1 + stride) // stride
+        if size == 1:
+            x = ops.narrow(x, axis, 0, count, stride)
+        else:
+            positions = tap_positions([x.shape[axis]], [size], [count], [stride], [dilation])
+            x = reduce(ops.gather(x, positions, axis=axis), axes=[axis])
+    return x
+
+
+@composite
+def max_pool(
+    x: Value,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Dim],
+    after: Sequence[Dim],
+) -> TensorType:
+    """The greatest element, or NaN, of each window over `x` [batch, channels, *spatial].
+
+    Each spatial axis is first padded with `before` and `after` times -inf, or the least integer.
+    """
+    counts = slid(x, window, strides, dilations, before, after)
+    return TensorType(common_dtype(x, among=NUMBERS), (*x.shape[:2], *counts))
+
+
+@max_pool.kernel
+@in_float32
+def _(
+    x: Array,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[int],
+    after: Sequence[int],
+) -> Array:
+    x = padded_array(x, _least(DType.from_numpy(x.dtype)), before, after)
+    return _pooled_array(np.maximum, x, window, strides, dilations)
+
+
+@max_pool.decomposition
+def _(
+    x: Value,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Dim],
+    after: Sequence[Dim],
+) -> Value:
+    x = padded(x, _least(x.dtype), before, after)
+    return _pooled(ops.reduce_max, x, window, strides, dilations)
+
+
+@composite
+def average_pool(
+    x: Value,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Dim],
+    after: Sequence[Dim],
+    count_padding: bool = False,
+) -> TensorType:
+    """The mean of each window over `x` [batch, channels, *spatial].
+
+    The `before` and `after` elements of padding along each spatial axis are zeros with
+    `count_padding`, and are left out of the mean without it.
+    """
+    counts = slid(x, window, strides, dilations, before, after)
+    return TensorType(common_dtype(x, among=FLOATS), (*x.shape[:2], *counts))
+
+
+@average_pool.kernel
+@in_float32
+def _(
+    x: Array,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[int],
+    after: Sequence[int],
+    count_padding: bool,
+) -> Array:
+    def sums(y: Array) -> Array:
+        y = padded_array(y, None, before, after)
+        return _pooled_array(np.add, y, window, strides, dilations)
+
+    total = sums(x)
+    is_full = count_padding or not any((*before, *after))
+    total /= math.prod(window) if is_full else sums(np.ones((1, 1, *x.shape[2:]), x.dtype))
+    return total
+
+
+@average_pool.decomposition
+@widened
+def _(
+    x: Value,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Dim],
+    after: Sequence[Dim],
+    count_padding: bool,
+) -> Value:
+    def sums(y: Value) -> Value:
+        return _pooled(ops.reduce_sum, padded(y, None, before, after), window, strides, dilations)
+
+    if count_padding or all(amount == 0 for amount in (*before, *after)):
+        return sums(x) / dims.product(window)
+    return sums(x) / sums(ops.full((1, 1, *x.shape[2:]), 1, x.dtype))
