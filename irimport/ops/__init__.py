@@ -21,6 +21,8 @@ from irimport.ops.padding import *
 from irimport.ops.pooling import *
 from irimport.ops.products import *
 from irimport.ops.quantization import *
+from irimport.ops.randomness import *
+from irimport.ops.recurrent import *
 from irimport.ops.reductions import *
 from irimport.ops.searching import *
 from irimport.ops.specialization import *

@@ -57,6 +57,8 @@ class NumpyTarget(Target):
         compute = self._untyped_kernel(node)
         if compute is None:
             return None
+        if node.op in (ops.random_normal, ops.random_uniform):
+            compute = _with_own_stream(compute, node.params["seed"])
         dtypes = [v.dtype.numpy if isinstance(v.type, TensorType) else None for v in node.outputs]
         if node.op.signature.returns_tuple:
             return lambda *args, **params: list(map(_typed, compute(*args, **params), dtypes))
@@ -69,6 +71,12 @@ class NumpyTarget(Target):
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """The model as a function on arrays."""
         return NumpyProgram(model.graph, self)
+
+
+def _with_own_stream(draw: Callable[..., Array], seed: int | None) -> Callable[..., Array]:
+    """`draw`, going on from call to call. The generator has a lock, so threads can share it."""
+    generator = np.random.RandomState(seed)
+    return lambda **params: draw(**params | {"seed": generator})
 
 
 def _typed(result: Any, dtype: np.dtype[Any] | None) -> Any:
