@@ -81,3 +81,21 @@ def random_array(shape, dtype=np.float32, seed=0):
         low, high = {"i": (-9, 10), "u": (0, 19), "b": (0, 2)}[dtype.kind]
         return np.asarray(rng.integers(low, high, shape)).astype(dtype)
     return np.asarray(rng.standard_normal(shape)).astype(dtype)
+
+
+def model_with_initializer(tensor):
+    """A model that only returns the `TensorProto` given."""
+    graph = helper.make_graph([], "stored", [], [onnx.ValueInfoProto(name=tensor.name)], [tensor])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
+
+
+def sample_of(dtype):
+    """A 3x3 array of an `irimport.DType` that holds its extremes. Packed, it leaves slack."""
+    if dtype is irimport.DType.STRING:
+        items = ["", "a", "naïve", "two words", "1", "日本", '"', "\\", "\n"]
+    elif dtype.numpy.kind == "c":
+        items = [complex(i, -i / 2) for i in range(9)]
+    else:
+        low, high = dtype.finite_range
+        items = [low, high, 1, high, 1, low, low, 1, high]
+    return np.array(items, dtype.numpy).reshape(3, 3)
