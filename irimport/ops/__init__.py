@@ -12,9 +12,12 @@ from irimport.ops.control import *
 from irimport.ops.convolution import *
 from irimport.ops.cumulative import *
 from irimport.ops.dot_attention import *
+from irimport.ops.fourier import *
+from irimport.ops.images import *
 from irimport.ops.indexing import *
 from irimport.ops.layout import *
 from irimport.ops.logic import *
+from irimport.ops.maps import *
 from irimport.ops.normalization import *
 from irimport.ops.numerals import *
 from irimport.ops.padding import *
@@ -24,6 +27,7 @@ from irimport.ops.quantization import *
 from irimport.ops.randomness import *
 from irimport.ops.recurrent import *
 from irimport.ops.reductions import *
+from irimport.ops.resampling import *
 from irimport.ops.searching import *
 from irimport.ops.specialization import *
 from irimport.ops.transcendental import *
