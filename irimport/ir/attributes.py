@@ -119,3 +119,4 @@ class Attribute(IRAttribute):
     kind: Kind
     value: Any
     reference: str | None = None
+    origins: tuple[IRAttribute, ...] = attrs.field(default=(), eq=False, repr=False)

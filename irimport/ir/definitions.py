@@ -114,6 +114,10 @@ class SourceFormat(abc.ABC):
         """Store a model whose operators are this format's."""
         raise FileError(f"{path}: models cannot be written in the {self.name} format")
 
+    def infer_types(self, model: IRModel) -> Mapping[str, Type]:
+        """The types of the main graph's values, for the nodes that no rule imports."""
+        return {name: value.type for name, value in model.graph.values.items() if value.type}
+
     def operators(self) -> Iterable[tuple[str, str]]:
         """The domain and op type of every operator that has a definition."""
         return ()

@@ -1,4 +1,8 @@
-"""The concrete graph: the interfaces, implemented by plain objects in memory."""
+"""The concrete graph: the interfaces, implemented by plain objects in memory.
+
+The `origins` of each object are what it was copied from. A format's writer takes from them
+whatever the interfaces do not show.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +29,7 @@ class GraphValue(IRValue):
     type: Type | None = None
     initializer: IRTensor | None = None
     doc: str = ""
+    origins: Sequence[IRValue] = attrs.field(default=(), repr=False)
     producer: IRNode | None = attrs.field(default=None, init=False, repr=False)
 
 
@@ -40,6 +45,7 @@ class Node(IRNode):
     name: str = ""
     overload: str = ""
     doc: str = ""
+    origins: Sequence[IRNode] = attrs.field(default=(), repr=False)
 
     def __attrs_post_init__(self) -> None:
         for value in self.outputs:
@@ -57,6 +63,7 @@ class Graph(IRGraph, Generic[NodeT, ValueT]):
     initializers: Sequence[ValueT] = ()
     name: str = ""
     doc: str = ""
+    origins: Sequence[IRGraph] = ()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -68,3 +75,4 @@ class Model(IRModel, Generic[GraphT]):
     opsets: Mapping[str, int] = attrs.field(factory=dict)
     functions: Sequence[IRFunction] = ()
     metadata: Metadata = attrs.field(factory=Metadata)
+    origins: Sequence[IRModel] = ()

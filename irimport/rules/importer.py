@@ -31,6 +31,7 @@ from irimport.ir.errors import (
     UnsupportedError,
 )
 from irimport.ir.quoting import quoted
+from irimport.ir.types import join
 from irimport.ops.core.builder import Builder
 from irimport.ops.core.graph import CoreGraph, NotStaticError, Source, Value
 from irimport.rules.context import NodeContext, Subgraph
@@ -83,6 +84,25 @@ def import_graph(
         pairs = zip(graph.outputs, results, strict=True)
         outputs = [(formal.name, v) for formal, v in pairs if v is not None and v is not _REFUSED]
         return builder.finish(inputs, outputs, graph.name)
+
+
+def infer_types(
+    model: IRModel, lookup: Lookup, fallback: Callable[[IRValue], Type | None]
+) -> dict[IRValue, Type]:
+    """The type of each result of a source node, as importing finds it.
+
+    After a node of the main graph that cannot be imported, it goes on from what `fallback` says.
+    """
+    refusals, frame = Refusals(), _Frame(model.opsets)
+    total = survey(model, lookup, refusals)
+    with Builder().active() as builder:
+        recorder = _TypeRecorder(builder, lookup, refusals, total, None)
+        recorder.fallback, recorder.outermost, recorder.types = fallback, {*model.graph.nodes}, {}
+        for formal in model.graph.inputs:
+            known = formal.type is not None
+            frame.values[formal] = builder.new_value(_input_type(formal)) if known else _REFUSED
+        recorder.graph(model.graph, frame)
+    return {value: type_ for value, type_ in recorder.types.items() if type_ is not None}
 
 
 def _input_type(formal: IRValue) -> Type:
@@ -207,6 +227,29 @@ class _Importer:
         closed = tuple(map(close, attribute.graphs))
         single = attribute.kind is Kind.GRAPH
         return Attribute(attribute.name, attribute.kind, closed[0] if single else closed)
+
+
+class _TypeRecorder(_Importer):
+    fallback: Callable[[IRValue], Type | None]
+    outermost: set[IRNode]
+    types: dict[IRValue, Type | None]
+
+    def _node(self, node: IRNode, frame: _Frame) -> None:
+        outputs = [output for output in node.outputs if output is not None]
+        try:
+            super()._node(node, frame)
+        except (InvalidModelError, RuleError):
+            if node not in self.outermost:
+                raise
+            frame.values.update(dict.fromkeys(outputs, _REFUSED))
+        for output in outputs:
+            value = frame.values[output]
+            if value is not None and value is not _REFUSED:
+                # The body of a loop or a function is imported more than once.
+                earlier = self.types.get(output, value.type)
+                self.types[output] = earlier and join(earlier, value.type)
+            elif node in self.outermost and (type_ := self.fallback(output)) is not None:
+                frame.values[output] = self._builder.new_value(type_)
 
 
 def _result_at(results: Values, index: int) -> Value:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 
-from irimport.ir import IRModel, IROpDef, SourceFormat
-from irimport.sources.onnx import reader, schemas
+from irimport.ir import IRModel, IROpDef, SourceFormat, Type
+from irimport.sources.onnx import inference, reader, schemas, writer
 from irimport.sources.onnx.model import OnnxModel
 from irimport.sources.onnx.tensors import TensorReader
 
 
 class OnnxFormat(SourceFormat):
-    """Reads ONNX files, bytes and protos, and knows the schemas of the installed `onnx`."""
+    """Reads and writes ONNX models, and knows the schemas of the installed `onnx`."""
 
     name = "onnx"
     suffixes = (".onnx",)
@@ -28,6 +29,14 @@ class OnnxFormat(SourceFormat):
         if isinstance(source, bytes | bytearray | memoryview):
             return reader.read_bytes(source)
         return OnnxModel(source, TensorReader()) if isinstance(source, onnx.ModelProto) else None
+
+    def write(self, model: IRModel, path: Path, **options: Any) -> None:
+        """Store a model. The options are `external_data` and `progress`."""
+        writer.write_file(model, path, **options)
+
+    def infer_types(self, model: IRModel) -> Mapping[str, Type]:
+        """What ONNX's shape inference finds."""
+        return inference.infer_types(model)
 
     def operators(self) -> Iterable[tuple[str, str]]:
         """The domain and op type of every schema."""

@@ -21,6 +21,7 @@ from irimport.ir import (
     Type,
 )
 from irimport.ir.codes import DTYPE_CODES
+from irimport.sources.onnx.encoding import attribute_proto
 from irimport.sources.onnx.graph import KINDS, OnnxAttribute, Scope
 from irimport.sources.onnx.model import read_function
 from irimport.sources.onnx.tensors import TensorReader
@@ -83,7 +84,7 @@ class OnnxOpDef(IROpDef):
                 [f"output{i}" if wanted else "" for i, wanted in enumerate(outputs)],
                 domain=self.domain,
             )
-            node.attribute.extend(_attribute_proto(*item) for item in attributes.items())
+            node.attribute.extend(attribute_proto(*item) for item in attributes.items())
             data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                 min(schema.context_dependent_function_opset_versions),  # type: ignore[attr-defined]
                 node.SerializeToString(),
@@ -121,15 +122,6 @@ def _attribute(formal: defs.OpSchema.Attribute) -> AttributeDef:
     default = OnnxAttribute(proto, Scope(TensorReader())).value if proto.type else None
     kind = KINDS[int(formal.type)]  # type: ignore[call-overload]
     return AttributeDef(formal.name, kind, formal.required, default, (), formal.name in _ADVISORY)
-
-
-def _attribute_proto(name: str, attribute: IRAttribute) -> onnx.AttributeProto:
-    if not isinstance(attribute, OnnxAttribute):
-        return helper.make_attribute(name, attribute.value)
-    proto = onnx.AttributeProto()
-    proto.CopyFrom(attribute.proto)
-    proto.name = name
-    return proto
 
 
 def _type_proto(type_: Type | None) -> onnx.TypeProto:

@@ -8,6 +8,7 @@ place, so protobuf's own rules for repeated, unknown and reordered fields still 
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -42,6 +43,27 @@ def cut_raw_data(data: memoryview, min_bytes: int = MIN_CUT_BYTES) -> Skeleton:
     except (_IrregularError, IndexError):
         return Skeleton(bytes(data), {})
     return Skeleton(b"".join(pieces), cutter.spans)
+
+
+def paste_raw_data(data: bytes, secret: bytes, contents: Sequence[memoryview]) -> list[memoryview]:
+    """The reverse: `data` in pieces, with a content for each mark of `secret` and its index."""
+    view = memoryview(data)
+
+    def message(start: int, end: int) -> list[memoryview]:
+        pieces, copied, position = [], start, start
+        while position < end:
+            _, prefix, first, position = _field(view, position)
+            found = data.find(secret, first, position)
+            if found >= 0:
+                index = view[first + len(secret) : position]
+                is_mark = found == first
+                inner = [contents[int.from_bytes(index)]] if is_mark else message(first, position)
+                length = _encode_varint(sum(map(len, inner)))
+                pieces += [view[copied:prefix], memoryview(length), *inner]
+                copied = position
+        return [*pieces, view[copied:end]]
+
+    return message(0, len(data))
 
 
 def missing_bytes(data: memoryview) -> int:

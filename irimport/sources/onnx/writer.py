@@ -1,0 +1,144 @@
+"""Writing a model and its external data, streamed from wherever the weights lie.
+
+Two files cannot be replaced at once. So the data file is named after its content, and never
+takes the place of another: the one rename of the model's file commits both.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import onnx
+
+from irimport.files import map_file, replacing
+from irimport.ir import IRModel
+from irimport.ir.errors import FileError
+from irimport.sources.onnx.encoding import Encoder, Weight
+from irimport.sources.onnx.wire import paste_raw_data
+
+MAX_PROTO_BYTES = 2**31 - 1
+"""The most that protobuf parses."""
+
+_ALIGNMENT = 64
+_MAPPED_BYTES, _MAPPED_ALIGNMENT = 2**20, 2**16  # Runtimes map large tensors one by one.
+_CHUNK_BYTES = 2**24
+
+Progress = Callable[[int, int], None]
+
+
+def write_file(
+    model: IRModel, path: Path, external_data: bool | None = None, progress: Progress | None = None
+) -> None:
+    """Write `model`. By default only what was external, or what 2 GB cannot hold, is external."""
+    encoder = Encoder()
+    proto = encoder.model(model)
+    # Weights that are inside the proto leave it before it is measured, if they alone are too much.
+    too_large = sum(weight.tensor.nbytes for weight in encoder.weights) > MAX_PROTO_BYTES
+    if too_large and external_data is False:
+        raise _too_large(path)
+    external = [
+        weight
+        for weight in encoder.weights
+        if (weight.was_external and external_data is not False)
+        or ((external_data or too_large) and not weight.is_sparse)
+    ]
+    data = _lay_out(external)
+    data_path = _data_path(path, data)
+    for weight in external:
+        weight.proto.external_data.insert(0, _entry("location", data_path.name))
+    placed = set(external)
+    pieces = _serialize(proto, [w for w in encoder.weights if not w.is_filled and w not in placed])
+    if sum(map(len, pieces)) > MAX_PROTO_BYTES:
+        if external_data is not None:
+            raise _too_large(path)
+        write_file(model, path, True, progress)
+    else:
+        _commit(path, pieces, data_path if external else None, data, progress)
+
+
+def _too_large(path: Path) -> FileError:
+    return FileError(f"{path}: an ONNX file holds at most 2 GB, besides its external data")
+
+
+def _entry(key: str, value: object) -> onnx.StringStringEntryProto:
+    return onnx.StringStringEntryProto(key=key, value=str(value))
+
+
+def _lay_out(weights: Iterable[Weight]) -> list[memoryview]:
+    """The pieces of the data file. Each weight's proto is told its place there."""
+    pieces, end = [], 0
+    for weight in weights:
+        content = weight.tensor.packed().data
+        padding = -end % (_MAPPED_ALIGNMENT if len(content) >= _MAPPED_BYTES else _ALIGNMENT)
+        weight.empty()
+        weight.proto.data_location = onnx.TensorProto.EXTERNAL
+        place = [_entry("offset", end + padding), _entry("length", len(content))]
+        weight.proto.external_data.extend(place)
+        pieces += [memoryview(bytes(padding)), content]
+        end += padding + len(content)
+    return pieces
+
+
+def _data_path(path: Path, pieces: Iterable[memoryview]) -> Path:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return path.parent / f"{path.name}.{digest.hexdigest()[:16]}.data"
+
+
+def _serialize(proto: onnx.ModelProto, inline: Sequence[Weight]) -> list[memoryview]:
+    secret = secrets.token_bytes(16)
+    for index, weight in enumerate(inline):
+        weight.fill(secret + index.to_bytes(8))
+    contents = [weight.tensor.packed().data for weight in inline]
+    return paste_raw_data(proto.SerializeToString(), secret, contents)
+
+
+def _commit(
+    path: Path,
+    pieces: Sequence[memoryview],
+    data_path: Path | None,
+    data: Sequence[memoryview],
+    progress: Progress | None,
+) -> None:
+    total, done = sum(map(len, [*data, *pieces])), 0
+
+    def write(target: Path, content: Iterable[memoryview]) -> None:
+        nonlocal done
+        with replacing(target) as file:
+            for piece in content:
+                for start in range(0, len(piece), _CHUNK_BYTES):
+                    done += file.write(piece[start : start + _CHUNK_BYTES])
+                    if progress:
+                        progress(done, total)
+
+    candidates = _data_files(path)
+    if data_path is not None and not data_path.exists():
+        candidates.append(data_path)
+    try:
+        if data_path is not None:
+            write(data_path, data)
+        write(path, pieces)
+    finally:
+        # Whichever model is there now, the earlier or the new, keeps its data.
+        with contextlib.suppress(OSError, FileError):
+            for unused in set(candidates).difference(_data_files(path) if candidates else ()):
+                unused.unlink()
+
+
+def _data_files(path: Path) -> list[Path]:
+    """The data files that this writer named for `path`, and that the model there refers to."""
+    ours = re.compile(re.escape(path.name) + r"\.[0-9a-f]{16}\.data")
+    try:
+        found = [file for file in path.parent.iterdir() if ours.fullmatch(file.name)]
+    except OSError:
+        return []
+    if not found or not path.is_file():
+        return []
+    content = map_file(path).data
+    return [file for file in found if re.search(re.escape(file.name.encode()), content)]
