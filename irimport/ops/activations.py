@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from irimport import ops
-from irimport.ir import Array, TensorType
+from irimport.ir import Array, DType, TensorType
 from irimport.ops.casts import widened
 from irimport.ops.core.elementwise import Unary, elementwise, in_float32
 from irimport.ops.core.graph import Value
@@ -149,21 +149,40 @@ def softmax(x: Value, *, axis: Axis) -> TensorType:
     return _same_floats(x)
 
 
+# ONNX defines Softmax as Exp, ReduceSum and Div, each of which rounds to the operand's type, and in
+# float16 that shows. Beyond its normal range nothing is rounded here, so that in a long row the
+# small terms still count and the sum cannot overflow.
+_NORMAL_FLOAT16 = 2.0**-14, 65504.0
+
+
 @softmax.kernel
-@in_float32
 def softmax_kernel(x: Array, *, axis: int) -> Any:
     """The NumPy reference of `softmax`."""
-    weights = x - x.max(axis, keepdims=True, initial=-np.inf)
-    np.exp(weights, out=weights)
-    weights /= weights.sum(axis, keepdims=True)
+
+    def rounded(wide: Array) -> Array:
+        if x.dtype != np.float16:
+            return wide
+        return np.where(wide == wide.clip(*_NORMAL_FLOAT16), wide.astype(x.dtype), wide)
+
+    wide = x.astype(DType.from_numpy(x.dtype).widened.numpy, copy=False)
+    weights = wide - wide.max(axis, keepdims=True, initial=-np.inf)
+    weights = rounded(np.exp(weights, out=weights))
+    weights /= rounded(weights.sum(axis, keepdims=True))
     return weights
 
 
 @softmax.decomposition
-@widened
 def _(x: Value, *, axis: int) -> Value:
-    weights = ops.exp(x - ops.reduce_max(x, axes=[axis], keep=True))
-    return weights / ops.reduce_sum(weights, axes=[axis], keep=True)
+    def rounded(wide: Value) -> Value:
+        if x.dtype is not DType.FLOAT16:
+            return wide
+        narrowed = ops.cast(ops.cast(wide, dtype=x.dtype), dtype=wide.dtype)
+        return ops.select(ops.equal(wide, ops.clip(wide, *_NORMAL_FLOAT16)), narrowed, wide)
+
+    wide = ops.cast(x, dtype=x.dtype.widened)
+    weights = rounded(ops.exp(wide - ops.reduce_max(wide, axes=[axis], keep=True)))
+    total = rounded(ops.reduce_sum(weights, axes=[axis], keep=True))
+    return ops.cast(weights / total, dtype=x.dtype)
 
 
 @composite
