@@ -1,0 +1,18 @@
+"""The PyTorch target, which builds a `torch.fx.GraphModule`. docs/pytorch.md describes it."""
+
+try:
+    import torch  # noqa: F401
+except ImportError as error:
+    raise ImportError('PyTorch is missing: pip install "irimport[torch]"') from error
+
+# Each of these modules registers its kernels.
+from irimport.targets.torch.kernels import (  # noqa: F401
+    elementwise,
+    layers,
+    layout,
+    reductions,
+    uint64,
+)
+from irimport.targets.torch.target import TORCH
+
+__all__ = ["TORCH"]

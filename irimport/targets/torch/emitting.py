@@ -1,0 +1,146 @@
+"""Turning a core graph into a module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from irimport import ops
+from irimport.ir import Dim, Expr, TensorType
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value
+from irimport.targets.target import Target
+from irimport.targets.torch.emulation import narrow
+from irimport.targets.torch.module import Block, If, ImportedModule, While
+from irimport.targets.torch.naming import parameter_names
+from irimport.targets.torch.state import State, stored_behind
+from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
+from irimport.targets.torch.tracing import Operand, Scope, Traced, create
+
+
+def build_module(graph: CoreGraph, target: Target) -> ImportedModule:
+    """The module for a graph whose nodes `target` all accepts."""
+    module = ImportedModule()
+    module.expect(graph.inputs, target)
+    with Scope(None, State(module, graph).attribute_of).active() as scope:
+        emitter = _Emitter(scope, target)
+        names = parameter_names(value.name for value in graph.inputs)
+        for value, (parameter, name) in zip(graph.inputs, names, strict=True):
+            emitter.model_input(value, scope.input(parameter, name))
+        emitter.emit(graph.nodes)
+        outputs = tuple(scope[v].clone() if _is_shared(v) else scope[v] for v in graph.outputs)
+        emitter.finish(module, outputs[0] if len(outputs) == 1 else outputs)
+    return module.eval()  # type: ignore[no-any-return]
+
+
+def _is_shared(value: Value) -> bool:
+    """Whether changing an output in place might change the module, or its own other elements."""
+    node = value.producer
+    if stored_behind(value) is not None:
+        return True
+    is_tensor = isinstance(value.type, TensorType)
+    return is_tensor and node is not None and node.op in (ops.broadcast, ops.if_, ops.while_)
+
+
+class _Emitter:
+    """Records the nodes of one graph in `scope`."""
+
+    def __init__(self, scope: Scope, target: Target) -> None:
+        self._scope = scope
+        self._target = target
+        self._submodules: dict[str, nn.Module] = {}
+
+    def model_input(self, value: Value, proxy: Traced) -> None:
+        if isinstance(value.type, TensorType):
+            for axis, dim in enumerate(value.type.shape or ()):
+                if isinstance(dim, Expr) and dim.name is not None:
+                    self._scope.bind(dim.name, proxy, axis)
+            if value.dtype in CARRIERS:
+                proxy = narrow(proxy, value.dtype)
+        self._scope.define(value, proxy)
+
+    def emit(self, nodes: Sequence[CoreNode]) -> None:
+        for node in nodes:
+            where = ", ".join(map(str, node.sources)) or "the model"
+            self._scope.origin = f"{where} failed in {node.op_type}"
+            for value, proxy in zip(node.outputs, self._results(node), strict=True):
+                self._define(value, proxy)
+
+    def finish(self, module: Block, outputs: Any) -> Block:
+        self._scope.create_proxy("output", "output", (outputs,), {})
+        for name, submodule in self._submodules.items():
+            module.add_module(name, submodule)
+        module.graph = self._scope.graph
+        return module
+
+    def _define(self, value: Value, proxy: Traced) -> None:
+        self._scope.define(value, proxy)
+        if value.binds:
+            reads = value.producer is not None and value.producer.op is ops.read_dims
+            holder = proxy.tolist() if reads else proxy
+            for symbol, position in value.binds:
+                self._scope.bind(symbol, holder, position, is_list=reads)
+
+    def _results(self, node: CoreNode) -> Sequence[Traced]:
+        if node.op is ops.if_ or node.op is ops.while_:
+            results = self._if(node) if node.op is ops.if_ else self._while(node)
+        else:
+            kernel = self._target.kernel(node)
+            assert kernel is not None
+            operands = [None if value is None else Operand(value) for value in node.inputs]
+            results = kernel(*operands, **self._params(node))
+        if node.op.signature.returns_tuple:
+            return [results[index] for index in range(len(node.outputs))]
+        return [results]
+
+    def _params(self, node: CoreNode) -> Mapping[str, Any]:
+        params, size = dict(node.params), self._scope.size
+        for name in node.op.dim_parameters:
+            if isinstance(dim := params[name], tuple):
+                is_shape = name == "shape"
+                params[name] = tuple(map(self._extent if is_shape else size, dim))
+            elif dim is not None:
+                params[name] = size(dim)
+        return params
+
+    def _extent(self, dim: Dim) -> Any:
+        """A size that is read from data may be -1, which PyTorch would take as "infer it"."""
+        size = self._scope.size(dim)
+        is_read = isinstance(dim, Expr) and dim.name is not None and dim.low < 0
+        return size + torch.sym_min(size, 0) if is_read else size
+
+    def _block(self, graph: CoreGraph) -> tuple[Block, tuple[Traced, ...]]:
+        """A subgraph's module, and the values from around it that it takes after its inputs."""
+        with Scope(self._scope, self._scope.attribute_of).active() as scope:
+            emitter = _Emitter(scope, self._target)
+            for index, value in enumerate(graph.inputs):
+                emitter._define(value, scope.input(f"state{index}"))
+            emitter.emit(graph.nodes)
+            block = emitter.finish(Block(), tuple(scope[value] for value in graph.outputs))
+        return block, tuple(scope.captured)
+
+    def _call(self, node: CoreNode, submodule: nn.Module, *args: Any) -> Traced:
+        name = f"_{node.op_type}{len(self._submodules)}"
+        self._submodules[name] = submodule
+        return self._scope.create_proxy("call_module", name, args, {})
+
+    def _operands(self, node: CoreNode) -> list[Traced]:
+        return [self._scope[value] for value in node.inputs if value is not None]
+
+    def _if(self, node: CoreNode) -> Traced:
+        (then, for_then), (otherwise, for_otherwise) = map(self._block, node.subgraphs)
+        return self._call(node, If(then, otherwise), *self._operands(node), for_then, for_otherwise)
+
+    def _while(self, node: CoreNode) -> Traced:
+        condition, *state = self._operands(node)
+        body, captured = self._block(node.params["body"])
+        empty = [self._empty(value) for value in node.outputs[len(state) :]]
+        return self._call(node, While(body), condition, state, captured, empty)
+
+    def _empty(self, joined: Value) -> Traced:
+        unknown = {axis for _, axis in joined.binds}
+        declared = enumerate(joined.shape if joined.has_rank else [0])
+        shape = [0 if axis in unknown else self._scope.size(dim) for axis, dim in declared]
+        return create(torch.empty, shape, dtype=TORCH_DTYPES[joined.dtype])

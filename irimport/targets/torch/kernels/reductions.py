@@ -1,0 +1,48 @@
+"""Reductions and running totals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from irimport import ops
+from irimport.ir import DType, dims
+from irimport.targets.torch.target import TORCH
+from irimport.targets.torch.tracing import Operand, Size, Traced, call
+
+TORCH.implement(ops.reduce_sum, lambda x, axes, keep: x.sum(axes, keep, dtype=x.dtype))
+TORCH.implement(ops.reduce_mean, lambda x, axes, keep: x.mean(axes, keep))
+TORCH.implement(ops.cumsum, lambda x, axis: x.cumsum(axis, dtype=x.dtype))
+
+
+@TORCH.implement(ops.reduce_prod)
+def _(x: Operand, *, axes: Sequence[int], keep: bool) -> Traced:
+    result = x.float() if x.value.dtype.widened is not x.value.dtype else x
+    for axis in sorted(axes, reverse=True):
+        result = result.prod(axis, keep)
+    return result.to(x.dtype)
+
+
+def never_empty(x: Operand, axes: Sequence[int], fill: float) -> Traced:
+    """`x` with one element `fill` along each of `axes` that has none, which `amax` refuses."""
+    pads: list[Size] = [0] * (2 * x.ndim)
+    unsure = [axis for axis in axes if not dims.at_most(1, x.value.shape[axis])]
+    for axis in unsure:
+        pads[2 * (x.ndim - 1 - axis)] = 1 - torch.sym_min(x.size(axis), 1)
+    return call(torch.constant_pad_nd, x, pads, fill) if unsure else x
+
+
+def _extremes(dtype: DType) -> tuple[float, float]:
+    return (-math.inf, math.inf) if dtype.is_float else dtype.finite_range
+
+
+@TORCH.implement(ops.reduce_max)
+def _(x: Operand, *, axes: Sequence[int], keep: bool) -> Traced:
+    return never_empty(x, axes, _extremes(x.value.dtype)[0]).amax(axes, keep)
+
+
+@TORCH.implement(ops.reduce_min)
+def _(x: Operand, *, axes: Sequence[int], keep: bool) -> Traced:
+    return never_empty(x, axes, _extremes(x.value.dtype)[1]).amin(axes, keep)

@@ -1,0 +1,53 @@
+"""A model's stored tensors as the parameters and buffers of a module."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+
+from irimport import ops
+from irimport.ops.core.graph import CoreGraph, Value, all_nodes
+from irimport.targets.torch.naming import Hierarchy
+from irimport.targets.torch.tensors import from_numpy
+from irimport.targets.torch.tracing import ANCHOR
+
+_VIEWS = (ops.identity, ops.reshape, ops.transpose, ops.broadcast, ops.strided_slice)
+
+
+def stored_behind(value: Value | None) -> Value | None:
+    """The stored tensor that `value` is, is a view of, or is cast from; None if it is computed."""
+    while value is not None and (node := value.producer) is not None:
+        value = node.inputs[0] if node.op in _VIEWS or node.op is ops.cast else None
+    return value if value is not None and value.initializer is not None else None
+
+
+class State:
+    """Gives `module` a copy of each weight of `graph`, and of each constant that is asked for."""
+
+    def __init__(self, module: nn.Module, graph: CoreGraph) -> None:
+        self._module = module
+        self._paths: dict[Value, str] = {}
+        module.register_buffer(ANCHOR, torch.empty(0, dtype=torch.float32, device="cpu"), False)
+        norms = (node for node in all_nodes(graph) if node.op is ops.batch_norm)
+        statistics = {stored_behind(value) for node in norms for value in node.inputs[3:]}
+        hierarchy = Hierarchy(module)
+        for value in graph.initializers:
+            if value.is_weight:
+                owner, attribute, self._paths[value] = hierarchy.place(value.name)
+                if value.dtype.is_float and value.dtype.bits >= 16 and value not in statistics:
+                    owner.register_parameter(attribute, nn.Parameter(_copy_of(value)))
+                else:
+                    owner.register_buffer(attribute, _copy_of(value))
+
+    def attribute_of(self, value: Value) -> str:
+        """The path of a stored value. A mere constant is a buffer outside the `state_dict`."""
+        if value not in self._paths:
+            self._paths[value] = name = f"_constant{len(self._paths)}"
+            self._module.register_buffer(name, _copy_of(value), persistent=False)
+        return self._paths[value]
+
+
+def _copy_of(value: Value) -> torch.Tensor:
+    array = value.constant
+    assert array is not None
+    return from_numpy(array)

@@ -1,0 +1,102 @@
+"""Which nodes PyTorch takes, and in which types their kernels see them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from irimport import ops
+from irimport.ir import DType, MapType, TensorType, Type
+from irimport.ir.errors import UnsupportedError
+from irimport.ir.quoting import quoted
+from irimport.ops.core.graph import CoreModel, CoreNode, Value
+from irimport.ops.core.op import AnyOp, Tier
+from irimport.targets.target import Target
+from irimport.targets.torch import tensors
+from irimport.targets.torch.emitting import build_module
+from irimport.targets.torch.emulation import WORKING, narrow, widen
+from irimport.targets.torch.tracing import Operand, Traced
+
+
+class TorchTarget(Target):
+    """Its kernels are traced: they get an `Operand` for each tensor, and record torch calls.
+
+    Attributes:
+        verbatim: The ops whose kernels take emulated types as they are stored.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("torch", from_numpy=tensors.from_numpy, to_numpy=tensors.to_numpy)
+        self.verbatim: set[AnyOp] = set()
+
+    def dtype_of(self, tensor: Any) -> DType:
+        """The element type of a tensor."""
+        return tensors.dtype_of(tensor)
+
+    def carrier(self, dtype: DType) -> DType:
+        """PyTorch has no type narrower than a byte that it can compute with."""
+        return tensors.CARRIERS.get(dtype, dtype)
+
+    def accepts(self, node: CoreNode) -> bool:
+        """Whether the target takes `node` as it is."""
+        return all(_is_held(value.type) for value in _values(node)) and super().accepts(node)
+
+    def kernel(self, node: CoreNode) -> Callable[..., Any] | None:
+        """The kernel that records `node`, if there is one."""
+        kernel = super().kernel(node)
+        emulated = {dtype for value in _values(node) if (dtype := _emulated(value)) is not None}
+        if kernel is None or not emulated or node.op in self.verbatim:
+            return kernel
+        if DType.UINT64 in emulated and node.op.tier is Tier.COMPOSITE:
+            return None  # Only the primitives know which of them mind the sign.
+        return functools.partial(_in_working_types, kernel, node)
+
+    def build(self, model: CoreModel) -> Callable[..., Any]:
+        """The model as a `torch.fx.GraphModule`."""
+        graph = model.graph
+        for value in (*graph.inputs, *graph.outputs, *graph.initializers):
+            if not _is_held(value.type):
+                raise UnsupportedError(f"{quoted(value.name)} is {value.type}, which PyTorch lacks")
+        return build_module(graph, self)
+
+    def __reduce__(self) -> str:
+        """A saved module refers to its target, and does not hold it."""
+        return "TORCH"
+
+
+def _values(node: CoreNode) -> list[Value]:
+    return [value for value in (*node.inputs, *node.outputs) if value is not None]
+
+
+def _is_held(type_: Type) -> bool:
+    if isinstance(type_, TensorType):
+        return type_.dtype is not DType.STRING
+    element = getattr(type_, "element", None)
+    return element is not None and not isinstance(type_, MapType) and _is_held(element)
+
+
+def _emulated(value: Value) -> DType | None:
+    type_ = value.type
+    return type_.dtype if isinstance(type_, TensorType) and type_.dtype in WORKING else None
+
+
+def _in_working_types(
+    kernel: Callable[..., Any], node: CoreNode, /, *operands: Operand | None, **params: Any
+) -> Any:
+    def widened(x: Operand | None) -> Operand | None:
+        if x is None or (dtype := _emulated(x.value)) is None:
+            return x
+        return Operand(x.value, widen(x, dtype), WORKING[dtype])
+
+    def narrowed(result: Traced, value: Value) -> Traced:
+        return result if (dtype := _emulated(value)) is None else narrow(result, dtype)
+
+    results = kernel(*map(widened, operands), **params)
+    if node.op.signature.returns_tuple:
+        return [narrowed(results[index], value) for index, value in enumerate(node.outputs)]
+    return narrowed(results, node.outputs[0])
+
+
+TORCH = TorchTarget()
+TORCH.verbatim |= {ops.identity, ops.shape_of, ops.cast, ops.bitcast}

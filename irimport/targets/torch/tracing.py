@@ -1,0 +1,250 @@
+"""Recording torch calls in an fx graph. Kernels run on proxies, once, while a model is built."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import torch
+from torch import fx
+
+from irimport.ir import Array, Dim, DType
+from irimport.ir.polynomial import Atom
+from irimport.ops.core.graph import Value
+from irimport.targets.torch.tensors import TORCH_DTYPES
+
+Traced: TypeAlias = Any
+"""A proxy for a tensor, or for another run-time value."""
+
+Size: TypeAlias = Any
+"""An int, or a proxy for one."""
+
+ORIGIN = "irimport_origin"
+"""The key in an fx node's `meta` of the text that says which source node it came from."""
+
+ANCHOR = "_anchor"
+"""An empty float32 buffer, which follows the module to its device and its float type."""
+
+_current: contextvars.ContextVar[Scope] = contextvars.ContextVar("scope")
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
+    """Record a call that PyTorch would not hand to a proxy, such as one that has no tensor."""
+    return _current.get().create_proxy("call_function", function, args, kwargs)
+
+
+def create(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
+    """Record a call that makes a tensor, on the device that the module is on by then."""
+    return call(factory, *args, **kwargs, device=_current.get().device)
+
+
+def size_of(dim: Dim) -> Size:
+    """The run-time value of `dim`."""
+    return _current.get().size(dim)
+
+
+def _unwrapped(argument: Any) -> Any:
+    return argument.node if isinstance(argument, fx.Proxy) else argument
+
+
+class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
+    """One fx graph: the model's, or that of a branch or a loop's body inside `outer`.
+
+    Attributes:
+        captured: What it reads from `outer`. Each is a further input, after its own.
+        origin: Where the calls that are now recorded come from.
+    """
+
+    def __init__(self, outer: Scope | None, attribute_of: Callable[[Value], str]) -> None:
+        super().__init__(fx.Graph())
+        self.outer = outer
+        self.attribute_of = attribute_of
+        self.captured: list[Traced] = []
+        self.origin = ""
+        self._values: dict[Value, Traced] = {}
+        self._symbols: dict[str, tuple[Traced, int, bool]] = {}
+        self._sizes: dict[object, Size] = {}
+        self._last_input: fx.Node | None = None
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[Scope]:
+        """Make `call` and its kin record here."""
+        token = _current.set(self)
+        try:
+            yield self
+        finally:
+            _current.reset(token)
+
+    def create_proxy(
+        self,
+        kind: str,
+        target: Any,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        name: str | None = None,
+    ) -> Traced:
+        """Add a node, without the stack traces and module paths that fx would spend time on."""
+        args = fx.node.map_aggregate(args, _unwrapped)
+        kwargs = {key: fx.node.map_aggregate(value, _unwrapped) for key, value in kwargs.items()}
+        node = self.graph.create_node(kind, target, args, kwargs, name)
+        node.meta[ORIGIN] = self.origin
+        return fx.Proxy(node, self)
+
+    def input(self, parameter: str, name: str | None = None) -> Traced:
+        """A further parameter of the graph's function."""
+        last, graph = self._last_input, self.graph
+        with graph.inserting_before(None) if last is None else graph.inserting_after(last):
+            proxy = self.create_proxy("placeholder", parameter, (), {}, name)
+        self._last_input = proxy.node
+        return proxy
+
+    def define(self, value: Value, proxy: Traced) -> None:
+        """Note what holds `value`."""
+        self._values[value] = proxy
+
+    def bind(self, symbol: str, holder: Traced, position: int, *, is_list: bool = False) -> None:
+        """Note that `symbol` is the size of an axis of `holder`, or an item of that list."""
+        self._symbols.setdefault(symbol, (holder, position, is_list))
+
+    def __getitem__(self, value: Value) -> Traced:
+        if value not in self._values:
+            if self.outer is not None:
+                self._values[value] = self._capture(self.outer[value])
+            else:
+                name = self.attribute_of(value)
+                self._values[value] = self.create_proxy("get_attr", name, (), {})
+        return self._values[value]
+
+    @functools.cached_property
+    def device(self) -> Traced:
+        """The module's device."""
+        if self.outer is not None:
+            return self._capture(self.outer.device)
+        anchor = self.create_proxy("get_attr", ANCHOR, (), {})
+        return self.create_proxy("call_function", getattr, (anchor, "device"), {})
+
+    def _capture(self, proxy: Traced) -> Traced:
+        self.captured.append(proxy)
+        return self.input(f"outer{len(self.captured)}")
+
+    def size(self, dim: Dim, *, may_be_unused: bool = False) -> Size:
+        """`dim` as arithmetic on sizes. It has no branch, so `torch.export` needs no guard."""
+        if isinstance(dim, int):
+            return dim
+        key = dim, may_be_unused
+        if key not in self._sizes:
+            terms = []
+            for monomial, coefficient in dim.terms:
+                factors = [self._atom(atom, may_be_unused) for atom in monomial]
+                factors += [coefficient] if coefficient != 1 or not factors else []
+                terms.append(functools.reduce(operator.mul, factors))
+            self._sizes[key] = functools.reduce(operator.add, terms)
+        return self._sizes[key]
+
+    def _atom(self, atom: Atom, may_be_unused: bool) -> Size:
+        if not atom.arguments:
+            return self._symbol(atom.name)
+        key = atom, may_be_unused
+        if key not in self._sizes:
+            unsure = may_be_unused or atom.name in ("if_zero", "if_negative")
+            sizes = [self.size(argument, may_be_unused=unsure) for argument in atom.arguments]
+            if atom.name == "floordiv" and unsure and not isinstance(sizes[1], int):
+                # Both arms of a choice are computed, and the one not taken may divide by zero.
+                sizes[1] = sizes[1] + (1 - _is_nonzero(sizes[1]))
+            self._sizes[key] = _FUNCTIONS[atom.name](*sizes)
+        return self._sizes[key]
+
+    def _symbol(self, name: str) -> Size:
+        if name not in self._sizes:
+            if name not in self._symbols and self.outer is not None:
+                self._sizes[name] = self._capture(self.outer._symbol(name))
+            else:
+                holder, position, is_list = self._symbols[name]
+                # Measuring a tensor at once lets it be freed after its last real use.
+                is_input = holder.node.op == "placeholder"
+                with self.graph.inserting_after(self._last_input if is_input else holder.node):
+                    self._sizes[name] = holder[position] if is_list else holder.size(position)
+        return self._sizes[name]
+
+
+def _is_nonzero(size: Size) -> Size:
+    return torch.sym_min(torch.sym_max(size, -size), 1)
+
+
+def _if_zero(test: Size, then: Size, otherwise: Size) -> Size:
+    return then + (otherwise - then) * _is_nonzero(test)
+
+
+def _if_negative(test: Size, then: Size, otherwise: Size) -> Size:
+    return otherwise + (then - otherwise) * torch.sym_min(torch.sym_max(-test, 0), 1)
+
+
+def _broadcast(*sizes: Size) -> Size:
+    """The greatest of `sizes`, unless one is 0."""
+    return functools.reduce(torch.sym_max, sizes) * functools.reduce(torch.sym_min, sizes, 1)
+
+
+_FUNCTIONS: Mapping[str, Callable[..., Size]] = {
+    "floordiv": operator.floordiv,
+    "min": lambda *sizes: functools.reduce(torch.sym_min, sizes),
+    "max": lambda *sizes: functools.reduce(torch.sym_max, sizes),
+    "if_zero": _if_zero,
+    "if_negative": _if_negative,
+    "broadcast": _broadcast,
+}
+
+
+class Operand(fx.Proxy):  # type: ignore[misc]
+    """A kernel's operand: a proxy that knows its type, and its elements if they are constant.
+
+    Attributes:
+        value: The core value.
+    """
+
+    def __init__(
+        self, value: Value, proxy: Traced | None = None, dtype: DType | None = None
+    ) -> None:
+        """With `proxy` it stands for that form of `value`, of `dtype`."""
+        self.tracer = _current.get()
+        self.value = value
+        self._proxy = proxy
+        self._dtype = dtype
+
+    @property
+    def node(self) -> fx.Node:
+        """The fx node. A constant gets one, and a buffer, only if a kernel uses it as a tensor."""
+        return (self.tracer[self.value] if self._proxy is None else self._proxy).node
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The element type."""
+        return TORCH_DTYPES[self._dtype or self.value.dtype]
+
+    @property
+    def ndim(self) -> int:
+        """The rank."""
+        return self.value.rank
+
+    @property
+    def known(self) -> Array | None:
+        """The elements, if they are a small constant that neither training nor loading changes."""
+        value = self.value
+        is_fixed = value.initializer is not None and not value.is_weight and self._proxy is None
+        return value.known if is_fixed else None
+
+    def size(self, axis: int) -> Size:
+        """The size of `axis`: an int where that is fixed."""
+        dim = self.value.shape[axis]
+        return dim if isinstance(dim, int) else fx.Proxy(self.node, self.tracer).size(axis)
+
+
+def inlined(x: Operand) -> Any:
+    """`x` as a Python number if it is a constant scalar, and otherwise itself."""
+    known = x.known
+    if known is None or known.ndim or not (x.value.dtype.is_float or x.value.dtype.is_integer):
+        return x
+    return float(known) if x.value.dtype.is_float else int(known)
