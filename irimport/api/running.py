@@ -7,6 +7,7 @@ from typing import Any
 
 from irimport.api.converting import convert, find_target
 from irimport.api.loading import Source
+from irimport.ops.core.graph import Value
 from irimport.targets import Target
 from irimport.targets.inputs import InputChecker, in_order, map_tensors
 
@@ -27,4 +28,13 @@ class ArrayRunner:
         pairs = zip(formals, in_order(formals, args, named), strict=True)
         results = self._built(*(checker.check(v.name, v.type, given) for v, given in pairs))
         results = [results] if len(self.graph.outputs) == 1 else results
-        return [map_tensors(result, self._target.to_numpy) for result in results]
+        return [self._arrays(*pair) for pair in zip(results, self.graph.outputs, strict=True)]
+
+    def _arrays(self, result: Any, output: Value) -> Any:
+        arrays = map_tensors(result, self._target.to_numpy)
+        held: Any = output.type
+        while hasattr(held, "element"):
+            held = held.element
+        if self._target.carrier(held.dtype) is held.dtype:
+            return arrays
+        return map_tensors(arrays, lambda array: array.astype(held.dtype.numpy))

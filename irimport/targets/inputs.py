@@ -81,8 +81,9 @@ class InputChecker:
             )
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             raise InputError(f"input {quoted(name)} is not a tensor of {dtype}: {error}") from error
-        if found is not dtype:
-            raise InputError(f"input {quoted(name)} is {found}, but must be {dtype}: cast it")
+        needed = dtype if is_numpy else self._target.carrier(dtype)
+        if found is not needed:
+            raise InputError(f"input {quoted(name)} is {found}, but must be {needed}: cast it")
         return self._target.from_numpy(argument) if is_numpy else argument
 
     def _check_shape(self, name: str, type_: TensorType, shape: tuple[int, ...]) -> None:

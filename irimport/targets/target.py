@@ -93,6 +93,10 @@ class Target:
         """The element type of one of the framework's tensors."""
         return DType.from_numpy(tensor.dtype)
 
+    def carrier(self, dtype: DType) -> DType:
+        """The element type of the tensors that hold `dtype`: another, if the framework lacks it."""
+        return dtype
+
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """A callable for a model whose nodes are all accepted. Override it to emit code instead."""
         return Program(model.graph, self)

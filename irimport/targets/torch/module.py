@@ -63,7 +63,9 @@ class Block(fx.GraphModule):  # type: ignore[misc]
         for frame, line in traceback.walk_tb(error.__traceback__):
             if frame.f_code is type(self).forward.__code__:
                 name = self.code.split("\n")[line - 1].split()[0]
-                return next((n.meta.get(ORIGIN, "") for n in self.graph.nodes if n.name == name), "")
+                return next(
+                    (n.meta.get(ORIGIN, "") for n in self.graph.nodes if n.name == name), ""
+                )
         return ""
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -72,4 +72,6 @@ class Hierarchy:
         return owner, attribute, prefix + attribute
 
     def _free(self, owner: nn.Module, word: str) -> str:
-        return self._names.free(word, lambda name: hasattr(type(owner), name) or hasattr(owner, name))
+        return self._names.free(
+            word, lambda name: hasattr(type(owner), name) or hasattr(owner, name)
+        )
