@@ -46,7 +46,16 @@ from irimport.ir.errors import (
     UnsupportedError,
 )
 from irimport.ops.core.graph import CoreGraph, CoreModel, CoreNode, Value
-from irimport.rules import NodeContext, RuleSet, Subgraph, attr, attr_or_input, operand
+from irimport.rules import (
+    NodeContext,
+    RuleSet,
+    Subgraph,
+    attr,
+    attr_or_input,
+    load_rules,
+    operand,
+    save_rules,
+)
 from irimport.targets import Program, Target
 
 __all__ = [
@@ -97,9 +106,11 @@ __all__ = [
     "convert",
     "dims",
     "load",
+    "load_rules",
     "operand",
     "ops",
     "save",
+    "save_rules",
 ]
 
 

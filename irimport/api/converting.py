@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from irimport import plugins
+from irimport.api.extensions import Rules, find_target, lookup_for, rule_sets
 from irimport.api.loading import Source, load
 from irimport.ir import IRModel, Model, Type
 from irimport.ir.errors import InputError, OperandError, UnsupportedError
@@ -16,9 +16,7 @@ from irimport.ops.core.rebuild import rebuild
 from irimport.passes.legalize import legalize
 from irimport.passes.pinning import Pins
 from irimport.passes.pipeline import passes_without, simplify
-from irimport.rules import RuleSet
 from irimport.rules.importer import Progress, import_graph
-from irimport.rules.lookup import Lookup, RuleLayers
 from irimport.rules.refusals import Refusals
 from irimport.targets import Target
 
@@ -27,7 +25,7 @@ def convert(
     source: Source,
     target: str | Target | None = None,
     *,
-    rules: RuleSet | Iterable[RuleSet] = (),
+    rules: Rules = (),
     dims: Mapping[str, int | str] | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     skip: Iterable[str] = (),
@@ -38,7 +36,7 @@ def convert(
     Args:
         source: What `load` takes, or a loaded or converted model.
         target: A target, or the name of an installed one.
-        rules: Rules of your own, for this call alone.
+        rules: Rule sets of your own, or their .py or .toml files, for this call alone.
         dims: A size, or a new name, for named dimensions of the inputs.
         shapes: The shapes of inputs, as sizes and names; None leaves a dimension as it is.
         skip: Passes to leave out, of "dead_code", "common_subexpressions", "identities" and
@@ -51,7 +49,7 @@ def convert(
     """
     model = load(source)
     target = None if target is None else find_target(target)
-    caller_rules = [rules] if isinstance(rules, RuleSet) else list(rules)
+    rules = rule_sets(rules)
     refusals = Refusals()
     passes, pins = passes_without(skip), Pins(dims or {}, shapes or {})
     core = as_core(model)
@@ -59,12 +57,7 @@ def convert(
     def typed_as(input_types: Mapping[str, Type] | None) -> CoreGraph:
         if core is not None:
             return rebuild(core.graph, input_types=input_types) if input_types else core.graph
-        layers = RuleLayers(
-            caller=caller_rules,
-            target=[target.rules] if target and target.rules else [],
-            installed=installed_rules(),
-        )
-        lookup = Lookup(plugins.source_format(model.format), layers, model.functions)
+        lookup = lookup_for(model, rules, target)
         return import_graph(model, lookup, refusals, input_types=input_types, progress=progress)
 
     graph = _pinned(typed_as, pins, model) if pins else typed_as(None)
@@ -96,19 +89,6 @@ def as_core(model: IRModel) -> CoreModel | None:
     return cast(CoreModel, model) if model.format == CORE else None
 
 
-def find_target(target: str | Target) -> Target:
-    """The target itself, or the installed one of that name."""
-    found: Target = (
-        plugins.load_plugin("targets", target, Target) if isinstance(target, str) else target
-    )
-    return found
-
-
-def installed_rules() -> list[RuleSet]:
-    """The rule sets of all installed packages, the built-in mappings among them."""
-    return [plugins.load_plugin("rules", name, RuleSet) for name in plugins.installed("rules")]
-
-
 def _pinned(
     typed_as: Callable[[Mapping[str, Type] | None], CoreGraph], pins: Pins, model: IRModel
 ) -> CoreGraph:
@@ -130,4 +110,8 @@ def _note_refused(graph: CoreGraph, target: Target, refusals: Refusals) -> None:
             operands = (
                 f" on {', '.join(sorted(dtypes))}" if dtypes and target.takes(node.op) else ""
             )
-            refusals.add(source, f"the target has no {node.op.full_name}{operands}")
+            refusals.add(
+                source,
+                f"the target has no {node.op.full_name}{operands}",
+                missing_op=node.op.full_name,
+            )

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from irimport.api.converting import convert, find_target
+from irimport.api.converting import convert
+from irimport.api.extensions import find_target
 from irimport.api.loading import Source
-from irimport.ops.core.graph import Value
+from irimport.ops.core.graph import Value, all_nodes
 from irimport.targets import Target
 from irimport.targets.inputs import InputChecker, in_order, map_tensors
 
@@ -20,6 +21,11 @@ class ArrayRunner:
         converted = convert(source, self._target, **options)
         self.graph = converted.graph
         self._built = self._target.build(converted)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the model draws random numbers."""
+        return any(not node.op.pure for node in all_nodes(self.graph))
 
     def __call__(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """Every output, for inputs in order or by name."""

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from irimport.cli import converting, inspecting, operators, running
+from irimport.cli import conforming, converting, inspecting, operators, running
 from irimport.cli.terminal import show_error
 from irimport.ir.errors import IRImportError
 
@@ -21,6 +21,7 @@ app.command()(inspecting.inspect)
 app.command()(converting.check)
 app.command()(running.run)
 app.command()(operators.ops)
+app.command()(conforming.conformance)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -29,4 +30,7 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="irimport")
     except IRImportError as error:
         show_error(str(error))
+        sys.exit(1)
+    except MemoryError:
+        show_error("there is not enough memory for this model")
         sys.exit(1)

@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from irimport import api
-from irimport.cli.options import Dims, ModelPath, Shapes, SkippedPasses, TargetName, simplifying
+from irimport.cli.options import (
+    Dims,
+    ModelPath,
+    RuleFiles,
+    Shapes,
+    SkippedPasses,
+    TargetName,
+    conversion_options,
+)
 from irimport.cli.terminal import progress_bar, show
 
 
@@ -17,12 +25,13 @@ def convert(
         typer.Option("-o", "--output", metavar="OUT.irm", help="By default, beside the model."),
     ] = None,
     target: TargetName = None,
+    rules: RuleFiles = None,
     dim: Dims = None,
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
 ) -> None:
     """Convert a model to core ops, or to a target's, and write it as an .irm file."""
-    options = simplifying(dim, shape, skip_pass)
+    options = conversion_options(rules, dim, shape, skip_pass)
     output = output or model.with_suffix(".irm")
     with progress_bar("Converting") as progress:
         converted = api.convert(model, target, progress=progress, **options)
@@ -34,12 +43,13 @@ def convert(
 def check(
     model: ModelPath,
     target: TargetName = None,
+    rules: RuleFiles = None,
     dim: Dims = None,
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
 ) -> None:
     """Tell whether a model can be converted, and list all that stands in the way."""
-    options = simplifying(dim, shape, skip_pass)
+    options = conversion_options(rules, dim, shape, skip_pass)
     with progress_bar("Checking") as progress:
         api.convert(model, target, progress=progress, **options)
     show(f"{model}: can be imported" + (f' for target "{target}"' if target else ""))

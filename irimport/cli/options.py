@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from irimport.api.extensions import rule_sets
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.passes.pipeline import PASSES, passes_without
@@ -20,6 +21,10 @@ TargetName = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+RuleFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--rules", metavar="FILE", help="Rules of your own, as .py or .toml."),
+]
 Dims = Annotated[
     list[str] | None,
     typer.Option("--dim", metavar="NAME=SIZE", help="Fix a named dimension, or rename it."),
@@ -36,10 +41,10 @@ SkippedPasses = Annotated[
 ]
 
 
-def simplifying(
-    dims: Dims = None, shapes: Shapes = None, skip: SkippedPasses = None
+def conversion_options(
+    rules: RuleFiles, dims: Dims, shapes: Shapes, skip: SkippedPasses
 ) -> dict[str, Any]:
-    """The keywords of `convert` that `--dim`, `--shape` and `--skip-pass` stand for."""
+    """The keywords of `convert` that `--rules`, `--dim`, `--shape` and `--skip-pass` stand for."""
     try:
         passes_without(skip or ())
     except InputError as error:
@@ -48,6 +53,7 @@ def simplifying(
         "dims": _assignments(dims, _dimension, "--dim", "batch=1"),
         "shapes": _assignments(shapes, _shape, "--shape", "x=1,3,height,?"),
         "skip": skip or (),
+        "rules": rule_sets(rules or ()),
     }
 
 

@@ -7,7 +7,15 @@ import typer
 
 from irimport.api.running import ArrayRunner
 from irimport.cli.arrays import read_inputs, write_outputs
-from irimport.cli.options import Dims, ModelPath, Shapes, SkippedPasses, TargetName, simplifying
+from irimport.cli.options import (
+    Dims,
+    ModelPath,
+    RuleFiles,
+    Shapes,
+    SkippedPasses,
+    TargetName,
+    conversion_options,
+)
 from irimport.cli.terminal import progress_bar, show
 
 
@@ -18,12 +26,13 @@ def run(
         Path, typer.Option("-o", "--output", metavar="OUT.npz", help="An array for each output.")
     ],
     target: TargetName = "numpy",
+    rules: RuleFiles = None,
     dim: Dims = None,
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
 ) -> None:
     """Run a model on arrays."""
-    options = simplifying(dim, shape, skip_pass)
+    options = conversion_options(rules, dim, shape, skip_pass)
     with progress_bar("Running") as progress:
         runner = ArrayRunner(model, target or "numpy", progress=progress, **options)
         results = runner(read_inputs(inputs, runner.graph.inputs))

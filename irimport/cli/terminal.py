@@ -26,6 +26,11 @@ def show(text: str = "") -> None:
     _console().out(_lines(text))
 
 
+def show_wrapped(text: str) -> None:
+    """Print a paragraph, broken between words."""
+    _console().print(_lines(text), soft_wrap=False)
+
+
 def show_error(text: str) -> None:
     """Print why a command failed."""
     _console(stderr=True).print(Text.assemble(("error: ", "bold red"), _lines(text)))

@@ -51,7 +51,10 @@ class RunError(IRImportError):
 
 @attrs.frozen
 class Refusal:
-    """The nodes of one operator that cannot be imported for one reason."""
+    """The nodes of one operator that cannot be imported for one reason.
+
+    `missing_op` names the op that the target lacks, where that is the reason.
+    """
 
     domain: str
     op_type: str
@@ -59,6 +62,7 @@ class Refusal:
     count: int
     first_node: str
     reason: str
+    missing_op: str = ""
 
     def __str__(self) -> str:
         op = quoted(f"{self.domain}::{self.op_type}" if self.domain else self.op_type)[1:-1]

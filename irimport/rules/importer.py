@@ -35,6 +35,7 @@ from irimport.ir.types import join
 from irimport.ops.core.builder import Builder
 from irimport.ops.core.graph import CoreGraph, NotStaticError, Source, Value
 from irimport.rules.context import NodeContext, Subgraph
+from irimport.rules.hooks import run_hooks
 from irimport.rules.lookup import Lookup, Missing, Way
 from irimport.rules.plan import Attributes, Plan
 from irimport.rules.refusals import Refusals
@@ -148,9 +149,13 @@ class _Importer:
         way, opset = self._lookup.find(node, frame.opsets)
         source = Source(node.label, node.op_type, node.domain, opset)
         self._builder.sources = (source,)
-        inputs = [values[value] for value in node.inputs]
+        inputs: Values = [values[value] for value in node.inputs]
         try:
+            if (hooks := self._lookup.hooks) and _REFUSED not in inputs:
+                inputs = run_hooks(hooks, "before", node, inputs)
             results = self._results(node, way, opset, inputs, frame)
+            if hooks:
+                results = run_hooks(hooks, "after", node, results[: len(node.outputs)])
             for index, output in enumerate(node.outputs):
                 if output is not None:
                     result = values[output] = _result_at(results, index)
@@ -198,7 +203,10 @@ class _Importer:
         frame = _Frame({**caller.opsets, **function.opsets})
         defaults = {name: self._closed(a, frame) for name, a in function.attributes.items() if a}
         frame.attributes.update(defaults | dict(attributes))
-        return self.graph(function.body, frame, [*inputs, *[None] * omitted])
+        results = self.graph(function.body, frame, [*inputs, *[None] * omitted])
+        if _REFUSED in results:
+            raise _DependsOnRefusedError
+        return results
 
     def _attributes(self, node: IRNode, frame: _Frame) -> Attributes:
         """The node's attributes, with references resolved. One to nothing is left out."""

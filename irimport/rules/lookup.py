@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -28,11 +29,16 @@ Way: TypeAlias = Plan | IRFunction | IROpDef | Missing
 
 @attrs.frozen
 class RuleLayers:
-    """The rule sets of one conversion. The earlier one wins."""
+    """The rule sets of one conversion, and why any installed one is `broken`."""
 
     caller: Sequence[RuleSet] = ()
     target: Sequence[RuleSet] = ()
     installed: Sequence[RuleSet] = ()
+    broken: Sequence[str] = ()
+
+    def in_order(self) -> list[RuleSet]:
+        """Every set. The earlier one wins."""
+        return [*self.caller, *self.target, *self.installed]
 
 
 class Lookup:
@@ -41,6 +47,8 @@ class Lookup:
     def __init__(
         self, format: SourceFormat, layers: RuleLayers, functions: Iterable[IRFunction]
     ) -> None:
+        ours = (rules for rules in layers.in_order() if rules.format.name == format.name)
+        self.hooks = [hook for rules in ours for hook in rules.hooks]
         self._format = format
         self._layers = layers
         self._functions = {(f.domain, f.name, f.overload): f for f in functions}
@@ -68,22 +76,32 @@ class Lookup:
         definition = self._format.definition(domain, op_type, opset)
         versions = self._format.definitions(domain, op_type)
         function = self._functions.get((domain, op_type, overload))
-        if versions and definition is None:
-            return function or Missing(f"the operator exists from opset {versions[0].version} on")
+        is_too_early = bool(versions) and definition is None
 
-        def first(sets: Iterable[RuleSet]) -> Rule | None:
+        def matching(sets: Iterable[RuleSet]) -> list[Rule]:
             version = definition.version if definition else opset
             ours = (rules for rules in sets if rules.format.name == self._format.name)
-            return next(filter(None, (r.find(domain, op_type, version) for r in ours)), None)
+            found = filter(None, (rules.find(domain, op_type, version) for rules in ours))
+            return [rule for rule in found if rule.schemaless or not is_too_early]
 
-        own, installed = first(self._layers.caller), first(self._layers.installed)
-        if own and installed and not own.override:
-            raise RuleError(f"{own} would replace {installed}: say override=True if that is meant")
-        rule = own or first(self._layers.target) or (None if function else installed)
+        own, installed = matching(self._layers.caller), matching(self._layers.installed)
+        installed.sort(key=lambda rule: not rule.override)
+        for winner, loser in itertools.pairwise([*own, *installed]):
+            if not winner.override:
+                raise RuleError(
+                    f"{winner} would replace {loser}: say override=True if that is meant"
+                )
+        rule = next(
+            iter([*own, *matching(self._layers.target), *([] if function else installed)]), None
+        )
         if rule:
             return Plan(rule, definition)
         if function:
             return function
         if definition and definition.has_body:
             return definition
-        return Missing("no rule. Add one: docs/mappings.md")
+        if is_too_early:
+            return Missing(f"the operator exists from opset {versions[0].version} on")
+        return Missing(
+            "; or mend ".join(["no rule. Add one: docs/mappings.md", *self._layers.broken])
+        )

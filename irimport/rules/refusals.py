@@ -10,16 +10,18 @@ class Refusals:
     """Source nodes, grouped by operator and reason."""
 
     def __init__(self) -> None:
-        self._groups: dict[tuple[str, str, int, str], dict[object, str]] = {}
+        self._groups: dict[tuple[str, str, int, str, str], dict[object, str]] = {}
 
-    def add(self, source: Source, reason: str, identity: object = None) -> None:
+    def add(
+        self, source: Source, reason: str, identity: object = None, missing_op: str = ""
+    ) -> None:
         """Record a node, once however often it is met. `identity` tells apart those of one name."""
-        group = self._groups.setdefault((source.domain, source.op_type, source.version, reason), {})
-        group.setdefault(identity or source, source.name)
+        key = (source.domain, source.op_type, source.version, reason, missing_op)
+        self._groups.setdefault(key, {}).setdefault(identity or source, source.name)
 
     def summary(self) -> list[Refusal]:
         """One entry for each group, in the order in which they were met."""
         return [
-            Refusal(domain, op_type, version, len(nodes), next(iter(nodes.values())), reason)
-            for (domain, op_type, version, reason), nodes in self._groups.items()
+            Refusal(domain, op_type, version, len(nodes), next(iter(nodes.values())), reason, op)
+            for (domain, op_type, version, reason, op), nodes in self._groups.items()
         ]

@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 
 import attrs
 
-from irimport.ir import IRTensor, Kind, SourceFormat
+from irimport.ir import IROpDef, IRTensor, Kind, SourceFormat
 from irimport.ir.errors import RuleError
 from irimport.ops.core.op import AnyOp, Op
-from irimport.ops.core.signature import ANNOTATIONS, Annotations, Signature, read_signature
+from irimport.ops.core.signature import ANNOTATIONS, Annotations, read_signature
 from irimport.plugins import source_format
 from irimport.rules.bindings import Binding
 from irimport.rules.context import NodeContext, Subgraph
 from irimport.rules.conversions import STANDARD
+from irimport.rules.hooks import Hook, Moment
 from irimport.rules.plan import Plan
 from irimport.rules.rule import Rule
 
@@ -54,6 +55,7 @@ class RuleSet:
     ) -> None:
         self.format = source_format(format)
         self.written_for = dict(written_for or {})
+        self.hooks: list[Hook] = []
         self._rules: dict[tuple[str, str], list[Rule]] = {}
         self._conversions = dict(STANDARD)
 
@@ -86,17 +88,20 @@ class RuleSet:
             until: The last one.
             ignore: The attributes and inputs that cannot change the result.
             override: Whether the rule is meant to replace a built-in one.
-            schemaless: Whether the operator is a custom one that sits in a standard domain.
+            schemaless: Whether the operator has no schema at these opsets, in a standard domain.
             **bindings: For each parameter of the op, `attr(...)`, `operand(...)`,
                 `attr_or_input(...)` or a fixed value. Operands can be bound in the same way, and
                 those that are not take the remaining inputs in order.
         """
-        if not isinstance(to, Op):
-            raise RuleError(f"the rule for {operator} maps to {to!r}, which is not an op")
         caller = sys._getframe(1)
         location = f"{caller.f_code.co_filename}:{caller.f_lineno}"
-        rule = self._rule(operator, since, until, to, to.signature, ignore, override, location)
-        return self._checked(attrs.evolve(rule, bindings=bindings), schemaless)
+        if not isinstance(to, Op):
+            raise RuleError(
+                f"{location}: the rule for {operator} maps to {to!r}, which is not an op"
+            )
+        return self._add(
+            operator, to, bindings, location, since, until, ignore, override, schemaless
+        )
 
     def lower(
         self,
@@ -117,20 +122,24 @@ class RuleSet:
         """
 
         def register(function: F) -> F:
-            signature = read_signature(function, _RULE_ANNOTATIONS)
-            parameters = dict(signature.parameters)
-            context = next((n for n, p in parameters.items() if p.canonical is _context), None)
-            parameters.pop(context or "", None)
-            signature = attrs.evolve(signature, parameters=parameters)
             code = inspect.unwrap(function).__code__
             location = f"{code.co_filename}:{code.co_firstlineno}"
-            rule = self._rule(
-                operator, since, until, function, signature, ignore, override, location
-            )
-            self._checked(attrs.evolve(rule, context=context), schemaless)
+            self._add(operator, function, {}, location, since, until, ignore, override, schemaless)
             return function
 
         return register
+
+    def before(self, operator: str | None = None, *, name: str | None = None) -> Callable[[F], F]:
+        """A decorator that adds a hook, called with a node and its inputs before its rule is.
+
+        The hook is for the nodes of `operator` whose name matches the glob `name`. It may emit
+        ops, and returns other inputs or None.
+        """
+        return self._hook("before", operator, name)
+
+    def after(self, operator: str | None = None, *, name: str | None = None) -> Callable[[F], F]:
+        """Like `before`, but the hook gets the node's outputs, and may return other ones."""
+        return self._hook("after", operator, name)
 
     def add_conversion(self, source: Kind, target: Kind, convert: Callable[[Any], Any]) -> None:
         """Let this set's rules make a parameter of kind `target` from an attribute of `source`."""
@@ -139,54 +148,76 @@ class RuleSet:
     def merged(self, *others: RuleSet) -> RuleSet:
         """A new set with the rules of this one and of `others`. No two may cover one version."""
         merged = copy.copy(self)
-        merged._rules, merged._conversions = {}, dict(self._conversions)
+        merged._rules, merged._conversions, merged.hooks = {}, dict(self._conversions), []
         for rules in (self, *others):
             if rules.format.name != self.format.name:
                 raise RuleError(f"rules for {rules.format.name} and {self.format.name} do not mix")
+            merged.hooks += rules.hooks
             for rule in rules:
                 merged._insert(rule)
         return merged
 
-    def _rule(
+    def _hook(self, moment: Moment, operator: str | None, name: str | None) -> Callable[[F], F]:
+        if operator is not None:
+            self._definitions(operator, f"the hook for {operator}")
+
+        def register(function: F) -> F:
+            self.hooks.append(Hook(moment, operator, name, function))
+            return function
+
+        return register
+
+    def _add(
         self,
         operator: str,
-        since: int,
-        until: int | None,
         to: Callable[..., Any],
-        signature: Signature,
-        ignore: Iterable[str | int],
-        override: bool,
+        bindings: Mapping[str, Any],
         location: str,
+        since: int = 1,
+        until: int | None = None,
+        ignore: Iterable[str | int] = (),
+        override: bool = False,
+        schemaless: bool = False,
     ) -> Rule:
         domain, _, op_type = operator.rpartition("::")
-        return Rule(
+        signature = to.signature if isinstance(to, Op) else read_signature(to, _RULE_ANNOTATIONS)
+        parameters = {n: p for n, p in signature.parameters.items() if p.canonical is not _context}
+        rule = Rule(
             domain=domain,
             op_type=op_type,
             since=since,
             until=self.written_for.get(domain) if until is None else until,
             to=to,
-            signature=signature,
-            bindings={},
-            context=None,
+            signature=attrs.evolve(signature, parameters=parameters),
+            bindings=bindings,
+            context=next(iter(signature.parameters.keys() - parameters.keys()), None),
             ignore=frozenset([ignore] if isinstance(ignore, str) else ignore),
             override=override,
+            schemaless=schemaless,
             conversions=self._conversions,
             location=location,
         )
+        self._check(rule)
+        self._insert(rule)
+        return rule
 
-    def _checked(self, rule: Rule, schemaless: bool) -> Rule:
+    def _definitions(self, operator: str, subject: object) -> Sequence[IROpDef]:
+        """The schemas of an operator. A standard domain must have some, or the name is misspelt."""
+        domain, _, op_type = operator.rpartition("::")
+        definitions = self.format.definitions(domain, op_type)
+        if not definitions and self.format.newest_opset(domain):
+            known = [name for its_domain, name in self.format.operators() if its_domain == domain]
+            close = difflib.get_close_matches(op_type, known, n=1)
+            hint = f"did you mean {close[0]}?" if close else 'name a custom one as "domain::OpType"'
+            raise RuleError(f"{subject}: {self.format.name} has no such operator; {hint}")
+        return definitions
+
+    def _check(self, rule: Rule) -> None:
         signature = rule.signature
         names = [*signature.parameters, *(f.name for f in signature.operands if not f.variadic)]
         if unknown := rule.bindings.keys() - names:
             raise RuleError(f"{rule}: the op has no {min(unknown)}, only {', '.join(names)}")
-        definitions = self.format.definitions(rule.domain, rule.op_type)
-        if not definitions and not schemaless and self.format.newest_opset(rule.domain):
-            known = [
-                op_type for domain, op_type in self.format.operators() if domain == rule.domain
-            ]
-            close = difflib.get_close_matches(rule.op_type, known, n=1)
-            hint = f"did you mean {close[0]}?" if close else 'name a custom one as "domain::OpType"'
-            raise RuleError(f"{rule}: {self.format.name} has no such operator; {hint}")
+        definitions = () if rule.schemaless else self._definitions(rule.operator, rule)
         covered = [definition for definition in definitions if rule.covers(definition.version)]
         if definitions and not covered:
             versions = ", ".join(str(definition.version) for definition in definitions)
@@ -197,8 +228,6 @@ class RuleSet:
             bound |= signature.parameters.keys()
         if stray := (bound | rule.ignore).difference(*(plan.used for plan in plans)):
             raise RuleError(f"{rule}: no version of the operator provides {min(map(str, stray))}")
-        self._insert(rule)
-        return rule
 
     def _insert(self, rule: Rule) -> None:
         rules = self._rules.setdefault((rule.domain, rule.op_type), [])

@@ -22,6 +22,7 @@ class Rule:
         context: The parameter of `to` that takes the `NodeContext`, if there is one.
         ignore: The attributes and inputs that the rule knowingly leaves unread.
         override: Whether the rule is meant to replace a built-in one.
+        schemaless: Whether the operator has no schema, although its domain is a standard one.
         location: Where it is defined, as "file:line".
     """
 
@@ -35,6 +36,7 @@ class Rule:
     context: str | None
     ignore: frozenset[str | int]
     override: bool
+    schemaless: bool
     conversions: Conversions
     location: str
 
