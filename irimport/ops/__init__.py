@@ -20,6 +20,7 @@ from irimport.ops.logic import *
 from irimport.ops.maps import *
 from irimport.ops.normalization import *
 from irimport.ops.numerals import *
+from irimport.ops.optionals import *
 from irimport.ops.padding import *
 from irimport.ops.pooling import *
 from irimport.ops.products import *
@@ -29,6 +30,8 @@ from irimport.ops.recurrent import *
 from irimport.ops.reductions import *
 from irimport.ops.resampling import *
 from irimport.ops.searching import *
+from irimport.ops.sequences import *
 from irimport.ops.specialization import *
+from irimport.ops.strings import *
 from irimport.ops.transcendental import *
 from irimport.ops.windows import *

@@ -15,6 +15,7 @@ from irimport.ops.core.builder import current_builder
 from irimport.ops.core.graph import CoreGraph, Value, all_values
 from irimport.ops.core.inference import expect
 from irimport.ops.core.op import primitive
+from irimport.ops.sequences import is_empty
 
 __all__ = [
     "check",
@@ -75,6 +76,16 @@ def _joined(a: Type, b: Type, what: str) -> Type:
     return joined
 
 
+def _seen_outside(types: Iterable[Type], *graphs: CoreGraph) -> list[Type]:
+    """`types` without the dimensions that have a meaning only inside `graphs`."""
+    inner = {name for graph in graphs for value in all_values(graph) for name, _ in value.binds}
+
+    def outside(dim: Dim | None) -> Dim | None:
+        return None if isinstance(dim, Expr) and dim.symbols & inner else dim
+
+    return [map_dims(type_, outside) for type_ in types]
+
+
 @primitive
 def if_(condition: Value, *, then: CoreGraph, otherwise: CoreGraph) -> tuple[Type, ...]:
     """The outputs of `then` if the bool scalar `condition` is true, else those of `otherwise`.
@@ -83,8 +94,14 @@ def if_(condition: Value, *, then: CoreGraph, otherwise: CoreGraph) -> tuple[Typ
     """
     expect(condition.type == _FLAG, "the condition must be a bool scalar")
     expect(len(then.outputs) == len(otherwise.outputs), "the branches differ in their outputs")
-    pairs = zip(then.outputs, otherwise.outputs, strict=True)
-    return tuple(_joined(a.type, b.type, "a result") for a, b in pairs)
+
+    def either(a: Value, b: Value) -> Type:
+        joined = _joined(a.type, b.type, "a result")
+        if is_empty(a) or is_empty(b):
+            return _seen_outside([b.type if is_empty(a) else a.type], then, otherwise)[0]
+        return joined
+
+    return tuple(map(either, then.outputs, otherwise.outputs))
 
 
 def cond(
@@ -130,31 +147,48 @@ def while_(condition: Value, *state: Value, body: CoreGraph) -> tuple[Type, ...]
     """
     expect(condition.type == _FLAG == body.outputs[0].type, "a condition must be a bool scalar")
     expect(len(state) == len(body.inputs) < len(body.outputs), "the body does not fit the state")
-    inner = {name for value in all_values(body) for name, _ in value.binds}
-
-    def outside(dim: Dim | None) -> Dim | None:
-        return None if isinstance(dim, Expr) and dim.symbols & inner else dim
-
     pieces = [
         TensorType(piece.dtype, (None, *piece.shape[1:]) if piece.has_rank else None)
         for piece in body.outputs[1 + len(state) :]
     ]
-    return tuple(map_dims(t, outside) for t in [*(value.type for value in body.inputs), *pieces])
+    return tuple(_seen_outside([*(value.type for value in body.inputs), *pieces], body))
 
 
 def repeat(
     condition: Value, state: Sequence[Value], body: Callable[..., Sequence[Value]]
 ) -> tuple[Value, ...]:
     """Emit a `while` whose body is `body(*state)`. The state may change shape from pass to pass."""
-    types = [value.type for value in state]
+    types = _first_types(state, body)
     while True:
-        graph = current_builder().trace(body, types)
-        expect(len(graph.outputs) > len(state), "a loop's body returns too few values")
+        graph = _traced_pass(body, types)
         pairs = zip(types, graph.outputs[1:], strict=False)
         wider = [_joined(type_, value.type, "a loop's state") for type_, value in pairs]
         if wider == types:
             return while_(condition, *state, body=graph)
         types = wider
+
+
+def _traced_pass(body: Callable[..., Sequence[Value]], types: Sequence[Type]) -> CoreGraph:
+    graph = current_builder().trace(body, types)
+    expect(len(graph.outputs) > len(types), "a loop's body returns too few values")
+    return graph
+
+
+def _first_types(state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Type]:
+    """The types to try first. An empty sequence takes that of what the first pass puts into it."""
+    types = [value.type for value in state]
+    if not any(map(is_empty, state)):
+        return types
+
+    def first_pass(*given: Value) -> Sequence[Value]:
+        return body(*(old if is_empty(old) else new for old, new in zip(state, given, strict=True)))
+
+    graph = _traced_pass(first_pass, types)
+    after = _seen_outside((value.type for value in graph.outputs[1:]), graph)
+    return [
+        filled if is_empty(value) and join(type_, filled) == type_ else type_
+        for value, type_, filled in zip(state, types, after, strict=False)
+    ]
 
 
 def loop(count: Dim, state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:

@@ -27,7 +27,7 @@ def _drawn(shape: Sequence[Dim], dtype: DType, seed: int | None) -> TensorType:
 
 
 def _generator(seed: int | np.random.RandomState | None) -> np.random.RandomState:
-    """A kernel gives the start of a stream for a seed, and goes on with a generator in its place."""
+    """A kernel starts a stream from a seed, and goes on with a generator given in its place."""
     return seed if isinstance(seed, np.random.RandomState) else np.random.RandomState(seed)
 
 
