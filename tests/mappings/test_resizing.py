@@ -64,7 +64,7 @@ def resizes(draw, mode):
         inputs = [x, roi, absent, np.array([*x.shape[:kept], *sizes])]
         if not kept and roi is absent:
             policies = ["stretch", "not_smaller"] if all(sizes > lengths) else ["stretch"]
-            policies += ["not_larger"] * (min(sizes / lengths) > 1)
+            policies += ["not_larger"] * all(sizes > lengths)
             options["keep_aspect_ratio_policy"] = draw(st.sampled_from(policies))
     constants = draw(st.sampled_from([(), (1, 2, 3)]))
     dynamic = draw(st.booleans())
