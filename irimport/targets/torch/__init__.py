@@ -8,10 +8,15 @@ except ImportError as error:
 # Each of these modules registers its kernels.
 from irimport.targets.torch.kernels import (  # noqa: F401
     elementwise,
+    indexing,
     layers,
     layout,
+    products,
+    randomness,
+    recurrent,
     reductions,
     uint64,
+    windows,
 )
 from irimport.targets.torch.target import TORCH
 

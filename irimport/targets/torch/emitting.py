@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import nn
 
 from irimport import ops
 from irimport.ir import Dim, Expr, TensorType
@@ -50,7 +49,6 @@ class _Emitter:
     def __init__(self, scope: Scope, target: Target) -> None:
         self._scope = scope
         self._target = target
-        self._submodules: dict[str, nn.Module] = {}
 
     def model_input(self, value: Value, proxy: Traced) -> None:
         if isinstance(value.type, TensorType):
@@ -65,12 +63,13 @@ class _Emitter:
         for node in nodes:
             where = ", ".join(map(str, node.sources)) or "the model"
             self._scope.origin = f"{where} failed in {node.op_type}"
+            self._scope.params = node.params
             for value, proxy in zip(node.outputs, self._results(node), strict=True):
                 self._define(value, proxy)
 
     def finish(self, module: Block, outputs: Any) -> Block:
         self._scope.create_proxy("output", "output", (outputs,), {})
-        for name, submodule in self._submodules.items():
+        for name, submodule in self._scope.submodules.items():
             module.add_module(name, submodule)
         module.graph = self._scope.graph
         return module
@@ -121,23 +120,20 @@ class _Emitter:
             block = emitter.finish(Block(), tuple(scope[value] for value in graph.outputs))
         return block, tuple(scope.captured)
 
-    def _call(self, node: CoreNode, submodule: nn.Module, *args: Any) -> Traced:
-        name = f"_{node.op_type}{len(self._submodules)}"
-        self._submodules[name] = submodule
-        return self._scope.create_proxy("call_module", name, args, {})
-
     def _operands(self, node: CoreNode) -> list[Traced]:
         return [self._scope[value] for value in node.inputs if value is not None]
 
     def _if(self, node: CoreNode) -> Traced:
         (then, for_then), (otherwise, for_otherwise) = map(self._block, node.subgraphs)
-        return self._call(node, If(then, otherwise), *self._operands(node), for_then, for_otherwise)
+        return self._scope.call_module(
+            If(then, otherwise), *self._operands(node), for_then, for_otherwise
+        )
 
     def _while(self, node: CoreNode) -> Traced:
         condition, *state = self._operands(node)
         body, captured = self._block(node.params["body"])
         empty = [self._empty(value) for value in node.outputs[len(state) :]]
-        return self._call(node, While(body), condition, state, captured, empty)
+        return self._scope.call_module(While(body), condition, state, captured, empty)
 
     def _empty(self, joined: Value) -> Traced:
         unknown = {axis for _, axis in joined.binds}

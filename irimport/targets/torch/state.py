@@ -11,13 +11,14 @@ from irimport.targets.torch.naming import Hierarchy
 from irimport.targets.torch.tensors import from_numpy
 from irimport.targets.torch.tracing import ANCHOR
 
-_VIEWS = (ops.identity, ops.reshape, ops.transpose, ops.broadcast, ops.strided_slice)
+VIEWS = (ops.identity, ops.reshape, ops.transpose, ops.broadcast, ops.strided_slice)
+"""The ops whose result may share its elements with the operand."""
 
 
 def stored_behind(value: Value | None) -> Value | None:
     """The stored tensor that `value` is, is a view of, or is cast from; None if it is computed."""
     while value is not None and (node := value.producer) is not None:
-        value = node.inputs[0] if node.op in _VIEWS or node.op is ops.cast else None
+        value = node.inputs[0] if node.op in VIEWS or node.op is ops.cast else None
     return value if value is not None and value.initializer is not None else None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import torch
-from torch import fx
+from torch import fx, nn
 
 from irimport.ir import Array, Dim, DType
 from irimport.ir.polynomial import Atom
@@ -32,6 +32,11 @@ ANCHOR = "_anchor"
 _current: contextvars.ContextVar[Scope] = contextvars.ContextVar("scope")
 
 
+def current_scope() -> Scope:
+    """The graph that calls are recorded in."""
+    return _current.get()
+
+
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
     """Record a call that PyTorch would not hand to a proxy, such as one that has no tensor."""
     return _current.get().create_proxy("call_function", function, args, kwargs)
@@ -40,11 +45,6 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
 def create(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
     """Record a call that makes a tensor, on the device that the module is on by then."""
     return call(factory, *args, **kwargs, device=_current.get().device)
-
-
-def size_of(dim: Dim) -> Size:
-    """The run-time value of `dim`."""
-    return _current.get().size(dim)
 
 
 def _unwrapped(argument: Any) -> Any:
@@ -57,6 +57,8 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
     Attributes:
         captured: What it reads from `outer`. Each is a further input, after its own.
         origin: Where the calls that are now recorded come from.
+        params: The parameters of that node, with dimensions that can be reasoned about.
+        submodules: What the graph calls, by name.
     """
 
     def __init__(self, outer: Scope | None, attribute_of: Callable[[Value], str]) -> None:
@@ -65,6 +67,8 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         self.attribute_of = attribute_of
         self.captured: list[Traced] = []
         self.origin = ""
+        self.params: Mapping[str, Any] = {}
+        self.submodules: dict[str, nn.Module] = {}
         self._values: dict[Value, Traced] = {}
         self._symbols: dict[str, tuple[Traced, int, bool]] = {}
         self._sizes: dict[object, Size] = {}
@@ -93,6 +97,12 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         node = self.graph.create_node(kind, target, args, kwargs, name)
         node.meta[ORIGIN] = self.origin
         return fx.Proxy(node, self)
+
+    def call_module(self, submodule: nn.Module, *args: Any) -> Traced:
+        """Record a call of `submodule`, which the graph's module is to hold."""
+        name = f"_{type(submodule).__name__.lower()}{len(self.submodules)}"
+        self.submodules[name] = submodule
+        return self.create_proxy("call_module", name, args, {})
 
     def input(self, parameter: str, name: str | None = None) -> Traced:
         """A further parameter of the graph's function."""
@@ -233,7 +243,7 @@ class Operand(fx.Proxy):  # type: ignore[misc]
     def known(self) -> Array | None:
         """The elements, if they are a small constant that neither training nor loading changes."""
         value = self.value
-        is_fixed = value.initializer is not None and not value.is_weight and self._proxy is None
+        is_fixed = value.initializer is not None and not value.is_weight
         return value.known if is_fixed else None
 
     def size(self, axis: int) -> Size:

@@ -22,3 +22,8 @@ def first(node: CoreNode) -> Value:
 def on_integers(node: CoreNode) -> bool:
     """Whether the first operand holds integers."""
     return first(node).dtype.is_integer
+
+
+def is_filled(node: CoreNode) -> bool:
+    """Whether no operand or result is known to be empty, which many of PyTorch's layers refuse."""
+    return all(value is None or 0 not in value.shape for value in (*node.inputs, *node.outputs))

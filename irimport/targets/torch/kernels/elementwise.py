@@ -18,6 +18,7 @@ from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
 from irimport.targets.torch.tracing import Operand, Traced, inlined
 
+# `sinh` and `cosh` are left out: PyTorch's overflow before their results do.
 for _op in (
     *(ops.floor, ops.ceil, ops.neg, ops.maximum, ops.minimum, ops.sqrt, ops.erf),
     *(ops.exp, ops.expm1, ops.log, ops.log1p, ops.sigmoid, ops.relu),
@@ -58,7 +59,9 @@ TORCH.implement(ops.div, torch.div)  # By a Python number, CUDA multiplies by th
 
 def _may_overflow(y: Operand) -> bool:
     """Whether a divisor may be -1. Dividing the least integer by it can kill the process."""
-    return not y.value.dtype.is_unsigned and (y.known is None or bool(np.any(y.known == -1)))
+    return not y.value.dtype.is_unsigned and (
+        y.known is None or bool(np.any(y.known.astype(np.int64) == -1))
+    )
 
 
 def _safe_divisor(y: Operand) -> Traced:

@@ -1,4 +1,4 @@
-"""Matrix products, normalization and attention."""
+"""Softmax, normalization and attention."""
 
 from __future__ import annotations
 
@@ -11,18 +11,13 @@ from irimport import ops
 from irimport.ir import dims
 from irimport.ops.core.graph import CoreNode, Value
 from irimport.targets.torch.kernels.conditions import given
+from irimport.targets.torch.kernels.precision import in_float32
 from irimport.targets.torch.state import stored_behind
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Traced, call, create
 
-TORCH.implement(ops.matmul, torch.matmul)
 # `log_softmax` is left out: PyTorch's rounds the logarithm of a probability near 1 to 0.
 TORCH.implement(ops.softmax, lambda x, axis: torch.softmax(x, axis))
-
-
-@TORCH.implement(ops.linear)
-def _(x: Operand, weight: Operand, bias: Operand | None, *, transposed: bool) -> Traced:
-    return functional.linear(x, weight if transposed else weight.t(), bias)
 
 
 def _has_whole_affine(x: Value, *affine: Value | None, axis: int, **_: float) -> bool:
@@ -63,6 +58,7 @@ def _has_one_batch(query: Value, key: Value, value: Value, *_: Value | None, **_
 
 
 @TORCH.implement(ops.attention, when=given(_has_one_batch))
+@in_float32
 def _(
     query: Operand,
     key: Operand,

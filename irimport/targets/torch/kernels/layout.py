@@ -1,4 +1,4 @@
-"""Ops that make, move and pick elements, and those that pass between dimensions and tensors."""
+"""Ops that make and rearrange elements, and those that pass between dimensions and tensors."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import torch
 
 from irimport import ops
-from irimport.ir import DType
+from irimport.ir import DType, dims
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tensors import TORCH_DTYPES
-from irimport.targets.torch.tracing import Operand, Size, Traced, call, create
+from irimport.targets.torch.tracing import Operand, Size, Traced, call, create, current_scope
 
 TORCH.verbatim |= {ops.reshape, ops.transpose, ops.broadcast}
 
@@ -22,9 +22,6 @@ TORCH.implement(ops.reshape, lambda x, shape: x.reshape(shape))
 TORCH.implement(ops.transpose, lambda x, perm: x.permute(perm))
 TORCH.implement(ops.broadcast, lambda x, shape: x.expand(shape))
 TORCH.implement(ops.concat, lambda *xs, axis: call(torch.cat, xs, axis))
-TORCH.implement(ops.argsort, lambda x, axis: torch.argsort(x, dim=axis, stable=True))
-TORCH.implement(ops.scatter, lambda x, indices, updates: x.index_put((indices,), updates))
-TORCH.implement(ops.scatter_add, lambda x, indices, updates: x.index_put((indices,), updates, True))
 
 
 @TORCH.implement(ops.from_dims)
@@ -41,6 +38,14 @@ def _(condition: Operand, *, message: str) -> None:
     call(torch._assert_async, condition, message.replace("#", ""))
 
 
+def _may_start_outside(x: Operand, index: int) -> bool:
+    """Whether a slice may be empty and then start anywhere, which `narrow` refuses."""
+    params = current_scope().params
+    axis, start, size = (params[name][index] for name in ("axes", "starts", "sizes"))
+    is_inside = dims.at_most(0, start) and dims.at_most(start, x.value.shape[axis])
+    return not is_inside and not dims.at_most(1, size)
+
+
 @TORCH.implement(ops.strided_slice)
 def _(
     x: Operand,
@@ -51,27 +56,19 @@ def _(
     steps: Sequence[Size],
 ) -> Traced:
     result: Traced = x
-    for axis, start, size, step in zip(axes, starts, sizes, steps, strict=True):
+    for index, (axis, start, size, step) in enumerate(zip(axes, starts, sizes, steps, strict=True)):
         if isinstance(size, int) and size <= 1:
-            start, step = start if size else 0, 1
+            step = 1
         if not isinstance(step, int):
             result = result.index_select(axis, create(torch.arange, size) * step + start)
             continue
         if step < 0:  # No tensor has a negative stride.
             result, start, step = result.flip(axis), x.size(axis) - 1 - start, -step
+        if _may_start_outside(x, index):
+            start = start * torch.sym_min(size, 1)
         if step == 1:
             result = result.narrow(axis, start, size)
         else:
             spanned = result.narrow(axis, start, torch.sym_max((size - 1) * step + 1, 0))
             result = spanned[(*[slice(None)] * axis, slice(None, None, step))]
     return result
-
-
-@TORCH.implement(ops.gather)
-def _(x: Operand, indices: Operand, *, axis: int) -> Traced:
-    before = [slice(None)] * axis
-    if indices.ndim:
-        return x[(*before, indices)]
-    if indices.known is not None:
-        return x.select(axis, int(indices.known))
-    return x[(*before, indices.reshape(1))].squeeze(axis)  # A scalar would be read on the host.

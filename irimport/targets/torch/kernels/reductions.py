@@ -9,20 +9,24 @@ import torch
 
 from irimport import ops
 from irimport.ir import DType, dims
+from irimport.targets.torch.kernels.precision import in_float32
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Size, Traced, call
 
 TORCH.implement(ops.reduce_sum, lambda x, axes, keep: x.sum(axes, keep, dtype=x.dtype))
 TORCH.implement(ops.reduce_mean, lambda x, axes, keep: x.mean(axes, keep))
 TORCH.implement(ops.cumsum, lambda x, axis: x.cumsum(axis, dtype=x.dtype))
+TORCH.implement(ops.cumprod, in_float32(lambda x, axis: x.cumprod(axis, dtype=x.dtype)))
+TORCH.implement(ops.log_cumsum_exp, in_float32(lambda x, axis: x.logcumsumexp(axis)))
 
 
 @TORCH.implement(ops.reduce_prod)
+@in_float32
 def _(x: Operand, *, axes: Sequence[int], keep: bool) -> Traced:
-    result = x.float() if x.value.dtype.widened is not x.value.dtype else x
+    result: Traced = x
     for axis in sorted(axes, reverse=True):
-        result = result.prod(axis, keep)
-    return result.to(x.dtype)
+        result = result.prod(axis, keep, dtype=x.dtype)
+    return result
 
 
 def never_empty(x: Operand, axes: Sequence[int], fill: float) -> Traced:

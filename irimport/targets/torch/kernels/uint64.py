@@ -9,7 +9,7 @@ import torch
 from irimport import ops
 from irimport.ir import DType
 from irimport.ops.core.graph import CoreNode
-from irimport.targets.torch.kernels import elementwise, layout  # noqa: F401 (those here must win)
+from irimport.targets.torch.kernels import elementwise, indexing  # noqa: F401 (those here must win)
 from irimport.targets.torch.kernels.conditions import first
 from irimport.targets.torch.kernels.reductions import never_empty
 from irimport.targets.torch.target import TORCH
@@ -54,7 +54,7 @@ def _(x: Operand, y: Operand) -> Traced:
 
 @TORCH.implement(ops.div, when=_unsigned)
 def _div(x: Operand, y: Operand) -> Traced:
-    # Twice the quotient of half of x is at most 1 short. A divisor with the top bit fits 0 or 1 times.
+    # Twice the quotient of half of x is at most 1 short, and so is 0 for a huge divisor.
     estimate = torch.where(y < 0, 0, torch.div(_halved(x), y, rounding_mode="trunc") * 2)
     return estimate + ~_less(x - estimate * y, y)
 

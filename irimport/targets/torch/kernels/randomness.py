@@ -1,0 +1,47 @@
+"""Random numbers. Without a seed they are PyTorch's own, and follow `torch.manual_seed`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from irimport import ops
+from irimport.ir import DType
+from irimport.targets.torch.target import TORCH
+from irimport.targets.torch.tensors import TORCH_DTYPES, from_numpy
+from irimport.targets.torch.tracing import Size, Traced, create, current_scope
+
+_FACTORIES = {ops.random_uniform.name: torch.rand, ops.random_normal.name: torch.randn}
+
+
+class Seeded(nn.Module):  # type: ignore[misc]
+    """The stream of one seeded node: the same numbers on every device, and as on NumPy."""
+
+    def __init__(self, op_name: str, dtype: DType, seed: int) -> None:
+        super().__init__()
+        self._op_name, self._dtype = op_name, dtype
+        self._generator = np.random.RandomState(seed)
+
+    def forward(self, shape: Sequence[int], device: torch.device) -> Any:
+        """The next numbers."""
+        if torch.compiler.is_exporting():  # Numbers that were drawn now would become a constant.
+            return _FACTORIES[self._op_name](shape, dtype=TORCH_DTYPES[self._dtype], device=device)
+        draw = getattr(ops, self._op_name).compute
+        numbers = draw(shape=shape, dtype=self._dtype, seed=self._generator)
+        return from_numpy(np.asarray(numbers, self._dtype.numpy)).to(device)
+
+
+def _draw(op_name: str, *, shape: Sequence[Size], dtype: DType, seed: int | None) -> Traced:
+    if seed is None:
+        return create(_FACTORIES[op_name], shape, dtype=TORCH_DTYPES[dtype])
+    scope = current_scope()
+    return scope.call_module(Seeded(op_name, dtype, seed), shape, scope.device)
+
+
+for _op in (ops.random_uniform, ops.random_normal):
+    TORCH.implement(_op, functools.partial(_draw, _op.name))

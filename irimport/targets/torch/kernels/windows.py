@@ -1,0 +1,192 @@
+"""Padding, convolution, pooling and resizing. PyTorch has them for up to three spatial axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch.nn import functional
+
+from irimport import ops
+from irimport.ir import Dim, DType, dims
+from irimport.ops.core.graph import CoreNode, Value
+from irimport.targets.torch.kernels.conditions import first, given, is_filled
+from irimport.targets.torch.target import TORCH
+from irimport.targets.torch.tracing import Operand, Size, Traced, inlined
+
+
+def _amounts(before: Sequence[Size], after: Sequence[Size]) -> tuple[Size, ...]:
+    """The amounts as `pad` takes them: from the last axis back to the first that is padded."""
+    pairs = list(zip(before, after, strict=True))
+    while pairs and all(isinstance(amount, int) and amount == 0 for amount in pairs[0]):
+        del pairs[0]
+    return tuple(amount for pair in reversed(pairs) for amount in pair)
+
+
+def _padded(x: Traced, before: Sequence[Size], after: Sequence[Size], fill: float = 0) -> Traced:
+    amounts = _amounts(before, after)
+    return functional.pad(x, amounts, value=fill) if amounts else x
+
+
+def _pads_natively(
+    x: Value, fill: Value | None, *, before: Sequence[Dim], after: Sequence[Dim], mode: str
+) -> bool:
+    if not all(dims.at_most(0, amount) for amount in (*before, *after)):
+        return False
+    if mode == "constant":  # The fill is passed as a float64.
+        is_fixed = fill is not None and fill.initializer is not None and not fill.is_weight
+        return fill is None or (is_fixed and x.dtype.is_float)
+    count = len(_amounts(before, after)) // 2
+    rows = zip(x.shape[-count:], before[-count:], after[-count:], strict=True)
+    mirrors = all(dims.at_most(dims.maximum(low, high) + 1, size) for size, low, high in rows)
+    suits = x.dtype.is_float and 0 not in x.shape and count <= 3 and x.rank - count in (1, 2)
+    return suits and (mode == "edge" or (mode == "reflect" and mirrors))
+
+
+@TORCH.implement(ops.pad, when=given(_pads_natively))
+def _(
+    x: Operand, fill: Operand | None, *, before: Sequence[Size], after: Sequence[Size], mode: str
+) -> Traced:
+    if mode == "constant":
+        return _padded(x, before, after, 0 if fill is None else inlined(fill))
+    return functional.pad(x, _amounts(before, after), "replicate" if mode == "edge" else mode)
+
+
+def _is_spatial(node: CoreNode) -> bool:
+    return first(node).dtype.is_float and 3 <= first(node).rank <= 5 and is_filled(node)
+
+
+def _named(stem: str, x: Operand) -> Any:
+    return getattr(functional, f"{stem}{x.ndim - 2}d")
+
+
+def _is_even(before: Sequence[Any], after: Sequence[Any]) -> bool:
+    return all(isinstance(amount, int) for amount in (*before, *after)) and before == after
+
+
+@TORCH.implement(ops.conv, when=_is_spatial)
+def _(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
+    groups: int,
+) -> Traced:
+    source, padding = (x, before) if _is_even(before, after) else (_padded(x, before, after), 0)
+    return _named("conv", x)(source, weight, bias, strides, padding, dilations, groups)
+
+
+@TORCH.implement(ops.conv_transpose, when=_is_spatial)
+def _(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
+    groups: int,
+) -> Traced:
+    convolve, rows = _named("conv_transpose", x), list(zip(before, after, strides, strict=True))
+    are_fixed = all(isinstance(amount, int) for amount in (*before, *after))
+    if are_fixed and all(low >= 0 and 0 <= low - high < stride for low, high, stride in rows):
+        extra = [low - high for low, high, _ in rows]
+        return convolve(x, weight, bias, strides, before, extra, groups, dilations)
+    whole = convolve(x, weight, None, strides, 0, 0, groups, dilations)
+    extended = _padded(whole, [-low for low in before], [-high for high in after])
+    return extended if bias is None else extended + bias.reshape(-1, *[1] * len(strides))
+
+
+def _pool_pads_itself(
+    window: Sequence[int], dilations: Sequence[int], before: Sequence[Any], after: Sequence[Any]
+) -> bool:
+    """Beyond half a window PyTorch refuses, and in three dimensions it has further limits."""
+    if not _is_even(before, after) or max(dilations) > 1 or len(window) > 2:
+        return False
+    return all(amount <= size // 2 for amount, size in zip(before, window, strict=True))
+
+
+@TORCH.implement(ops.max_pool, when=_is_spatial)
+def _(
+    x: Operand,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
+) -> Traced:
+    pool = _named("max_pool", x)
+    if _pool_pads_itself(window, dilations, before, after):
+        return pool(x, window, strides, before)
+    return pool(_padded(x, before, after, -math.inf), window, strides, 0, dilations)
+
+
+def _averages_natively(node: CoreNode) -> bool:
+    window, dilations, before, after = map(
+        node.params.get, ("window", "dilations", "before", "after")
+    )
+    if (
+        not _is_spatial(node)
+        or max(dilations) > 1
+        or (len(window) == 3 and first(node).dtype.bits < 32)
+    ):
+        return False
+    counts_all = node.params["count_padding"] or not _amounts(before, after)
+    return counts_all or _pool_pads_itself(window, dilations, before, after)
+
+
+@TORCH.implement(ops.average_pool, when=_averages_natively)
+def _(
+    x: Operand,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
+    count_padding: bool,
+) -> Traced:
+    pool = _named("avg_pool", x)
+    if _pool_pads_itself(window, dilations, before, after):
+        return pool(x, window, strides, before, count_include_pad=count_padding)
+    return pool(_padded(x, before, after), window, strides)
+
+
+_REPEATING = {("floor", "asymmetric"), ("half_down", "half_pixel"), ("half_up", "half_pixel")}
+"""The modes and coordinates in which a whole factor repeats each element."""
+
+
+def _resizes_natively(node: CoreNode) -> bool:
+    x, params = first(node), node.params
+    axes, mode, coordinates = params["axes"], params["mode"], params["coordinates"]
+    if not _is_spatial(node) or x.dtype not in (DType.FLOAT32, DType.FLOAT64) or min(axes) < 2:
+        return False
+    pairs = [(x.shape[axis], size) for axis, size in zip(axes, params["sizes"], strict=True)]
+    # PyTorch is given sizes, so a scale must be exactly their ratio.
+    for (old, new), scale in zip(pairs, params["scales"] or (), strict=False):
+        numerator, denominator = scale.as_integer_ratio()
+        if old * numerator != new * denominator:
+            return False
+    if (mode, coordinates) in _REPEATING:  # It multiplies by the reciprocal, which must be exact.
+        return all(any(old * 2**power == new for power in range(8)) for old, new in pairs)
+    is_bicubic = mode == "cubic" and x.rank == 4 and params["cubic_a"] == -0.75
+    return coordinates != "asymmetric" and (mode == "linear" or is_bicubic)
+
+
+@TORCH.implement(ops.resize, when=_resizes_natively)
+def _(
+    x: Operand, *, axes: Sequence[int], sizes: Sequence[Size], mode: str, coordinates: str, **_: Any
+) -> Traced:
+    new = dict(zip(axes, sizes, strict=True))
+    shape = [new[axis] if axis in new else x.size(axis) for axis in range(2, x.ndim)]
+    if mode not in ("linear", "cubic"):
+        return functional.interpolate(x, shape)
+    name = ("", "bi", "tri")[x.ndim - 3] + mode
+    return functional.interpolate(x, shape, mode=name, align_corners=coordinates == "align_corners")
