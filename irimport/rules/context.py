@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
@@ -22,6 +22,7 @@ class NodeContext:
 
     source: IRNode
     version: int
+    _recompute: Callable[[str, Mapping[str, Value]], Value]
 
     @property
     def output_count(self) -> int:
@@ -31,6 +32,10 @@ class NodeContext:
     def wants(self, index: int) -> bool:
         """Whether the node has output `index`. For one that it lacks, a rule may return None."""
         return index < self.output_count and self.source.outputs[index] is not None
+
+    def recompute(self, name: str, given: Mapping[str, Value]) -> Value:
+        """Emit anew the value of the node's graph called `name`, with `given` for those named."""
+        return self._recompute(name, given)
 
 
 @attrs.frozen

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -18,6 +19,8 @@ from irimport.ir import (
     IRNode,
     IRValue,
     Kind,
+    OptionalType,
+    SequenceType,
     SparseTensorType,
     TensorType,
     Type,
@@ -31,7 +34,7 @@ from irimport.ir.errors import (
     UnsupportedError,
 )
 from irimport.ir.quoting import quoted
-from irimport.ir.types import join
+from irimport.ir.types import join, map_dims
 from irimport.ops.core.builder import Builder
 from irimport.ops.core.graph import CoreGraph, NotStaticError, Source, Value
 from irimport.rules.context import NodeContext, Subgraph
@@ -39,6 +42,7 @@ from irimport.rules.hooks import run_hooks
 from irimport.rules.lookup import Lookup, Missing, Way
 from irimport.rules.plan import Attributes, Plan
 from irimport.rules.refusals import Refusals
+from irimport.rules.regions import nodes_between, value_named
 from irimport.rules.survey import survey
 
 Progress: TypeAlias = Callable[[int, int], None]
@@ -61,6 +65,8 @@ class _Frame:
     opsets: Mapping[str, int]
     attributes: dict[str, IRAttribute] = attrs.field(factory=dict)
     values: dict[IRValue | None, Value | None] = attrs.field(factory=lambda: {None: None})
+    graph: IRGraph | None = None
+    recomputing: frozenset[IRValue] = frozenset()
 
 
 def import_graph(
@@ -110,6 +116,9 @@ def _input_type(formal: IRValue) -> Type:
     type_ = formal.type
     if type_ is None:
         raise InvalidModelError(f"input {quoted(formal.name)} has no declared element type")
+    if isinstance(type_.element if isinstance(type_, OptionalType) else type_, SequenceType):
+        # A named dimension of a sequence's items may have another size in each of them.
+        return map_dims(type_, lambda dim: dim if isinstance(dim, int) else None)
     return TensorType(type_.dtype, type_.shape) if isinstance(type_, SparseTensorType) else type_
 
 
@@ -131,6 +140,7 @@ class _Importer:
 
     def graph(self, graph: IRGraph, frame: _Frame, arguments: Values = ()) -> list[Value | None]:
         """Emit the nodes of `graph`, and return its outputs."""
+        frame = attrs.evolve(frame, graph=graph)
         values, sources = frame.values, self._builder.sources
         for stored in graph.initializers:
             assert stored.initializer is not None
@@ -181,7 +191,8 @@ class _Importer:
             raise _DependsOnRefusedError
         if isinstance(way, Plan):
             version = way.definition.version if way.definition else opset
-            return _apply(way, NodeContext(node, version), inputs, attributes)
+            context = NodeContext(node, version, functools.partial(self._recompute, frame))
+            return _apply(way, context, inputs, attributes)
         assert not isinstance(way, Missing)
         if not isinstance(way, IRFunction):
             types = [None if value is None else value.type for value in inputs]
@@ -207,6 +218,22 @@ class _Importer:
         if _REFUSED in results:
             raise _DependsOnRefusedError
         return results
+
+    def _recompute(self, frame: _Frame, name: str, given: Mapping[str, Value]) -> Value:
+        assert frame.graph is not None
+        result, sources = value_named(frame.graph, name), self._builder.sources
+        if result in frame.recomputing:
+            raise InvalidModelError(f"{quoted(name)} depends on a node that refers to it")
+        fixed = {value_named(frame.graph, key): value for key, value in given.items()}
+        values = dict(frame.values)
+        inner = attrs.evolve(frame, values=values, recomputing=frame.recomputing | {result})
+        for node in nodes_between(frame.graph, fixed, result):
+            values.update(fixed.items())  # An earlier node may have overwritten one.
+            self._node(node, inner)
+        self._builder.sources = sources
+        if (value := fixed.get(result, values.get(result))) is _REFUSED:
+            raise _DependsOnRefusedError
+        return _result_at([value], 0)
 
     def _attributes(self, node: IRNode, frame: _Frame) -> Attributes:
         """The node's attributes, with references resolved. One to nothing is left out."""
