@@ -1,6 +1,7 @@
-"""Convolutions."""
+"""Convolutions, and adding windows up."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from irimport import Dim, InvalidModelError, OperandError, Value, dims, ops
 from irimport_mappings.family import new_family
@@ -71,3 +72,60 @@ def conv_transpose(
         how["after"] = [total - low for total, low in zip(totals, how["before"], strict=True)]
     how["after"] = [high - more for high, more in zip(how["after"], extra, strict=True)]
     return ops.conv_transpose(x, w, b, groups=group, **how)
+
+
+@rules.lower("CausalConvWithState")
+@ops.widened
+def causal_conv_with_state(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    past_state: Value | None = None,
+    *,
+    activation: Literal["none", "silu", "swish"],
+    dilation: int = 1,
+) -> list[Value]:
+    if x.rank != 3 or weight.rank != 3:
+        raise OperandError(f"needs two operands of rank 3, not {x.type} and {weight.type}")
+    batch, channels, length = x.shape
+    ops.require_equal(weight.shape[0], channels, "the weight must have a row for each channel")
+    history = (weight.shape[2] - 1) * dilation
+    if past_state is None:
+        past_state = ops.full((batch, channels, history), 0, x.dtype)
+    ops.require_equal(past_state.shape[-1], history, "the state must be as long as the history")
+    samples = ops.concat(past_state, x, axis=2)
+    how = explicit(weight.shape[2:], None, None, [dilation])
+    groups = channels if isinstance(channels, int) else weight.shape[0]
+    if isinstance(groups, int) and groups > 0:
+        y = ops.reshape(ops.conv(samples, weight, bias, groups=groups, **how), shape=x.shape)
+    else:  # A `conv` has a fixed number of groups.
+        taps = ops.unfold(samples, window=weight.shape[2:], **how)
+        y = ops.reshape(weight @ taps, shape=x.shape)
+        y = y if bias is None else y + ops.reshape(bias, shape=(channels, 1))
+    return [y if activation == "none" else ops.silu(y), ops.narrow(samples, 2, length, history)]
+
+
+@rules.lower("Col2Im")
+def col2im(
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    image, block = ops.as_dims(image_shape), ops.as_dims(block_shape)
+    if x.rank != 3 or len(image) != len(block) or any(dims.at_most(n, 0) for n in block):
+        raise OperandError(f"{x.type} does not hold blocks {list(block)} of an image {list(image)}")
+    how, taps = explicit(block, pads, strides, dilations), dims.product(block)
+    before, after = how["before"], how["after"]
+    whole = ops.fold(
+        ops.reshape(x, shape=(x.shape[0], x.shape[1] // taps, taps, x.shape[2])),
+        sizes=[sum(sizes) for sizes in zip(before, image, after, strict=True)],
+        window=block,
+        strides=how["strides"],
+        dilations=how["dilations"],
+    )
+    axes = range(2, whole.rank)
+    return ops.strided_slice(whole, axes=axes, starts=before, sizes=image, steps=[1] * len(axes))

@@ -1,10 +1,19 @@
-"""Pooling."""
+"""Pooling, and its partial inverse."""
 
 from collections.abc import Sequence
 
-from irimport import InvalidModelError, NodeContext, Value, dims, ops
+from irimport import (
+    Dim,
+    InvalidModelError,
+    NodeContext,
+    OperandError,
+    UnsupportedError,
+    Value,
+    dims,
+    ops,
+)
 from irimport_mappings.family import new_family
-from irimport_mappings.windows import AutoPad, Ints, Sliding, sliding
+from irimport_mappings.windows import AutoPad, Ints, Sliding, explicit, sliding, spans
 
 rules = new_family()
 
@@ -66,11 +75,28 @@ def average_pool(
     stated = sliding(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)["after"]
     overhang = [dims.maximum(a - b, 0) for a, b in zip(how["after"], stated, strict=True)]
     if count_include_pad and any(amount != 0 for amount in overhang):
-        # What `ceil_mode` lets hang over the stated padding never counts.
+        # What `ceil_mode` lets hang over the stated padding does not count, as in PyTorch.
+        if any(gap > 1 for gap in how["dilations"]):
+            _refuse_overhang(x, kernel_shape, how, stated)
         after = [a - b for a, b in zip(how["after"], overhang, strict=True)]
         x = ops.pad(x, before=(0, 0, *how["before"]), after=(0, 0, *after))
         how["before"], how["after"], count_include_pad = [0] * len(after), overhang, False
     return ops.average_pool(x, window=kernel_shape, count_padding=count_include_pad, **how)
+
+
+def _refuse_overhang(x: Value, window: Sequence[int], how: Sliding, stated: Sequence[Dim]) -> None:
+    """ONNX's own tests count the overhang of a dilated window, and onnxruntime does not."""
+    problem = (
+        "with ceil_mode and count_include_pad, runtimes disagree on the mean of a dilated window "
+        "that hangs over the padding; state that padding in pads"
+    )
+    rows = zip(x.shape[2:], spans(window, how), how["strides"], how["before"], strict=True)
+    for (size, span, stride, before), after, given in zip(rows, how["after"], stated, strict=True):
+        room = before + size - span
+        more = dims.maximum((room + after) // stride - (room + given) // stride, 0)
+        if dims.differ(more, 0):
+            raise UnsupportedError(problem)
+        ops.require_equal(more, 0, problem)
 
 
 def _magnitude_to(x: Value, p: float) -> Value:
@@ -119,3 +145,26 @@ def global_max_pool(x: Value) -> Value:
 @ops.widened
 def global_lp_pool(x: Value, *, p: float) -> Value:
     return _root(ops.reduce_sum(_magnitude_to(x, p), axes=range(2, x.rank), keep=True), p)
+
+
+@rules.lower("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    if len(kernel_shape) != x.rank - 2 or indices.rank != x.rank:
+        raise OperandError(f"the kernel and the indices {indices.type} must suit {x.type}")
+    how = explicit(kernel_shape, pads, strides, None)
+    rows = zip(x.shape[2:], how["strides"], kernel_shape, how["before"], how["after"], strict=True)
+    shape = (*x.shape[:2], *((n - 1) * s + k - low - high for n, s, k, low, high in rows))
+    if output_shape is not None:
+        shape = ops.as_dims(ops.reshape(output_shape, shape=[x.rank]))
+    ops.require(indices >= 0, "an index of MaxUnpool is negative")
+    places, values = (ops.reshape(operand, shape=[x.size]) for operand in (indices, x))
+    zeros = ops.full([dims.product(shape)], 0, x.dtype)
+    return ops.reshape(ops.scatter(zeros, places, values), shape=shape)
