@@ -1,5 +1,7 @@
 """Small models for tests, and onnxruntime as their oracle."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,6 +12,8 @@ from irimport.testing import mismatch
 
 NUMPY_TARGETS = ("numpy", "primitives")
 IR_VERSION = 10
+SAMPLE = Path(__file__).parents[2] / "docs" / "sample" / "digits.onnx"
+SAMPLE_INPUTS = SAMPLE.with_name("digits_inputs.npz")
 
 
 def parse(text, opset=21, **domains):
