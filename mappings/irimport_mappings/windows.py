@@ -79,6 +79,8 @@ def sliding(
 
 
 def _same_padding(size: Dim, span: Dim, stride: int) -> Dim:
+    if span == 1:
+        return 0
     total = (dims.ceil_div(size, stride) - 1) * stride + span - size
     return total if dims.at_most(stride, span) else dims.maximum(total, 0)
 
