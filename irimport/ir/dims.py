@@ -123,6 +123,7 @@ def if_zero(test: Dim, then: Dim, otherwise: Dim) -> Dim:
 def broadcast(*dims: Dim) -> Dim:
     """The size that `dims` broadcast to, given that they do: the one that is not 1."""
     sizes = [dim for dim in _flattened("broadcast", dims) if dim != 1]
+    _broadcast_sizes(*(size for size in sizes if isinstance(size, int)))
     for size in reversed(sizes):
         if differ(size, 1):
             return size
@@ -139,8 +140,15 @@ def broadcast(*dims: Dim) -> Dim:
 def _is_one_at(dim: Dim, name: str) -> bool:
     try:
         return substitute(dim, {name: 1}) == 1
-    except ZeroDivisionError:
+    except (ZeroDivisionError, ValueError):
         return False
+
+
+def _broadcast_sizes(*sizes: int) -> int:
+    distinct = set(sizes) - {1} or {1}
+    if len(distinct) > 1:
+        raise ValueError(f"sizes {' and '.join(map(str, sizes))} do not broadcast")
+    return distinct.pop()
 
 
 FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
@@ -161,7 +169,7 @@ _ON_INTS: Mapping[str, Callable[..., int]] = {
     "floordiv": operator.floordiv,
     "min": min,
     "max": max,
-    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
+    "broadcast": _broadcast_sizes,
 }
 
 

@@ -53,8 +53,10 @@ def header_bytes(header: Mapping[str, Any]) -> bytes:
 
 
 def is_ours(data: Array) -> bool:
-    """Whether a file's header, if it has one, holds a format version."""
+    """Whether a file's header holds a format version, or is cut off where it might."""
     length = int.from_bytes(data[:8].tobytes(), "little")
+    if data.size - 8 < length <= MAX_HEADER_BYTES and data[8:9].tobytes() == b"{":
+        return True
     return (
         re.search(re.escape(VERSION_KEY.encode()), data[8:][: min(length, MAX_HEADER_BYTES)].data)
         is not None

@@ -1,0 +1,48 @@
+"""A file of a released format version opens, whole, for ever. These files are never rewritten."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+import irimport
+from irimport import DType, Target, ops
+from irimport.storage import check_weights
+from tests.storage.specimen import NESTED, everything
+from tests.support.models import assert_same, sample_of
+
+VERSION_1 = Path(__file__).with_name("version_1.irm")
+DTYPES_OF_VERSION_1 = """
+bool int2 int4 int8 int16 int32 int64 uint2 uint4 uint8 uint16 uint32 uint64
+float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
+float8_e8m0fnu bfloat16 float16 float32 float64 complex64 complex128 string"""
+
+
+def test_version_1():
+    model, seen = irimport.load(VERSION_1), {}
+    target = Target("all")
+    for op in ops.core_ops().values():
+        if op.tier is not ops.Tier.PRIMITIVE or not target.takes(op):
+            target.implement(op, op.compute)
+    target.implement(everything, lambda x, **params: seen.update(params) or x)
+    signed, total, _, *stored = irimport.build(model, target)(np.float32([1, 2, 3, 4, 5]), 3)
+
+    assert (signed.tolist(), total) == ([8, 10], 10)
+    assert_same(stored, [sample_of(DType(n)) for n in DTYPES_OF_VERSION_1.split()], rtol=0, atol=0)
+    assert_same(seen.pop("table"), np.int16([[1, 2]]))
+    assert str(seen.pop("ratios")) == str((math.inf, -math.inf, math.nan, -0.0))
+    assert seen == {
+        "flag": True,
+        "count": -(2**63),
+        "ratio": 0.1,
+        "text": "é\udcff",
+        "dtype": DType.BFLOAT16,
+        "size": 3,
+        "held": NESTED,
+        "counts": (1, 2),
+        "texts": ("a", ""),
+        "sizes": (72, 4, 5, 3, 1, 5),
+    }
+    assert model.graph.value("layer/weight").is_weight
+    assert (model.metadata.producer, model.metadata.properties) == ("maker", {"k": "v"})
+    assert check_weights(VERSION_1) > len(stored)
