@@ -233,6 +233,9 @@ class RuleSet:
         rules = self._rules.setdefault((rule.domain, rule.op_type), [])
         for other in rules:
             version = max(rule.since, other.since)
+            if rule.schemaless != other.schemaless:  # The one with a schema begins where that does.
+                schemas = self.format.definitions(rule.domain, rule.op_type)
+                version = max([version, *(schema.version for schema in schemas[:1])])
             if rule.covers(version) and other.covers(version):
                 raise RuleError(f"{rule} and {other} both cover version {version}")
-        rules.append(rule)
+        rules.insert(0 if rule.schemaless else len(rules), rule)

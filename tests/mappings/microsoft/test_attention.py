@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import irimport
+from tests.support.models import (
+    assert_gives,
+    assert_matches_oracle,
+    node_model,
+    oracle,
+    random_array,
+)
+
+SMALL = st.integers(1, 3)
+SCALES = st.sampled_from([{}, {"scale": 0.3}, {"mask_filter_value": -2.0}])
+
+
+def contrib(op_type, inputs, **options):
+    return node_model(f"com.microsoft::{op_type}", inputs, opset=1, **options)
+
+
+def padding(kind, batch, queries, keys):
+    rng = np.random.default_rng(keys)
+    ends = rng.integers(1, keys + 1, batch)
+    masks = {
+        "ends": ends,
+        "ends and starts": np.concatenate([ends, rng.integers(0, ends)]),
+        "keys": rng.integers(0, 2, (batch, keys)) | np.eye(1, keys, dtype=int),
+        "pairs": rng.integers(0, 2, (batch, queries, keys)) | np.eye(1, keys, dtype=int),
+    }
+    return None if kind is None else masks[kind].astype(np.int32)
+
+
+@given(
+    sizes=st.tuples(SMALL, SMALL, SMALL, st.integers(0, 2)),
+    kind=st.sampled_from([None, "ends", "ends and starts", "keys", "pairs"]),
+    flags=st.tuples(*[st.booleans()] * 4),
+    options=SCALES,
+)
+def test_attention(sizes, kind, flags, options):
+    (batch, length, count, past), (causal, biased, wide_values, dynamic) = sizes, flags
+    widths = [4 * count, 4 * count, (6 if wide_values and not past else 4) * count]
+    inputs = [
+        random_array((batch, length, 5)),
+        random_array((5, sum(widths)), seed=1),
+        random_array(sum(widths), seed=2),
+        padding(kind, batch, length, past + length),
+        random_array((2, batch, count, past, 4), seed=3) if past else None,
+        random_array((1, count, length, length), seed=4) if biased and not past else None,
+    ]
+    # A row that is all padding keeps only the few digits that survive the penalty.
+    causal = causal and kind != "ends and starts"
+    options = options | ({"qkv_hidden_sizes": widths} if wide_values else {})
+    assert_matches_oracle(
+        *contrib(
+            "Attention",
+            inputs,
+            outputs=2 if past else 1,
+            dynamic=dynamic,
+            num_heads=count,
+            unidirectional=int(causal),
+            **options,
+        )
+    )
+
+
+@given(
+    sizes=st.tuples(SMALL, SMALL, SMALL, SMALL, st.integers(0, 2)),
+    kind=st.sampled_from([None, "ends", "keys", "pairs"]),
+    flags=st.tuples(*[st.booleans()] * 5),
+    options=SCALES,
+)
+def test_multi_head_attention(sizes, kind, flags, options):
+    batch, queries, keys, count, past = sizes
+    causal, biased, shifted, in_heads, dynamic = flags
+    in_heads = in_heads and not past
+    new = (batch, count, keys, 4) if in_heads else (batch, keys, 4 * count)
+    inputs = [
+        random_array((batch, queries, 4 * count)),
+        random_array(new, seed=1),
+        random_array(new, seed=2),
+        random_array(12 * count, seed=3) if biased else None,
+        padding(kind, batch, queries, past + keys),
+        random_array((batch, 1, queries, past + keys), seed=4) if shifted else None,
+        *(random_array((batch, count, past, 4), seed=seed) if past else None for seed in (5, 6)),
+    ]
+    outputs = 1 if not past else 3 if causal else 4
+    options = {"num_heads": count, "unidirectional": int(causal), **options}
+    assert_matches_oracle(
+        *contrib("MultiHeadAttention", inputs, outputs=outputs, dynamic=dynamic, **options)
+    )
+
+
+@pytest.mark.parametrize("packs_query", [False, True])
+def test_packed_inputs_are_the_same_attention(packs_query):
+    packed = random_array((2, 3, 2, 3, 4))
+    q, k, v = (packed[:, :, :, index].reshape(2, 3, 8) for index in range(3))
+    expected = oracle(*contrib("MultiHeadAttention", [q, k, v], num_heads=2))
+    inputs = [packed] if packs_query else [q, packed[:, :, :, 1:]]
+    assert_gives(*contrib("MultiHeadAttention", inputs, num_heads=2), expected)
+
+
+def test_a_square_mask_is_read_at_the_current_positions():
+    square = np.tril(np.ones((1, 1, 6, 6), np.int32))
+    x, weights, bias = random_array((1, 2, 3)), random_array((3, 12)), random_array(12)
+    past = random_array((2, 1, 1, 3, 4))
+    options = {"num_heads": 1, "outputs": 2}
+    causal = contrib("Attention", [x, weights, bias, None, past], unidirectional=1, **options)
+    assert_gives(
+        *contrib("Attention", [x, weights, bias, square, past], **options), oracle(*causal)
+    )
+
+
+@pytest.mark.parametrize("per_column", [False, True])
+def test_quantized_attention(per_column):
+    shape = (24,) if per_column else ()
+    inputs = [
+        random_array((2, 3, 8), np.uint8),
+        random_array((8, 24), np.int8),
+        random_array(24),
+        np.float32(0.1),
+        np.abs(random_array(shape)) / 20,
+        np.array([5, 4], np.int32),
+        np.uint8(9),
+        random_array(shape, np.int8),
+        random_array((2, 2, 2, 2, 4)),
+    ]
+    assert_matches_oracle(*contrib("QAttention", inputs, outputs=2, num_heads=2, unidirectional=1))
+
+
+@pytest.mark.parametrize("attribute", ["do_rotary", "past_present_share_buffer"])
+def test_what_has_no_rule_is_refused_by_name(attribute):
+    inputs = [random_array((1, 2, 4)), random_array((4, 12))]
+    model, _ = contrib("Attention", inputs, num_heads=1, **{attribute: 1})
+    with pytest.raises(irimport.UnsupportedError, match=attribute):
+        irimport.convert(model)
