@@ -1,0 +1,116 @@
+"""Taking a part out of a model, and putting models together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+
+from irimport import plugins
+from irimport.api import queries
+from irimport.api.loading import Source, load
+from irimport.ir import (
+    Dim,
+    Expr,
+    IRModel,
+    IRNode,
+    IRValue,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+)
+from irimport.ir.errors import InputError, UnsupportedError
+from irimport.ir.types import map_dims
+from irimport.ops.core.graph import CORE
+from irimport.rules import RuleSet
+from irimport.surgery import extraction, merging
+
+
+def extract(
+    source: Source,
+    inputs: str | Sequence[str] | None = None,
+    outputs: str | Sequence[str] | None = None,
+    *,
+    rules: RuleSet | Iterable[RuleSet] = (),
+    types: Mapping[str, Type] | None = None,
+) -> IRModel:
+    """The part of a model between named values, sharing its weights.
+
+    Args:
+        source: What `load` takes.
+        inputs: The values that become inputs. By default, the model's own that are needed.
+        outputs: The values that become outputs. By default, the model's own.
+        rules: Rules of your own, which tell the types of a custom operator's results.
+        types: The types of results that nothing can infer, by name.
+    """
+    model = load_unconverted(source)
+    inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
+    return extraction.extract(model, inputs, outputs, boundary_types(model, rules, types))
+
+
+def merge(
+    sources: Iterable[Source],
+    connect: Mapping[str, str] | None = None,
+    *,
+    outputs: Sequence[str] | None = None,
+) -> IRModel:
+    """One model that runs several in order, sharing their weights.
+
+    Names that clash get a suffix, of values, nodes, functions and dimensions alike.
+
+    Args:
+        sources: What `load` takes, for each model.
+        connect: For an input, the output of an earlier model that feeds it. By default an input
+            is fed by the output of the same name, and inputs of one name become one.
+        outputs: Which of the models' outputs to keep. By default, those that feed nothing.
+    """
+    models = [load_unconverted(source) for source in sources]
+    formats = sorted({model.format for model in models})
+    if len(formats) != 1:
+        raise InputError(f"merging needs models of one format, not {' and '.join(formats) or 'none'}")
+    format = plugins.source_format(formats[0])
+
+    def same_meaning(node: IRNode, older: int, newer: int) -> bool:
+        definition = format.definition(node.domain, node.op_type, newer)
+        is_known = newer <= (format.newest_opset(node.domain) or 0)
+        return is_known and definition is not None and definition.version <= older
+
+    return merging.merge(models, connect, outputs, same_meaning)
+
+
+def load_unconverted(source: Source) -> IRModel:
+    """A model that can be cut or merged."""
+    model = load(source)
+    if model.format == CORE:
+        raise UnsupportedError(
+            "a converted model cannot be cut or merged: do that to its source, then convert"
+        )
+    return model
+
+
+def boundary_types(
+    model: IRModel, rules: RuleSet | Iterable[RuleSet], given: Mapping[str, Type] | None
+) -> extraction.TypeOf:
+    """The types that a part may declare, which must hold for whatever it is fed."""
+    known = queries.types(model, rules=rules, given=given)
+
+    def type_of(value: IRValue) -> Type | None:
+        if value.producer is None:
+            return value.type
+        return _declarable(known[value]) if value in known else None
+
+    return type_of
+
+
+def _declarable(type_: Type) -> Type:
+    if isinstance(type_, SequenceType) and isinstance(type_.element, TensorType):
+        return SequenceType(TensorType(type_.element.dtype))  # Its items may differ in shape.
+    if isinstance(type_, OptionalType):
+        return attrs.evolve(type_, element=_declarable(type_.element))
+    return map_dims(type_, _if_plain)
+
+
+def _if_plain(dim: Dim | None) -> Dim | None:
+    """A file has names for dimensions, and no arithmetic."""
+    return None if isinstance(dim, Expr) and dim.name is None else dim

@@ -1,0 +1,149 @@
+"""Questions about a model, whether loaded, built or converted.
+
+A graph answers the simple ones itself: `initializers`, `values`, `value(name)`, `nodes`,
+`node(name)` and `consumers(value)`; and a value knows its `producer`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from irimport import plugins
+from irimport.api.converting import installed_rules
+from irimport.ir import (
+    Dim,
+    DType,
+    Expr,
+    IRGraph,
+    IRModel,
+    IRNode,
+    IRValue,
+    TensorType,
+    Type,
+    dims,
+    topological_order,
+)
+from irimport.ir.errors import InputError
+from irimport.ir.quoting import quoted
+from irimport.ir.types import map_dims
+from irimport.ops.core.graph import CORE, CoreNode, Value
+from irimport.rules import RuleSet, importer
+from irimport.rules.lookup import Lookup, RuleLayers
+from irimport.surgery import queries
+from irimport.surgery.queries import Boundary
+
+__all__ = ["Boundary", "Sizes", "boundary", "sizes", "topological_order", "types"]
+
+
+class Sizes(NamedTuple):
+    """The bytes of each operand and result of a node; None for one that is skipped or unknown."""
+
+    inputs: Sequence[Dim | None]
+    outputs: Sequence[Dim | None]
+
+
+def types(
+    model: IRModel,
+    *,
+    rules: RuleSet | Iterable[RuleSet] = (),
+    given: Mapping[str, Type] | None = None,
+) -> dict[IRValue, Type]:
+    """The type of every value that has a known one, those of subgraphs included.
+
+    Types are inferred. What the model declares counts only where inference fails.
+
+    Args:
+        model: A loaded, built or converted model.
+        rules: Rules of your own, for operators that have none.
+        given: The types of results of the main graph that nothing can infer, by name.
+    """
+    graph = model.graph
+    graphs = [graph, *(subgraph for node in graph.walk() for subgraph in node.subgraphs)]
+    values = [value for each in graphs for value in each.values.values()]
+    if model.format == CORE:
+        return {value: value.type for value in values if value.type is not None}
+    format = plugins.source_format(model.format)
+    known = {graph.value(name): type_ for name, type_ in (given or {}).items()}
+    hints = functools.cache(lambda: format.infer_types(model))
+
+    def fallback(value: IRValue) -> Type | None:
+        return known.get(value) or hints().get(value.name)
+
+    caller = [rules] if isinstance(rules, RuleSet) else list(rules)
+    layers = RuleLayers(caller=caller, target=[], installed=installed_rules())
+    inferred = importer.infer_types(model, Lookup(format, layers, model.functions), fallback)
+    outermost = set(graph.values.values())
+
+    def type_of(value: IRValue) -> Type | None:
+        if value.initializer is not None:
+            return value.initializer.type
+        type_ = inferred.get(value)
+        if value.producer is None or value not in outermost:
+            return type_ or value.type
+        if type_ is None or (isinstance(type_, TensorType) and type_.shape is None):
+            return fallback(value) or type_
+        return type_
+
+    return {v: map_dims(t, _if_named) for v in values if (t := type_of(v)) is not None}
+
+
+def _if_named(dim: Dim | None) -> Dim | None:
+    return None if dims.is_anonymous(dim) else dim
+
+
+def sizes(model: IRModel, *, rules: RuleSet | Iterable[RuleSet] = ()) -> dict[IRNode, Sizes]:
+    """The bytes that each node reads and writes, as ints or as expressions of named dimensions."""
+    known = types(model, rules=rules)
+
+    def size(value: IRValue | None) -> Dim | None:
+        type_ = value and known.get(value)
+        if not isinstance(type_, TensorType) or type_.shape is None or type_.dtype is DType.STRING:
+            return None
+        shape = [dim for dim in type_.shape if dim is not None and not dims.is_anonymous(dim)]
+        count, bits = dims.product(shape), type_.dtype.bits
+        if len(shape) < len(type_.shape):
+            return None
+        return dims.ceil_div(count * bits, 8) if bits % 8 else count * (bits // 8)
+
+    return {
+        node: Sizes([*map(size, node.inputs)], [*map(size, node.outputs)])
+        for node in model.graph.walk()
+    }
+
+
+def boundary(graph: IRGraph, nodes: Iterable[IRNode | str]) -> Boundary:
+    """What enters and leaves some nodes of `graph`, given as themselves or by name.
+
+    What their subgraphs capture counts as read. In a converted model, so does the value that
+    gives its meaning to a dimension among their parameters.
+    """
+    chosen = [graph.node(node) if isinstance(node, str) else node for node in nodes]
+    if strangers := set(chosen).difference(graph.nodes):
+        raise InputError(f"node {quoted(strangers.pop().label)} is not one of this graph's")
+    return queries.boundary(graph, chosen, _reader(graph))
+
+
+def _reader(graph: IRGraph) -> Callable[[IRNode], Sequence[IRValue]]:
+    binders: dict[str, IRValue] = {}
+    for value in graph.values.values():
+        if isinstance(value, Value):
+            names = _own_symbols(value) if value.producer is None else []
+            for name in [*names, *(name for name, _ in value.binds)]:
+                binders.setdefault(name, value)
+
+    def reads(node: IRNode) -> Sequence[IRValue]:
+        values = node.dependencies
+        inner = [each for each in queries.nested([node]) if isinstance(each, CoreNode)]
+        needed = {name for each in inner for name in each.symbols}
+        needed.difference_update(name for value in values for name in _own_symbols(value))
+        return [*values, *(binders[name] for name in sorted(needed) if name in binders)]
+
+    return reads if binders else lambda node: node.dependencies
+
+
+def _own_symbols(value: IRValue) -> list[str]:
+    """The symbols that can be read off the shape of `value`."""
+    shape = value.type.shape if isinstance(value.type, TensorType) else None
+    return [dim.name for dim in shape or () if isinstance(dim, Expr) and dim.name is not None]

@@ -1,0 +1,1 @@
+"""Queries, extraction, merging and partitioning, on the neutral interfaces."""

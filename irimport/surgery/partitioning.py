@@ -1,0 +1,161 @@
+"""Cutting a model into parts that run one after another, each on one device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+
+from irimport.ir import IRModel, IRNode, IRValue
+from irimport.ir.errors import Refusal, UnsupportedError
+from irimport.ir.quoting import quoted
+from irimport.surgery.extraction import Cutter, TypeOf
+from irimport.surgery.queries import (
+    function_table,
+    is_stored,
+    nested,
+    op_name,
+    required_nodes,
+    weights,
+)
+from irimport.surgery.scheduling import Group, Limits, Task, schedule
+
+
+@attrs.frozen
+class Host:
+    """A device, as the partitioner sees it. `refused` finds what it cannot run of a node."""
+
+    name: str
+    refused: Callable[[IRNode], IRNode | None]
+    is_slow: Callable[[IRNode], bool]
+    max_weight_bytes: int | None
+    max_parts: int | None
+
+
+@attrs.frozen(eq=False)
+class Part:
+    """One part of a partitioned model.
+
+    Attributes:
+        device: The name of the device that runs it.
+        model: The part as a model, whose values have the names that they had in the whole.
+        nodes: The nodes of the whole model that it runs. Constants go wherever they are read.
+        weight_bytes: The size of the weights that it holds.
+    """
+
+    device: str
+    model: IRModel = attrs.field(repr=False)
+    nodes: Sequence[IRNode] = attrs.field(repr=False)
+    weight_bytes: int
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the values that it takes: the model's inputs, or earlier parts' outputs."""
+        return [value.name for value in self.model.graph.inputs]
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of the values that it gives."""
+        return [value.name for value in self.model.graph.outputs]
+
+
+def partition(model: IRModel, hosts: Sequence[Host], type_of: TypeOf) -> list[Part]:
+    """The parts of `model` in running order, without the nodes that no output depends on."""
+    graph = model.graph
+    required = required_nodes(graph, graph.outputs)
+    nodes = [n for n in required if not any(v is not None and is_stored(v) for v in n.outputs)]
+    limits = [Limits(_or_inf(h.max_weight_bytes), _or_inf(h.max_parts)) for h in hosts]
+    tasks = _tasks(model, nodes, hosts, limits)
+    groups = schedule(tasks, limits) if tasks else [Group(len(hosts) - 1)]
+    for device, host in enumerate(hosts):
+        _check_count(host, [[nodes[i] for i in g.tasks] for g in groups if g.device == device])
+    members = [[nodes[index] for index in group.tasks] for group in groups]
+    inputs = [_inputs(each) for each in members]
+    # What the model returns without computing it comes out of the last part.
+    loose = [v for v in dict.fromkeys(graph.outputs) if v.producer is None or is_stored(v)]
+    inputs[-1] += [value for value in loose if not is_stored(value) and value not in inputs[-1]]
+    wanted = {*graph.outputs, *(value for each in inputs for value in each)}
+    outputs = [[v for node in each for v in node.outputs if v and v in wanted] for each in members]
+    outputs[-1] += loose
+    cutter = Cutter(model, type_of)
+    return [
+        Part(hosts[group.device].name, cutter.submodel(own, taken, given), own, group.load)
+        for group, own, taken, given in zip(groups, members, inputs, outputs, strict=True)
+    ]
+
+
+def _or_inf(limit: int | None) -> float:
+    return math.inf if limit is None else limit
+
+
+def _inputs(nodes: Sequence[IRNode]) -> list[IRValue]:
+    inside = set(nodes)
+    read = dict.fromkeys(value for node in nodes for value in node.dependencies)
+    return [value for value in read if value.producer not in inside and not is_stored(value)]
+
+
+def _tasks(
+    model: IRModel, nodes: Sequence[IRNode], hosts: Sequence[Host], limits: Sequence[Limits]
+) -> list[Task]:
+    table, tasks = function_table(model), []
+    by_node: dict[IRNode | None, Task] = {}
+    homeless: dict[tuple[str, str, str], list[IRNode]] = {}
+    for index, node in enumerate(nodes):
+        held = weights(node, table)
+        size = sum(held.values())
+        takers = [device for device, host in enumerate(hosts) if host.refused(node) is None]
+        able = [device for device in takers if size <= limits[device].capacity]
+        if not able:
+            culprit, reason = _obstacle(node, size, hosts, takers)
+            homeless.setdefault((culprit.domain, culprit.op_type, reason), []).append(culprit)
+            continue
+        able.sort(key=lambda device: hosts[device].is_slow(node))
+        # It may join the part of a device that is preferred for all but this op.
+        allowed = [able[0], *(device for device in able if device < able[0])]
+        task = by_node[node] = Task(tuple(able), tuple(allowed), held, is_static=True)
+        for value in node.dependencies:
+            if (earlier := by_node.get(value.producer)) is not None:
+                earlier.successors.append(index)
+                task.predecessors += 1
+            task.is_static &= earlier.is_static if earlier else is_stored(value)
+        tasks.append(task)
+    if homeless:
+        raise _unplaceable(homeless, model.opsets)
+    return tasks
+
+
+def _obstacle(
+    node: IRNode, size: int, hosts: Sequence[Host], takers: Sequence[int]
+) -> tuple[IRNode, str]:
+    if not takers:
+        culprits = {host.refused(node) for host in hosts}
+        if len(culprits) == 1:
+            return culprits.pop() or node, "no device takes it"
+        names = sorted({quoted(op_name(n)) for n in nested([node]) if n in culprits})
+        return node, f"no one device takes all that is in it: {', '.join(names)}"
+    limit = max(hosts[device].max_weight_bytes or 0 for device in takers)
+    return node, (
+        f"its weights are {size / 1024:,.2f} KB, and max_subgraph_size (max_weight_bytes) "
+        f"allows a part {limit / 1024:,.2f} KB"
+    )
+
+
+def _unplaceable(
+    homeless: Mapping[tuple[str, str, str], Sequence[IRNode]], opsets: Mapping[str, int]
+) -> UnsupportedError:
+    refusals = [
+        Refusal(domain, op_type, opsets.get(domain, 1), len(nodes), nodes[0].label, reason)
+        for (domain, op_type, reason), nodes in homeless.items()
+    ]
+    return UnsupportedError("the model cannot be partitioned for these devices", refusals)
+
+
+def _check_count(host: Host, parts: Sequence[Sequence[IRNode]]) -> None:
+    if host.max_parts is not None and len(parts) > host.max_parts:
+        names = sorted({op_name(node) for nodes in parts for node in nodes})
+        raise UnsupportedError(
+            f"max_subgraphs (max_parts) allows device {quoted(host.name)} {host.max_parts}, but "
+            f"the fewest parts found for it are {len(parts)}. Raise the limit, or let another "
+            f"device take more of {', '.join(map(quoted, names))}"
+        )
