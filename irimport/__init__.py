@@ -1,13 +1,15 @@
 """Import ONNX models into any deep-learning framework.
 
-The names here, those of `ops`, `dims`, `backend` and `testing`, are the public API.
+The names here, those of `ops`, `dims`, `queries`, `backend` and `testing`, are the public API.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irimport import ops
-from irimport.api import build, convert, load, save
+from irimport.api import build, convert, draw, extract, load, merge, partition, queries, save
+from irimport.api.devices import Device
+from irimport.api.partitioning import Partition
 from irimport.ir import (
     Array,
     AttributeDef,
@@ -56,7 +58,11 @@ from irimport.rules import (
     operand,
     save_rules,
 )
+from irimport.surgery.partitioning import Part
 from irimport.targets import Program, Target
+
+if TYPE_CHECKING:
+    from irimport.sources.onnx import OnnxBuilder, to_onnx
 
 __all__ = [
     "Array",
@@ -65,6 +71,7 @@ __all__ = [
     "CoreModel",
     "CoreNode",
     "DType",
+    "Device",
     "Dim",
     "Expr",
     "FileError",
@@ -83,9 +90,12 @@ __all__ = [
     "LimitError",
     "MapType",
     "NodeContext",
+    "OnnxBuilder",
     "OperandDef",
     "OperandError",
     "OptionalType",
+    "Part",
+    "Partition",
     "PluginError",
     "Program",
     "RuleError",
@@ -105,17 +115,25 @@ __all__ = [
     "build",
     "convert",
     "dims",
+    "draw",
+    "extract",
     "load",
     "load_rules",
+    "merge",
     "operand",
     "ops",
+    "partition",
+    "queries",
     "save",
     "save_rules",
+    "to_onnx",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """`backend` and `testing` import onnx, which is slow, so they load on first use."""
+    """What imports onnx, which is slow, loads on first use."""
     if name in ("backend", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name in ("OnnxBuilder", "to_onnx"):
+        return getattr(importlib.import_module(f"{__name__}.sources.onnx"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,10 @@
-"""The four functions that take a model from a file to a callable."""
+"""The functions that take a model from a file to a callable, and those that cut it."""
 
 from irimport.api.converting import build, convert
+from irimport.api.cutting import extract, merge
+from irimport.api.drawing import draw
 from irimport.api.loading import load
+from irimport.api.partitioning import partition
 from irimport.api.saving import save
 
-__all__ = ["build", "convert", "load", "save"]
+__all__ = ["build", "convert", "draw", "extract", "load", "merge", "partition", "save"]

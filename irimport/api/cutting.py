@@ -8,6 +8,7 @@ import attrs
 
 from irimport import plugins
 from irimport.api import queries
+from irimport.api.extensions import Rules
 from irimport.api.loading import Source, load
 from irimport.ir import (
     Dim,
@@ -23,7 +24,6 @@ from irimport.ir import (
 from irimport.ir.errors import InputError, UnsupportedError
 from irimport.ir.types import map_dims
 from irimport.ops.core.graph import CORE
-from irimport.rules import RuleSet
 from irimport.surgery import extraction, merging
 
 
@@ -32,7 +32,7 @@ def extract(
     inputs: str | Sequence[str] | None = None,
     outputs: str | Sequence[str] | None = None,
     *,
-    rules: RuleSet | Iterable[RuleSet] = (),
+    rules: Rules = (),
     types: Mapping[str, Type] | None = None,
 ) -> IRModel:
     """The part of a model between named values, sharing its weights.
@@ -68,7 +68,9 @@ def merge(
     models = [load_unconverted(source) for source in sources]
     formats = sorted({model.format for model in models})
     if len(formats) != 1:
-        raise InputError(f"merging needs models of one format, not {' and '.join(formats) or 'none'}")
+        raise InputError(
+            f"merging needs models of one format, not {' and '.join(formats) or 'none'}"
+        )
     format = plugins.source_format(formats[0])
 
     def same_meaning(node: IRNode, older: int, newer: int) -> bool:
@@ -90,7 +92,7 @@ def load_unconverted(source: Source) -> IRModel:
 
 
 def boundary_types(
-    model: IRModel, rules: RuleSet | Iterable[RuleSet], given: Mapping[str, Type] | None
+    model: IRModel, rules: Rules, given: Mapping[str, Type] | None
 ) -> extraction.TypeOf:
     """The types that a part may declare, which must hold for whatever it is fed."""
     known = queries.types(model, rules=rules, given=given)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from irimport.api import queries
+from irimport.api.extensions import Rules
 from irimport.api.loading import Source, load
 from irimport.files import replacing
 from irimport.ir.dot import dot_text
 from irimport.ir.errors import FileError
-from irimport.rules import RuleSet
 from irimport.surgery.partitioning import Part
 
 SUFFIXES = (".svg", ".png", ".pdf", ".dot")
@@ -23,7 +23,7 @@ def draw(
     source: Source,
     path: str | os.PathLike[str],
     *,
-    rules: RuleSet | Iterable[RuleSet] = (),
+    rules: Rules = (),
     parts: Sequence[Part] = (),
 ) -> None:
     """Draw any model, with types on the edges and subgraphs as boxes.

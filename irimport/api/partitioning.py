@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -15,6 +15,7 @@ from irimport.api.converting import convert
 from irimport.api.cutting import boundary_types, load_unconverted
 from irimport.api.devices import Device, read_devices
 from irimport.api.drawing import draw
+from irimport.api.extensions import Rules, rule_sets
 from irimport.api.loading import Source
 from irimport.ir import IRModel, IRNode, Type
 from irimport.ir.errors import InputError, InvalidModelError, UnsupportedError
@@ -50,7 +51,7 @@ def partition(
     source: Source,
     devices: Sequence[Device] | str | os.PathLike[str],
     *,
-    rules: RuleSet | Iterable[RuleSet] = (),
+    rules: Rules = (),
     types: Mapping[str, Type] | None = None,
 ) -> Partition:
     """Cut a model into few parts that run one after another, sharing its weights.
@@ -70,7 +71,7 @@ def partition(
     if not devices or len({device.name for device in devices}) < len(devices):
         raise InputError("partitioning needs at least one device, each with a name of its own")
     model = load_unconverted(source)
-    rules = [rules] if isinstance(rules, RuleSet) else list(rules)
+    rules = rule_sets(rules)
     targets = [device.takes for device in devices if isinstance(device.takes, Target)]
     type_of = boundary_types(model, [*rules, *(t.rules for t in targets if t.rules)], types)
     hosts = [
@@ -106,8 +107,9 @@ def _refuser(
 def _lister(model: IRModel, names: frozenset[str]) -> Callable[[IRNode], bool]:
     """An op of another domain may be listed without it, unless a standard one has that name."""
     format = plugins.source_format(model.format)
-    return lambda node: op_name(node) in names or (
-        node.op_type in names and not format.definitions("", node.op_type)
+    return lambda node: (
+        op_name(node) in names
+        or (node.op_type in names and not format.definitions("", node.op_type))
     )
 
 

@@ -10,8 +10,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from irimport import plugins
-from irimport.api.converting import installed_rules
+from irimport.api.extensions import Rules, lookup_for
 from irimport.ir import (
     Dim,
     DType,
@@ -29,8 +28,7 @@ from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ir.types import map_dims
 from irimport.ops.core.graph import CORE, CoreNode, Value
-from irimport.rules import RuleSet, importer
-from irimport.rules.lookup import Lookup, RuleLayers
+from irimport.rules import importer
 from irimport.surgery import queries
 from irimport.surgery.queries import Boundary
 
@@ -47,7 +45,7 @@ class Sizes(NamedTuple):
 def types(
     model: IRModel,
     *,
-    rules: RuleSet | Iterable[RuleSet] = (),
+    rules: Rules = (),
     given: Mapping[str, Type] | None = None,
 ) -> dict[IRValue, Type]:
     """The type of every value that has a known one, those of subgraphs included.
@@ -64,16 +62,14 @@ def types(
     values = [value for each in graphs for value in each.values.values()]
     if model.format == CORE:
         return {value: value.type for value in values if value.type is not None}
-    format = plugins.source_format(model.format)
+    lookup = lookup_for(model, rules)
     known = {graph.value(name): type_ for name, type_ in (given or {}).items()}
-    hints = functools.cache(lambda: format.infer_types(model))
+    hints = functools.cache(lambda: lookup.format.infer_types(model))
 
     def fallback(value: IRValue) -> Type | None:
         return known.get(value) or hints().get(value.name)
 
-    caller = [rules] if isinstance(rules, RuleSet) else list(rules)
-    layers = RuleLayers(caller=caller, target=[], installed=installed_rules())
-    inferred = importer.infer_types(model, Lookup(format, layers, model.functions), fallback)
+    inferred = importer.infer_types(model, lookup, fallback)
     outermost = set(graph.values.values())
 
     def type_of(value: IRValue) -> Type | None:
@@ -93,7 +89,7 @@ def _if_named(dim: Dim | None) -> Dim | None:
     return None if dims.is_anonymous(dim) else dim
 
 
-def sizes(model: IRModel, *, rules: RuleSet | Iterable[RuleSet] = ()) -> dict[IRNode, Sizes]:
+def sizes(model: IRModel, *, rules: Rules = ()) -> dict[IRNode, Sizes]:
     """The bytes that each node reads and writes, as ints or as expressions of named dimensions."""
     known = types(model, rules=rules)
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from irimport.cli import conforming, converting, inspecting, operators, running
+from irimport.cli import conforming, converting, cutting, inspecting, operators, running
 from irimport.cli.terminal import show_error
 from irimport.ir.errors import IRImportError
 
@@ -22,6 +22,8 @@ app.command()(converting.check)
 app.command()(running.run)
 app.command()(operators.ops)
 app.command()(conforming.conformance)
+app.command()(cutting.extract)
+app.command(cls=cutting.PartitionCommand)(cutting.partition)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 from irimport import api
 from irimport.api.drawing import SUFFIXES, renderer
-from irimport.cli.options import ModelPath
+from irimport.cli.options import ModelPath, RuleFiles
 from irimport.cli.terminal import show, show_table
 from irimport.ir import IRGraph
 
@@ -29,10 +29,12 @@ def extract(
         list[str] | None, typer.Option(metavar="C,D", help="By default, the model's own.")
     ] = None,
     external_data: ExternalData = False,
+    rules: RuleFiles = None,
 ) -> None:
     """Write the part of a model that lies between named values."""
     whole = api.load(model)
-    part = api.extract(whole, _names(inputs, whole.graph), _names(outputs, whole.graph))
+    ends = _names(inputs, whole.graph), _names(outputs, whole.graph)
+    part = api.extract(whole, *ends, rules=rules or ())
     api.save(part, output, external_data=external_data or None)
     show(f"{output}: {len(part.graph.nodes)} of {len(whole.graph.nodes)} nodes")
 
@@ -69,21 +71,31 @@ def partition(
     ],
     draw: Annotated[
         str | None,
-        typer.Option(metavar="[OUT.svg]", help=f"Colour nodes by device; alone, in DIR/{_PICTURE}."),
+        typer.Option(
+            metavar="[OUT.svg]", help=f"Colour nodes by device; alone, in DIR/{_PICTURE}."
+        ),
     ] = None,
     external_data: ExternalData = False,
+    rules: RuleFiles = None,
 ) -> None:
     """Cut a model into parts for an NPU and a CPU, which run one after another."""
     picture = None if draw is None else Path(draw or output / _PICTURE)
     if picture is not None:
         renderer(picture)  # What cannot be drawn is told before anything is written.
-    result = api.partition(model, config)
+    result = api.partition(model, config, rules=rules or ())
     result.save(output, external_data=external_data or None)
     if picture is not None:
         result.draw(picture)
     show(f"{output}: {len(result.parts)} part{'s' * (len(result.parts) != 1)}\n")
     rows = [
-        (i, part.device, len(part.nodes), decimal(part.weight_bytes), len(part.inputs), len(part.outputs))
+        (
+            i,
+            part.device,
+            len(part.nodes),
+            decimal(part.weight_bytes),
+            len(part.inputs),
+            len(part.outputs),
+        )
         for i, part in enumerate(result.parts)
     ]
     show_table(["Part", "Device", "Nodes", "Weights", "Inputs", "Outputs"], rows)

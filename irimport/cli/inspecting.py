@@ -2,6 +2,7 @@
 
 import collections
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,9 +18,15 @@ def inspect(
     model: ModelPath,
     as_json: Json = False,
     graph: Annotated[bool, typer.Option("--graph", help="Print every node.")] = False,
+    draw: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT.svg", help="Draw the graph: .svg, .png, .pdf, or .dot."),
+    ] = None,
 ) -> None:
     """Show a model's inputs, outputs and operators."""
     loaded = api.load(model)
+    if draw is not None:
+        api.draw(loaded, draw)
     if as_json:
         print(json.dumps(_summary(loaded) | ({"graph": str(loaded)} if graph else {}), indent=2))
     elif graph:

@@ -90,6 +90,20 @@ def map_dims(type_: Type, change: Callable[[Dim | None], Dim | None]) -> Type:
     return attrs.evolve(type_, element=map_dims(type_.element, change))
 
 
+def contradicts(a: Type, b: Type) -> bool:
+    """Whether no value can be of both types. Named dimensions may stand for any size."""
+    if isinstance(a, TensorType | SparseTensorType) and isinstance(b, type(a)):
+        if a.dtype is not b.dtype or a.shape is None or b.shape is None:
+            return a.dtype is not b.dtype
+        pairs = zip(a.shape, b.shape, strict=False)
+        sizes_differ = any(type(x) is type(y) is int and x != y for x, y in pairs)
+        return sizes_differ or len(a.shape) != len(b.shape)
+    if isinstance(a, SequenceType | OptionalType | MapType) and isinstance(b, type(a)):
+        keys_differ = getattr(a, "key", None) is not getattr(b, "key", None)
+        return keys_differ or contradicts(a.element, b.element)
+    return True
+
+
 def join(a: Type, b: Type) -> Type | None:
     """The most precise type that covers both `a` and `b`, or None if there is none."""
     if a == b:

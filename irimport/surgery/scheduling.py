@@ -163,7 +163,9 @@ class _Run:
     def _fill(self, device: int) -> Group:
         group, heaps, misfits = Group(device), self._ready[device], []
         capacity = self._limits[device].capacity
-        while heap := next(filter(self._pruned, heaps[: 4 if len(misfits) < _MAX_MISFITS else 2]), None):
+        while heap := next(
+            filter(self._pruned, heaps[: 4 if len(misfits) < _MAX_MISFITS else 2]), None
+        ):
             entry = heapq.heappop(heap)
             task = self._tasks[entry[1]]
             if task.weights:

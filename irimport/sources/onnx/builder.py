@@ -90,7 +90,9 @@ class OnnxBuilder:
         self._inputs.append(self._define(GraphValue(name, _type(dtype, shape), doc=doc), "input"))
         return self._inputs[-1]
 
-    def initializer(self, data: npt.ArrayLike | IRTensor, name: str = "", *, doc: str = "") -> IRValue:
+    def initializer(
+        self, data: npt.ArrayLike | IRTensor, name: str = "", *, doc: str = ""
+    ) -> IRValue:
         """Add a stored value. An array is not copied."""
         tensor = _tensor(data)
         self._stored.append(self._define(GraphValue(name, tensor.type, tensor, doc), "weight"))
@@ -124,7 +126,9 @@ class OnnxBuilder:
             operands = [self._operand(given, index) for index, given in enumerate(inputs)]
             names = [outputs] if isinstance(outputs, str) else outputs
             wanted = [None] * names if isinstance(names, int) else names
-            results = [None if n == "" else GraphValue(f"<result {i}>") for i, n in enumerate(wanted)]
+            results = [
+                None if n == "" else GraphValue(f"<result {i}>") for i, n in enumerate(wanted)
+            ]
             held = self._attributes(domain, op_type, attributes)
             node = Node(op_type, operands, results, held, domain, name, doc=doc)
             types = result_types(node, self._opsets)

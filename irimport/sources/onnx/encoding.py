@@ -31,6 +31,7 @@ from irimport.ir import (
     topological_order,
 )
 from irimport.ir.codes import DTYPE_CODES
+from irimport.ir.errors import UnsupportedError
 from irimport.ir.tensors import encode_text
 from irimport.sources.onnx.graph import KINDS, OnnxAttribute, OnnxGraph, OnnxNode, OnnxValue
 from irimport.sources.onnx.model import OnnxModel
@@ -274,8 +275,10 @@ class Encoder:
             self.weights.append(Weight(copy, tensor, is_external, not is_absent))
 
 
-def to_proto(model: IRModel) -> onnx.ModelProto:
-    """A proto of `model` that holds all of its weights."""
+def to_onnx(model: IRModel) -> onnx.ModelProto:
+    """A loaded, built or cut model as a `ModelProto`, with a copy of all its weights inside."""
+    if model.format != OnnxModel.format:
+        raise UnsupportedError(f"a model of {model.format} ops cannot be expressed in ONNX")
     encoder = Encoder()
     proto = encoder.model(model)
     encoder.fill_weights()
