@@ -49,7 +49,7 @@ class Lookup:
     ) -> None:
         ours = (rules for rules in layers.in_order() if rules.format.name == format.name)
         self.hooks = [hook for rules in ours for hook in rules.hooks]
-        self._format = format
+        self.format = format
         self._layers = layers
         self._functions = {(f.domain, f.name, f.overload): f for f in functions}
         self._ways: dict[tuple[str, str, str, int], Way] = {}
@@ -67,20 +67,20 @@ class Lookup:
         return self._ways[key], key[-1]
 
     def _search(self, domain: str, op_type: str, overload: str, opset: int) -> Way:
-        newest = self._format.newest_opset(domain)
+        newest = self.format.newest_opset(domain)
         if newest is not None and opset > newest:
             return Missing(
-                f"the newest opset known is {newest}. Upgrade irimport and {self._format.name}, "
+                f"the newest opset known is {newest}. Upgrade irimport and {self.format.name}, "
                 "or export the model at an older opset"
             )
-        definition = self._format.definition(domain, op_type, opset)
-        versions = self._format.definitions(domain, op_type)
+        definition = self.format.definition(domain, op_type, opset)
+        versions = self.format.definitions(domain, op_type)
         function = self._functions.get((domain, op_type, overload))
         is_too_early = bool(versions) and definition is None
 
         def matching(sets: Iterable[RuleSet]) -> list[Rule]:
             version = definition.version if definition else opset
-            ours = (rules for rules in sets if rules.format.name == self._format.name)
+            ours = (rules for rules in sets if rules.format.name == self.format.name)
             found = filter(None, (rules.find(domain, op_type, version) for rules in ours))
             return [rule for rule in found if rule.schemaless or not is_too_early]
 
