@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import attrs
+
 from irimport.ops.core.graph import CoreGraph, CoreNode, Value
+from irimport.ops.core.naming import stored_values
 from irimport.ops.core.rebuild import rebuild
 
 
 def remove_dead_code(graph: CoreGraph) -> CoreGraph:
     """`graph` without the nodes whose results, and the symbols that they bind, nothing uses."""
+    dead = dead_nodes(graph)
+    if not dead:
+        return graph
+    kept = [node for node in graph.nodes if node not in dead]
+    if len(kept) + len(dead) > len(graph.nodes):  # Some lie in subgraphs.
+        return rebuild(graph, lambda node, _: () if node in dead else None)
+    pruned = attrs.evolve(graph, nodes=kept)
+    return attrs.evolve(pruned, initializers=stored_values(pruned))
+
+
+def dead_nodes(graph: CoreGraph) -> set[CoreNode]:
+    """The nodes of `graph` and its subgraphs that no output depends on."""
     dead: set[CoreNode] = set()
     _find_dead(graph, set(), dead)
-    return rebuild(graph, lambda node, _: () if node in dead else None) if dead else graph
+    return dead
 
 
 def _find_dead(graph: CoreGraph, live: set[Value | str | None], dead: set[CoreNode]) -> None:

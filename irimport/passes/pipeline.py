@@ -8,6 +8,9 @@ from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ops.core.graph import CoreGraph
 from irimport.passes.dead_code import remove_dead_code
+from irimport.passes.fusion import FUSIONS
+from irimport.passes.identities import IDENTITIES
+from irimport.passes.rewriting import rewrite_graph
 
 PASSES = ("dead_code", "common_subexpressions", "identities", "fusion")
 
@@ -23,4 +26,7 @@ def passes_without(skip: str | Iterable[str]) -> frozenset[str]:
 
 def simplify(graph: CoreGraph, passes: Collection[str] = PASSES) -> CoreGraph:
     """`graph` after `passes`."""
-    return remove_dead_code(graph) if "dead_code" in passes else graph
+    keep_dead, merge = "dead_code" not in passes, "common_subexpressions" in passes
+    patterns = IDENTITIES * ("identities" in passes) + FUSIONS * ("fusion" in passes)
+    graph = graph if keep_dead else remove_dead_code(graph)
+    return rewrite_graph(graph, patterns, merge=merge, keep_dead=keep_dead)

@@ -29,14 +29,18 @@ def rebuild(
 
     Nodes that `accepts` rejects are decomposed. `input_types` gives inputs more precise types.
     """
-    bound = [name for value in all_values(graph) for name, _ in value.binds]
-    first_symbol = 1 + max((int(name.removeprefix(ANONYMOUS)) for name in bound), default=-1)
-    with Builder(accepts, first_symbol).active() as builder:
+    with Builder(accepts, first_free_symbol(graph)).active() as builder:
         rebuilder = Rebuilder(builder, visit)
         inputs = [rebuilder.input(old, (input_types or {}).get(old.name)) for old in graph.inputs]
         outputs = rebuilder.inline(graph, inputs)
         names = [value.name for value in graph.outputs]
         return builder.finish(inputs, zip(names, outputs, strict=True), graph.name)
+
+
+def first_free_symbol(graph: CoreGraph) -> int:
+    """The number from which a builder can make symbols that `graph` does not have."""
+    bound = [name for value in all_values(graph) for name, _ in value.binds]
+    return 1 + max((int(name.removeprefix(ANONYMOUS)) for name in bound), default=-1)
 
 
 class Rebuilder:
@@ -95,9 +99,9 @@ class Rebuilder:
                 raise OperandError(f"{where}: {error}") from error
         return [self[old] for old in graph.outputs]
 
-    def copy(self, node: CoreNode) -> Sequence[Value]:
-        """Emit an old node on the new operands."""
-        op, operands = node.op, self.operands(node)
+    def copy(self, node: CoreNode, operands: Sequence[Value] | None = None) -> Sequence[Value]:
+        """Emit an old node on its new operands."""
+        op, operands = node.op, self.operands(node) if operands is None else operands
         if op.graph_parameters:
             return self._copy_control(node, operands)
         if self._is_unaffected(node, operands):

@@ -1,0 +1,37 @@
+"""Fully connected layers."""
+
+from __future__ import annotations
+
+from irimport import ops
+from irimport.ops.core.graph import Value
+from irimport.passes.fusion.spellings import as_trailing
+from irimport.passes.matching import call, var
+from irimport.passes.pattern import rewrite
+
+X, WEIGHT = var("x"), var("weight")
+_TURNED = call(ops.transpose, WEIGHT, perm=(1, 0))
+_UNBIASED = call(ops.matmul, X, WEIGHT) | call(ops.linear, X, WEIGHT, transposed=var("transposed"))
+
+
+@rewrite(call(ops.add, _UNBIASED, var("bias")))
+def with_bias(x: Value, weight: Value, bias: Value, transposed: bool | None) -> Value | None:
+    """`x @ weight + bias`."""
+    if weight.rank != 2 or not x.dtype.is_float:
+        return None
+    vector = as_trailing(bias, (weight.shape[0 if transposed else 1],))
+    return vector and ops.linear(x, weight, vector, transposed=bool(transposed))
+
+
+@rewrite(call(ops.matmul, X, _TURNED), shared=True)
+def with_stored_transpose(x: Value, weight: Value) -> Value | None:
+    """`x @ weight.T`. A product with a computed matrix is left for attention to find."""
+    return ops.linear(x, weight, transposed=True) if weight.initializer else None
+
+
+@rewrite(call(ops.linear, X, _TURNED, var("bias"), transposed=var("transposed")), shared=True)
+def with_transpose(x: Value, weight: Value, bias: Value | None, transposed: bool) -> Value:
+    """A layer takes its weight either way round."""
+    return ops.linear(x, weight, bias, transposed=not transposed)
+
+
+PATTERNS = (with_bias, with_stored_transpose, with_transpose)

@@ -1,0 +1,295 @@
+"""Expressions that describe a piece of a graph, and finding every way that one fits a value."""
+
+from __future__ import annotations
+
+import abc
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from irimport import ops
+from irimport.ir import DType
+from irimport.ir.errors import RuleError
+from irimport.ops.core.graph import CoreNode, Value
+from irimport.ops.core.op import AnyOp
+from irimport.ops.core.signature import REQUIRED
+
+COMMUTATIVE = frozenset(
+    {ops.add, ops.mul, ops.maximum, ops.minimum, ops.equal, ops.bit_and, ops.bit_or, ops.bit_xor}
+)
+
+
+class Match(NamedTuple):
+    """A match so far: what is captured, the nodes that it covers, and how often values are read."""
+
+    captures: Mapping[str, Any]
+    nodes: tuple[CoreNode, ...]
+    uses: Mapping[Value | None, int]
+
+    def capturing(self, name: str, found: Any) -> Iterator[Match]:
+        """This match with `found` captured, unless `name` stands for something else already."""
+        if name not in self.captures:
+            yield Match({**self.captures, name: found}, self.nodes, self.uses) if name else self
+        elif _same(self.captures[name], found):
+            yield self
+
+    def covering(self, *nodes: CoreNode) -> Match:
+        """This match with `nodes` as part of it."""
+        return Match(self.captures, self.nodes + nodes, self.uses)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return bool(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b)
+
+
+def scalar_of(value: Value | None) -> float | None:
+    """The one element of a constant that has no other, if it is a real number or a bool."""
+    if value is None or value.known is None or value.known.size != 1:
+        return None
+    dtype, item = value.dtype, value.known.item()
+    if dtype.is_float:
+        return float(item)
+    return int(item) if dtype.is_integer or dtype is DType.BOOL else None
+
+
+class Expression(abc.ABC):
+    """Describes how a value is computed. `a | b` matches either, and tries `a` first."""
+
+    __slots__ = ()
+
+    @abc.abstractmethod
+    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+        """Each way to extend `match` so that this describes `value`."""
+
+    def admits(self, value: Any) -> bool:  # noqa: ARG002
+        """A quick test that every value that matches passes."""
+        return True
+
+    def is_possible(self, among: Collection[AnyOp]) -> bool:  # noqa: ARG002
+        """Whether a graph that has only these ops could hold a match."""
+        return True
+
+    @property
+    def roots(self) -> frozenset[AnyOp] | None:
+        """The ops that may produce a value that matches; None if it need not be produced."""
+        return None
+
+    @property
+    @abc.abstractmethod
+    def names(self) -> frozenset[str]:
+        """All that a match may capture."""
+
+    def named(self, name: str) -> Expression:
+        """This expression, with the value that it matches captured as `name`."""
+        return _Named(self, name)
+
+    def __or__(self, other: Expression) -> Expression:
+        return _Either(self, other)
+
+
+@attrs.frozen
+class _Var(Expression):
+    name: str
+
+    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+        return match.capturing(self.name, value)
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset({self.name})
+
+
+@attrs.frozen
+class _Number(_Var):
+    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+        if (found := scalar_of(value)) is not None:
+            yield from match.capturing(self.name, found)
+
+    def admits(self, value: Any) -> bool:
+        return value is not None and value.known is not None
+
+
+@attrs.frozen
+class _Literal(Expression):
+    number: float | None
+    _rounded: dict[DType, float] = attrs.field(factory=dict, init=False)
+
+    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+        if self.admits(value):
+            yield match
+
+    def admits(self, value: Any) -> bool:
+        if value is None or self.number is None:
+            return value is self.number
+        if value.known is None or (found := scalar_of(value)) is None:
+            return False
+        if isinstance(found, int):
+            return found == self.number
+        wanted = self._as(value.dtype, self.number)
+        return found == wanted and math.copysign(1, found) == math.copysign(1, wanted)
+
+    def _as(self, dtype: DType, number: float) -> float:
+        if dtype not in self._rounded:
+            low, high = dtype.finite_range
+            fits = low <= number <= high
+            self._rounded[dtype] = float(np.asarray(number, dtype.numpy)) if fits else number
+        return self._rounded[dtype]
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset()
+
+
+@attrs.frozen
+class _Named(Expression):
+    inner: Expression
+    name: str
+
+    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+        for captured in match.capturing(self.name, value):
+            yield from self.inner.matches(value, captured)
+
+    def admits(self, value: Any) -> bool:
+        return self.inner.admits(value)
+
+    def is_possible(self, among: Collection[AnyOp]) -> bool:
+        return self.inner.is_possible(among)
+
+    @property
+    def roots(self) -> frozenset[AnyOp] | None:
+        return self.inner.roots
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.inner.names | {self.name}
+
+
+@attrs.frozen
+class _Either(Expression):
+    first: Expression
+    second: Expression
+
+    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+        yield from self.first.matches(value, match)
+        yield from self.second.matches(value, match)
+
+    def admits(self, value: Any) -> bool:
+        return self.first.admits(value) or self.second.admits(value)
+
+    def is_possible(self, among: Collection[AnyOp]) -> bool:
+        return self.first.is_possible(among) or self.second.is_possible(among)
+
+    @property
+    def roots(self) -> frozenset[AnyOp] | None:
+        first, second = self.first.roots, self.second.roots
+        return first and second and first | second
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.first.names | self.second.names
+
+
+@attrs.frozen
+class _Call(Expression):
+    op: AnyOp
+    orders: Sequence[Sequence[Expression]]
+    params: Mapping[str, Any]
+
+    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+        node = None if value is None else value.producer
+        if node is None or node.op is not self.op or len(node.inputs) != len(self.orders[0]):
+            return
+        for name, wanted in self.params.items():
+            if isinstance(wanted, _Var):
+                if (captured := next(wanted.matches(node.params[name], match), None)) is None:
+                    return
+                match = captured
+            elif not _same(node.params[name], self._canonical(name, wanted, node)):
+                return
+        for operands in self.orders:
+            yield from match_each(operands, node.inputs, match.covering(node))
+
+    def _canonical(self, name: str, wanted: Any, node: CoreNode) -> Any:
+        """A node holds its axes counted from the start."""
+        if wanted is None or not self.op.signature.parameters[name].is_axis:
+            return wanted
+        rank = node.inputs[0].rank  # type: ignore[union-attr]
+        if isinstance(wanted, int):
+            return wanted + rank * (wanted < 0)
+        return tuple(axis + rank * (axis < 0) for axis in wanted)
+
+    def admits(self, value: Any) -> bool:
+        node = None if value is None else value.producer
+        if node is None or node.op is not self.op:
+            return False
+        for operands in self.orders:
+            for operand, given in zip(operands, node.inputs):  # noqa: B905 (the keyword is slow)
+                if not operand.admits(given):
+                    break
+            else:
+                return True
+        return False
+
+    def is_possible(self, among: Collection[AnyOp]) -> bool:
+        return self.op in among and all(operand.is_possible(among) for operand in self.orders[0])
+
+    @property
+    def roots(self) -> frozenset[AnyOp]:
+        return frozenset({self.op})
+
+    @property
+    def names(self) -> frozenset[str]:
+        parts = [*self.orders[0], *(p for p in self.params.values() if isinstance(p, _Var))]
+        return frozenset().union(*(part.names for part in parts))
+
+
+def match_each(
+    expressions: Sequence[Expression], values: Sequence[Value | None], match: Match
+) -> Iterator[Match]:
+    """Each way to extend `match` so that every expression describes the value in its place."""
+    if not expressions:
+        yield match
+        return
+    for extended in expressions[0].matches(values[0], match):
+        yield from match_each(expressions[1:], values[1:], extended)
+
+
+def var(name: str = "") -> Expression:
+    """Any operand or parameter, captured as `name`. One name is the same thing wherever it is."""
+    return _Var(name)
+
+
+def number(name: str) -> Expression:
+    """A constant of one element, captured as a Python number."""
+    return _Number(name)
+
+
+def call(op: AnyOp, /, *operands: Expression | float | None, **params: Any) -> Expression:
+    """The result of `op`, on operands in either order if it is commutative.
+
+    A number stands for a constant of that one element, and a parameter is a value or a `var`.
+    An operand or a parameter that is left out must be absent, or have its default.
+    """
+    signature = op.signature
+    if signature.returns_tuple:
+        raise RuleError(f"a pattern cannot match {op.full_name}, which has several results")
+    absent = signature.operands[len(operands) :]
+    surplus = len(operands) > len(signature.operands) and not signature.is_variadic
+    if surplus or not all(formal.optional for formal in absent):
+        formals = ", ".join(formal.name for formal in signature.operands)
+        raise RuleError(f"a pattern gives {len(operands)} operands to {op.full_name}({formals})")
+    if unknown := params.keys() - signature.parameters.keys():
+        raise RuleError(f"{op.full_name} has no parameter {min(unknown)}")
+    wanted = {}
+    for name, parameter in signature.parameters.items():
+        given = params.get(name, parameter.default)
+        if given is REQUIRED:
+            raise RuleError(f"a pattern must give {name} of {op.full_name}, if only as var()")
+        wanted[name] = given if isinstance(given, _Var) else parameter.check(given)
+    padded = [*operands, *[None] * len(absent)]
+    parts = [part if isinstance(part, Expression) else _Literal(part) for part in padded]
+    return _Call(op, list(itertools.permutations(parts)) if op in COMMUTATIVE else [parts], wanted)

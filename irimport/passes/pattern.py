@@ -1,0 +1,106 @@
+"""A pattern: an expression to look for, and a function that emits what takes its place."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+import attrs
+
+from irimport.ir.errors import IRImportError, OperandError, RuleError
+from irimport.ops.core.graph import NotStaticError, Value
+from irimport.ops.core.op import AnyOp
+from irimport.passes.matching import Expression, Match
+
+
+@attrs.frozen(eq=False)
+class Pattern:
+    """A rewrite of graphs. Make one with the decorator `rewrite`."""
+
+    _expression: Expression
+    _replace: Callable[..., Value | None]
+    _shared: bool
+    _arguments: Sequence[str]
+
+    def _results(self, root: Value, uses: Mapping[Value | None, int]) -> Iterator[Value | None]:
+        for match in self._expression.matches(root, Match({}, (), uses)):
+            if self._shared or _is_self_contained(match, root):
+                yield self._emit(match)
+
+    def _emit(self, match: Match) -> Value | None:
+        what = f"pattern {self._replace.__name__}"
+        try:
+            result = self._replace(**{name: match.captures.get(name) for name in self._arguments})
+        except (OperandError, NotStaticError):
+            return None
+        except IRImportError:
+            raise
+        except Exception as error:
+            raise RuleError(f"{what} failed: {type(error).__name__}: {error}") from error
+        if result is not None and not isinstance(result, Value):
+            raise RuleError(f"{what} returns a {type(result).__name__}, not a Value or None")
+        return result
+
+
+def rewrite(
+    expression: Expression, *, shared: bool = False
+) -> Callable[[Callable[..., Value | None]], Pattern]:
+    """A decorator that makes a pattern of the function that replaces `expression`.
+
+    The function gets the captures that it names, with None for one of an alternative that was not
+    taken. It emits ops and returns the result, or None to decline. The match is also declined if
+    those ops reject their operands, or if the result would have another dtype or shape.
+
+    Args:
+        expression: What to look for.
+        shared: Whether to rewrite even where something else reads a value inside the match.
+    """
+    if not expression.roots:
+        raise RuleError("a pattern must end in an op, not in any value")
+
+    def decorate(replace: Callable[..., Value | None]) -> Pattern:
+        arguments = tuple(inspect.signature(replace).parameters)
+        if unknown := set(arguments) - expression.names:
+            raise RuleError(f"pattern {replace.__name__}: nothing captures {min(unknown)}")
+        return Pattern(expression, replace, shared, arguments)
+
+    return decorate
+
+
+def _is_self_contained(match: Match, root: Value) -> bool:
+    nodes = set(match.nodes)
+    inside = collections.Counter(value for node in nodes for value in node.inputs)
+    results = (node.outputs[0] for node in nodes)
+    return all(value is root or match.uses.get(value) == inside[value] for value in results)
+
+
+class PatternTable:
+    """Finds the patterns worth trying on a node, given the ops that have come before it."""
+
+    def __init__(self, patterns: Iterable[Pattern]) -> None:
+        self._patterns = [(pattern, pattern._expression.roots or ()) for pattern in patterns]
+        self._seen: set[AnyOp] = set()
+        self._by_root: dict[AnyOp, list[Pattern]] = {}
+
+    def candidates(self, op: AnyOp, results: Sequence[Value]) -> Collection[Pattern]:
+        """The patterns, in order, that may match a node. Ask for every node, in running order."""
+        patterns = self._by_root.get(op)
+        if patterns is None:
+            if op not in self._seen:
+                self._seen.add(op)
+                self._by_root.clear()
+            patterns = self._by_root[op] = [
+                pattern
+                for pattern, roots in self._patterns
+                if op in roots and pattern._expression.is_possible(self._seen)
+            ]
+        return patterns and [p for p in patterns if p._expression.admits(results[0])]
+
+
+def attempts(
+    pattern: Pattern, root: Value, uses: Mapping[Value | None, int]
+) -> Iterator[Value | None]:
+    """Emit the replacement of each match in turn. Gives None for one that will not do."""
+    for result in pattern._results(root, uses):
+        yield result if result and result is not root and result.type == root.type else None

@@ -1,0 +1,198 @@
+"""Merging equal nodes and applying patterns, all in one rebuild.
+
+Each node is rewritten as it is emitted, so a pattern sees operands that are simplified already,
+and what it emits is rewritten in turn.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from irimport.ir import Graph, Type
+from irimport.ops.core.builder import Builder
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_nodes
+from irimport.ops.core.op import AnyOp
+from irimport.ops.core.rebuild import Rebuilder, first_free_symbol
+from irimport.passes.dead_code import dead_nodes
+from irimport.passes.pattern import Pattern, PatternTable, attempts
+from irimport.passes.subexpressions import Subexpressions
+
+
+def rewrite_graph(
+    graph: CoreGraph, patterns: Sequence[Pattern], *, merge: bool = False, keep_dead: bool = False
+) -> CoreGraph:
+    """`graph` with `patterns` applied, and with equal nodes as one if `merge`.
+
+    What a rewrite leaves unused goes. With `keep_dead`, what was unused before stays.
+    """
+    if not (patterns or merge):
+        return graph
+    uses = _count_uses(graph)
+    first_symbol = first_free_symbol(graph)
+    with Builder(first_symbol=first_symbol).active():  # It takes what the patterns emit on trial.
+        if not _would_change(graph, PatternTable(patterns), Subexpressions(merge), uses):
+            return graph
+    rewriter = _Rewriter(patterns, merge, uses, first_symbol)
+    with rewriter.active():
+        return rewriter.rewritten(graph, keep_dead)
+
+
+def _count_uses(graph: CoreGraph) -> Mapping[Value | None, int]:
+    read: list[Value | None] = list(graph.outputs)
+    for node in all_nodes(graph):
+        read += node.inputs
+        for subgraph in node.subgraphs:
+            read += subgraph.outputs
+    return collections.Counter(read)
+
+
+def _would_change(
+    graph: CoreGraph, table: PatternTable, earlier: Subexpressions, uses: Mapping[Value | None, int]
+) -> bool:
+    for node in graph.nodes:
+        may_repeat = not node.inputs or uses[node.inputs[0]] > 1
+        if may_repeat and earlier.find_or_add(node) is not node:
+            return True
+        for pattern in table.candidates(node.op, node.outputs):
+            if any(attempts(pattern, node.outputs[0], uses)):
+                return True
+        for subgraph in node.subgraphs:
+            if _would_change(subgraph, table, earlier.inner(), uses):
+                return True
+    return False
+
+
+class _Rewriter(Builder):
+    """A builder that rewrites each node that it is given.
+
+    It counts the readers of the values of the subgraph at hand, old nodes that are still to come
+    included. Other values have no count, so no pattern draws their work into a loop or a branch.
+    The counts decide only whether a rewrite pays: what is dropped is found from the outputs.
+    """
+
+    def __init__(
+        self,
+        patterns: Sequence[Pattern],
+        merge: bool,
+        old_uses: Mapping[Value | None, int],
+        first_symbol: int,
+    ) -> None:
+        super().__init__(first_symbol=first_symbol)
+        self._table = PatternTable(patterns)
+        self._earlier = Subexpressions(merge)
+        self._old_uses = old_uses
+        self._uses: dict[Value | None, int] = {}
+        self._applying: list[Pattern] = []
+        self._merged: dict[Hashable, list[CoreNode]] = collections.defaultdict(list)
+        self._unread: list[Value] = []
+
+    def rewritten(self, graph: CoreGraph, keep_dead: bool) -> CoreGraph:
+        rebuilder = Rebuilder(self, self._visit)
+        inputs = [rebuilder.input(old, None) for old in graph.inputs]
+        outputs = rebuilder.inline(graph, inputs)
+        wanted = outputs + self._unread if keep_dead else outputs
+        self._prune(self.nodes, dead_nodes(Graph(inputs, wanted, self.nodes)))
+        names = [value.name for value in graph.outputs]
+        return self.finish(inputs, zip(names, outputs, strict=True), graph.name)
+
+    def trace(self, body: Callable[..., Iterable[Value]], types: Iterable[Type] = ()) -> CoreGraph:
+        outer = self._earlier, self._uses
+        self._earlier, self._uses = self._earlier.inner(), {}
+        try:
+            return super().trace(body, types)
+        finally:
+            self._earlier, self._uses = outer
+
+    def append(
+        self,
+        op: AnyOp,
+        operands: Sequence[Value | None],
+        params: Mapping[str, Any],
+        outputs: Sequence[Value],
+    ) -> tuple[Value, ...]:
+        node = CoreNode(op, operands, params, outputs, self.sources)
+        if (equal := self._earlier.find_or_add(node)) is not node:
+            self._merged[equal].append(node)
+            return tuple(equal.outputs)
+        self.nodes.append(node)
+        uses = self._uses
+        for value in operands:
+            if value in uses:
+                uses[value] += 1
+        for value in outputs:
+            uses[value] = 0
+        for pattern in self._table.candidates(op, outputs):
+            if pattern not in self._applying and (result := self._apply(pattern, node)):
+                return (result,)
+        return tuple(outputs)
+
+    def _visit(self, old: CoreNode, rebuilder: Rebuilder) -> Sequence[Value]:
+        """Copy `old`, and hand its claims on values over to the nodes that it becomes."""
+        uses, operands = self._uses, rebuilder.operands(old)
+        for value in operands:
+            if value in uses:
+                uses[value] -= 1
+        results = rebuilder.copy(old, operands)
+        for before, after in zip(old.outputs, results):  # noqa: B905 (the keyword is slow)
+            if not (count := self._old_uses[before]):
+                self._unread.append(after)
+            elif after in uses:
+                uses[after] += count
+        for value in operands:
+            if uses.get(value) == 0:
+                self._retire([value])
+        return results
+
+    def _apply(self, pattern: Pattern, node: CoreNode) -> Value | None:
+        """The value that takes the place of the result of `node`, the newest one."""
+        start, root, result = len(self.nodes), node.outputs[0], None
+        self._applying.append(pattern)
+        for result in attempts(pattern, root, self._uses):
+            emitted = self.nodes[start:]
+            unread = [value for each in emitted for value in each.outputs]
+            if result is None:
+                self._retire(unread)
+                start = len(self.nodes)
+                continue
+            retired = self._retire([root, *unread], sparing=result)
+            if result.producer in emitted:
+                self._merged[result.producer] += retired
+            break
+        self._applying.pop()
+        return result
+
+    def _retire(self, values: list[Value], sparing: Value | None = None) -> list[CoreNode]:
+        """Forget the producers of those `values` that nothing reads, and of theirs in turn."""
+        uses, retired = self._uses, []
+        while values:
+            value = values.pop()
+            node = value.producer
+            if node and value is not sparing and len(node.outputs) == 1 and uses.get(value) == 0:
+                del uses[value]
+                retired.append(node)
+                self._earlier.forget(node)
+                for operand in node.inputs:
+                    if operand is not None and operand in uses:
+                        uses[operand] -= 1
+                        values.append(operand)
+        return retired
+
+    def _prune(self, nodes: list[CoreNode], dead: set[CoreNode]) -> None:
+        """Drop the dead, and give the others their sources. These nodes are no graph's yet."""
+        nodes[:] = itertools.filterfalse(dead.__contains__, nodes)
+        for node in nodes:
+            if node in self._merged:
+                self._gather_sources(node)
+            for subgraph in node.subgraphs:
+                self._prune(subgraph.nodes, dead)  # type: ignore[arg-type]
+
+    def _gather_sources(self, node: CoreNode) -> None:
+        """Joining them at each rewrite would take quadratic time along a chain."""
+        parts = [node]
+        for part in parts:
+            parts += self._merged.pop(part, ())
+        last_first = (source for part in parts for source in reversed(part.sources))
+        node.sources = tuple(reversed(dict.fromkeys(last_first)))
