@@ -12,10 +12,14 @@ from typing import NoReturn, TypeAlias
 
 import attrs
 
+from irimport.ir.errors import LimitError
 from irimport.ir.quoting import printable
 
 ANONYMOUS = "?"
 """The prefix of symbols that stand for a size that the model did not name."""
+
+MAX_TERMS = 4096
+"""Multiplying sums out can double the number of terms with each factor."""
 
 _INT64_MAX = 2**63 - 1
 
@@ -97,6 +101,8 @@ class Expr:
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
+        if isinstance(other, Expr) and len(self.terms) * len(other.terms) > MAX_TERMS:
+            raise LimitError(f"a product of dimensions has more than {MAX_TERMS} terms")
         return from_terms(
             (tuple(sorted(m + n, key=_key)), c * d)
             for m, c in self.terms

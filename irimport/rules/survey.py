@@ -14,7 +14,7 @@ from irimport.rules.refusals import Refusals
 MAX_DEPTH = 48
 """How deeply subgraphs and calls of functions may nest."""
 
-MAX_EXPANDED_NODES = 1_000_000
+MAX_EXPANDED_NODES = 250_000
 """How many nodes the calls of functions may add to a model."""
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from irimport import ops
 from irimport.ir import Array, Dim, DType, Expr, Graph, IRTensor, Tensor, TensorType, Type, dims
-from irimport.ir.errors import OperandError, RuleError
+from irimport.ir.errors import LimitError, OperandError, RuleError
 from irimport.ir.polynomial import ANONYMOUS
 from irimport.ops.core.binding import bind_operands, bind_params
 from irimport.ops.core.folding import MAX_COMPLEXITY, fold_constants, is_small
@@ -20,6 +20,13 @@ from irimport.ops.core.naming import assign_names, stored_values
 
 if TYPE_CHECKING:
     from irimport.ops.core.op import AnyOp
+
+MAX_TRACED_NODES, TRACED_PER_NODE = 50_000, 200
+"""A loop's body is traced until its types settle, and a rule once for each possible rank. Nesting
+multiplies both, so the nodes emitted in subgraphs are limited: to so many, and more per node."""
+
+MAX_TENSOR_RANK = 64
+"""That of NumPy's arrays."""
 
 _current: contextvars.ContextVar[Builder] = contextvars.ContextVar("builder")
 
@@ -55,6 +62,8 @@ class Builder:
         self.nodes: list[CoreNode] = []
         self.sources: tuple[Source, ...] = ()
         self._accepts = accepts
+        self._traced = 0
+        self._trace_budget = MAX_TRACED_NODES
         self._next_symbol = first_symbol
         self._constants: dict[object, Value] = {}
 
@@ -71,6 +80,8 @@ class Builder:
         """A value of `type_`, with a new symbol for each dimension that is unknown."""
         value = Value(type_, name)
         if isinstance(type_, TensorType) and type_.shape:
+            if len(type_.shape) > MAX_TENSOR_RANK:
+                raise OperandError(f"a tensor cannot have more than {MAX_TENSOR_RANK} dimensions")
             for dim in type_.shape:
                 if dim is None or (isinstance(dim, Expr) and dim.complexity > MAX_COMPLEXITY):
                     value.type = TensorType(type_.dtype, self._bind(value, type_.shape, False))
@@ -134,6 +145,11 @@ class Builder:
 
     def trace(self, body: Callable[..., Iterable[Value]], types: Iterable[Type] = ()) -> CoreGraph:
         """The subgraph that `body` emits when it is called on new values of `types`."""
+        if self._traced > self._trace_budget:
+            raise LimitError(
+                f"branches and loops multiply into more than {self._trace_budget:,} nodes. "
+                "Declaring the rank of every input may help"
+            )
         outer, sources = self.nodes, self.sources
         self.nodes = []
         try:
@@ -141,7 +157,12 @@ class Builder:
             outputs = list(body(*inputs))
             return Graph(inputs, outputs, self.nodes)
         finally:
+            self._traced += 1 + len(self.nodes)
             self.nodes, self.sources = outer, sources
+
+    def allow_for(self, nodes: int) -> None:
+        """Raise the limit on the work spent in subgraphs, for a model of so many nodes."""
+        self._trace_budget += TRACED_PER_NODE * nodes
 
     def finish(
         self, inputs: Sequence[Value], outputs: Iterable[tuple[str, Value]], name: str = ""
