@@ -1,12 +1,13 @@
 """Import ONNX models into any deep-learning framework.
 
-The names here, those of `ops`, `dims`, `queries`, `backend` and `testing`, are the public API.
+The public API is the names here, and those of `ops`, `dims`, `patterns`, `queries`, `backend` and
+`testing`.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from irimport import ops
+from irimport import ops, patterns
 from irimport.api import build, convert, draw, extract, load, merge, partition, queries, save
 from irimport.api.devices import Device
 from irimport.api.partitioning import Partition
@@ -123,6 +124,7 @@ __all__ = [
     "operand",
     "ops",
     "partition",
+    "patterns",
     "queries",
     "save",
     "save_rules",

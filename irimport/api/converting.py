@@ -16,6 +16,7 @@ from irimport.ops.core.rebuild import rebuild
 from irimport.passes.legalize import legalize
 from irimport.passes.pinning import Pins
 from irimport.passes.pipeline import passes_without, simplify
+from irimport.passes.rewriting import rewrite_graph
 from irimport.rules.importer import Progress, import_graph
 from irimport.rules.refusals import Refusals
 from irimport.targets import Target
@@ -64,6 +65,8 @@ def convert(
     if (core is None or pins) and not refusals.summary():
         graph = simplify(graph, passes)
     if target is not None:
+        if "fusion" in passes:
+            graph = rewrite_graph(graph, target.patterns, keep_dead="dead_code" not in passes)
         graph = legalize(graph, target.accepts)
         _note_refused(graph, target, refusals)
     if refused := refusals.summary():

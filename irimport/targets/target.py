@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
 import attrs
@@ -12,6 +12,7 @@ from irimport import ops
 from irimport.ir import Array, DType
 from irimport.ops.core.graph import CoreModel, CoreNode
 from irimport.ops.core.op import AnyOp
+from irimport.passes.pattern import Pattern
 from irimport.rules import RuleSet
 from irimport.targets.program import Program
 
@@ -37,6 +38,7 @@ class Target:
         from_numpy: Makes one of the framework's tensors from an array.
         to_numpy: The reverse.
         rules: Rules of its own, which win over the built-in ones.
+        patterns: Rewrites of its own, applied after the built-in passes and before decomposing.
     """
 
     def __init__(
@@ -46,11 +48,13 @@ class Target:
         from_numpy: Callable[[Array], Any] = np.asarray,
         to_numpy: Callable[[Any], Array] = np.asarray,
         rules: RuleSet | None = None,
+        patterns: Iterable[Pattern] = (),
     ) -> None:
         self.name = name
         self.from_numpy = from_numpy
         self.to_numpy = to_numpy
         self.rules = rules
+        self.patterns = tuple(patterns)
         self._implementations: dict[str, list[_Implementation]] = {}
 
     @overload

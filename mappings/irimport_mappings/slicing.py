@@ -12,6 +12,9 @@ rules = new_family()
 _FAR = 2**62
 """An index this far from 0, such as the largest or smallest int64, is beyond any tensor's end."""
 
+_TOO_MANY = 2**44
+"""No memory holds a tensor of this many elements."""
+
 
 def python_slice(length: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
     """The first position and the number of elements of `start:end:step`, clamped as ONNX does."""
@@ -37,6 +40,13 @@ def python_slice(length: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim
     return first, size
 
 
+def _is_beyond(data: Value, axis: int, end: Dim) -> bool:
+    """Whether `data` cannot reach `end`. Exporters write "to the end" as 10**9 or 2**31 - 1 too."""
+    if not isinstance(end, int) or not 10**9 <= end < _FAR:
+        return False
+    return dims.at_most(_TOO_MANY, end * dims.product(data.shape[:axis] + data.shape[axis + 1 :]))
+
+
 @rules.lower("Slice")
 def slice_(
     data: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
@@ -44,6 +54,7 @@ def slice_(
     firsts = spread(axes, data.rank, ops.as_dims(starts), 0)
     lasts = spread(axes, data.rank, ops.as_dims(ends), _FAR)
     strides = spread(axes, data.rank, ops.as_dims(steps), 1) if steps else [1] * data.rank
+    lasts = [_FAR if _is_beyond(data, axis, last) else last for axis, last in enumerate(lasts)]
     cuts = list(map(python_slice, data.shape, firsts, lasts, strides))
     return ops.strided_slice(
         data,
