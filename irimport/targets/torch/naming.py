@@ -16,7 +16,7 @@ from torch import nn
 _MAX_LENGTH = 200
 _MAX_DEPTH = 16
 _USED_BY_FX = frozenset(
-    "self torch device inf nan NoneType pytree fx_pytree getattr slice Ellipsis".split()  # noqa: SIM905
+    "self torch device inf nan NoneType pytree fx_pytree getattr slice list len Ellipsis".split()  # noqa: SIM905
 )
 
 

@@ -254,7 +254,7 @@ class Operand(fx.Proxy):  # type: ignore[misc]
 
 def inlined(x: Operand) -> Any:
     """`x` as a Python number if it is a constant scalar, and otherwise itself."""
-    known = x.known
-    if known is None or known.ndim or not (x.value.dtype.is_float or x.value.dtype.is_integer):
+    known, dtype = x.known, x.value.dtype
+    if known is None or known.ndim or dtype is DType.UINT64:
         return x
-    return float(known) if x.value.dtype.is_float else int(known)
+    return float(known) if dtype.is_float else int(known) if dtype.is_integer else x

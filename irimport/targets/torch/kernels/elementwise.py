@@ -112,6 +112,9 @@ def _(x: Operand, *, dtype: DType) -> Traced:
     if dtype not in WORKING or dtype is DType.UINT64:
         return wide.to(TORCH_DTYPES[dtype])
     if not dtype.is_float:
+        if source.is_float and dtype in CARRIERS:  # C leaves this open; NumPy's types give 0.
+            low, high = dtype.finite_range
+            wide = torch.where((wide >= low) & (wide <= high), wide, 0)
         return narrow(wide.long(), dtype)
     return narrow(wide if source is DType.FLOAT64 else wide.float(), dtype)
 
