@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from irimport import ops
-from irimport.ir import Dim, Expr, TensorType
+from irimport.ir import Dim, Expr, OptionalType, SequenceType, TensorType
 from irimport.ops.core.graph import CoreGraph, CoreNode, Value
 from irimport.targets.target import Target
 from irimport.targets.torch.emulation import narrow
@@ -27,7 +29,8 @@ def build_module(graph: CoreGraph, target: Target) -> ImportedModule:
         emitter = _Emitter(scope, target)
         names = parameter_names(value.name for value in graph.inputs)
         for value, (parameter, name) in zip(graph.inputs, names, strict=True):
-            emitter.model_input(value, scope.input(parameter, name))
+            scope.define(value, scope.input(parameter, name))
+        emitter.take_inputs(graph.inputs)
         emitter.emit(graph.nodes)
         outputs = tuple(scope[v].clone() if _is_shared(v) else scope[v] for v in graph.outputs)
         emitter.finish(module, outputs[0] if len(outputs) == 1 else outputs)
@@ -43,6 +46,16 @@ def _is_shared(value: Value) -> bool:
     return is_tensor and node is not None and node.op in (ops.broadcast, ops.if_, ops.while_)
 
 
+def size_in(places: Sequence[tuple[Any, int]]) -> Any:
+    """At run time, the size of an axis of the first tensor in sequences or optionals; else 0."""
+    for held, axis in places:
+        while isinstance(held, list | tuple):
+            held = held[0] if held else None
+        if held is not None:
+            return held.size(axis)
+    return 0
+
+
 class _Emitter:
     """Records the nodes of one graph in `scope`."""
 
@@ -50,14 +63,26 @@ class _Emitter:
         self._scope = scope
         self._target = target
 
-    def model_input(self, value: Value, proxy: Traced) -> None:
-        if isinstance(value.type, TensorType):
-            for axis, dim in enumerate(value.type.shape or ()):
-                if isinstance(dim, Expr) and dim.name is not None:
-                    self._scope.bind(dim.name, proxy, axis)
-            if value.dtype in CARRIERS:
-                proxy = narrow(proxy, value.dtype)
-        self._scope.define(value, proxy)
+    def take_inputs(self, inputs: Sequence[Value]) -> None:
+        """Give the symbols of the model's inputs their meaning. A tensor is the surest source."""
+        scope = self._scope
+        in_containers: dict[str, list[tuple[Traced, int]]] = {}
+        for value in inputs:
+            proxy, type_ = scope[value], value.type
+            while isinstance(type_, SequenceType | OptionalType):
+                type_ = type_.element
+            for axis, dim in enumerate(getattr(type_, "shape", None) or ()):
+                if not isinstance(dim, Expr) or dim.name is None:
+                    continue
+                if type_ is value.type:
+                    scope.bind(dim.name, proxy, operator.methodcaller("size", axis))
+                else:
+                    in_containers.setdefault(dim.name, []).append((proxy, axis))
+            if isinstance(value.type, TensorType) and value.dtype in CARRIERS:
+                scope.define(value, narrow(proxy, value.dtype))
+        for symbol, places in in_containers.items():
+            record = functools.partial(scope.create_proxy, "call_function", size_in, (places,), {})
+            scope.bind(symbol, places[0][0], lambda _, record=record: record())  # type: ignore[misc]
 
     def emit(self, nodes: Sequence[CoreNode]) -> None:
         for node in nodes:
@@ -80,7 +105,10 @@ class _Emitter:
             reads = value.producer is not None and value.producer.op is ops.read_dims
             holder = proxy.tolist() if reads else proxy
             for symbol, position in value.binds:
-                self._scope.bind(symbol, holder, position, is_list=reads)
+                axis_size = operator.methodcaller("size", position)
+                self._scope.bind(
+                    symbol, holder, operator.itemgetter(position) if reads else axis_size
+                )
 
     def _results(self, node: CoreNode) -> Sequence[Traced]:
         if node.op is ops.if_ or node.op is ops.while_:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from irimport import ops
-from irimport.ir import DType, MapType, TensorType, Type
+from irimport.ir import DType, SparseTensorType, TensorType, Type
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.quoting import quoted
 from irimport.ops.core.graph import CoreModel, CoreNode, Value
@@ -70,10 +70,9 @@ def _values(node: CoreNode) -> list[Value]:
 
 
 def _is_held(type_: Type) -> bool:
-    if isinstance(type_, TensorType):
-        return type_.dtype is not DType.STRING
-    element = getattr(type_, "element", None)
-    return element is not None and not isinstance(type_, MapType) and _is_held(element)
+    if isinstance(type_, TensorType | SparseTensorType):
+        return isinstance(type_, TensorType) and type_.dtype is not DType.STRING
+    return _is_held(type_.element)
 
 
 def _emulated(value: Value) -> DType | None:

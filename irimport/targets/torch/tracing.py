@@ -70,7 +70,7 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         self.params: Mapping[str, Any] = {}
         self.submodules: dict[str, nn.Module] = {}
         self._values: dict[Value, Traced] = {}
-        self._symbols: dict[str, tuple[Traced, int, bool]] = {}
+        self._symbols: dict[str, tuple[Traced, Callable[[Traced], Size]]] = {}
         self._sizes: dict[object, Size] = {}
         self._last_input: fx.Node | None = None
 
@@ -92,9 +92,11 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         name: str | None = None,
     ) -> Traced:
         """Add a node, without the stack traces and module paths that fx would spend time on."""
-        args = fx.node.map_aggregate(args, _unwrapped)
-        kwargs = {key: fx.node.map_aggregate(value, _unwrapped) for key, value in kwargs.items()}
-        node = self.graph.create_node(kind, target, args, kwargs, name)
+        args, kwargs = fx.node.map_aggregate((args, dict(kwargs)), _unwrapped)
+        node = self.graph.create_node(kind, target, name=name)
+        node.args = args  # `create_node` would spend a third of the time on searching them.
+        if kwargs:
+            node.kwargs = kwargs
         node.meta[ORIGIN] = self.origin
         return fx.Proxy(node, self)
 
@@ -116,9 +118,9 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         """Note what holds `value`."""
         self._values[value] = proxy
 
-    def bind(self, symbol: str, holder: Traced, position: int, *, is_list: bool = False) -> None:
-        """Note that `symbol` is the size of an axis of `holder`, or an item of that list."""
-        self._symbols.setdefault(symbol, (holder, position, is_list))
+    def bind(self, symbol: str, holder: Traced, measure: Callable[[Traced], Size]) -> None:
+        """Note that `symbol` is `measure(holder)`, unless it has a meaning already."""
+        self._symbols.setdefault(symbol, (holder, measure))
 
     def __getitem__(self, value: Value) -> Traced:
         if value not in self._values:
@@ -173,11 +175,11 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
             if name not in self._symbols and self.outer is not None:
                 self._sizes[name] = self._capture(self.outer._symbol(name))
             else:
-                holder, position, is_list = self._symbols[name]
+                holder, measure = self._symbols[name]
                 # Measuring a tensor at once lets it be freed after its last real use.
                 is_input = holder.node.op == "placeholder"
                 with self.graph.inserting_after(self._last_input if is_input else holder.node):
-                    self._sizes[name] = holder[position] if is_list else holder.size(position)
+                    self._sizes[name] = measure(holder)
         return self._sizes[name]
 
 

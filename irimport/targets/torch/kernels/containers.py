@@ -1,4 +1,4 @@
-"""Sequences and optionals, which are Python lists and None here as on NumPy."""
+"""Sequences, optionals and maps, which are Python lists, None and dicts here as on NumPy."""
 
 from __future__ import annotations
 
@@ -12,8 +12,15 @@ from irimport import ops
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Traced, call, create
 
-_SHARED = (ops.chunks, ops.sequence_at, ops.sequence_insert, ops.sequence_erase, ops.present_value)
-"""The ops whose reference kernels only index and test, and so work on any tensors."""
+_SHARED = (
+    ops.chunks,
+    ops.sequence_at,
+    ops.sequence_insert,
+    ops.sequence_erase,
+    ops.present_value,
+    ops.zip_maps,
+)
+"""The ops whose reference kernels only index, test and list, and so work on any tensors."""
 
 
 def container_op(name: str, /, *operands: Any, **params: Any) -> Any:

@@ -8,16 +8,21 @@ import torch
 from torch.nn import functional
 
 from irimport import ops
-from irimport.ir import dims
+from irimport.ir import DType, dims
 from irimport.ops.core.graph import CoreNode, Value
-from irimport.targets.torch.kernels.conditions import given
-from irimport.targets.torch.kernels.precision import in_float32
+from irimport.targets.torch.kernels.conditions import first, given
+from irimport.targets.torch.kernels.precision import in_float32_on_cpu
 from irimport.targets.torch.state import stored_behind
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Traced, call, create
 
-# `log_softmax` is left out: PyTorch's rounds the logarithm of a probability near 1 to 0.
-TORCH.implement(ops.softmax, lambda x, axis: torch.softmax(x, axis))
+# In float16 `softmax` rounds at each step, and PyTorch's does not. Its `log_softmax` is left out
+# altogether: it rounds the logarithm of a probability near 1 to 0.
+TORCH.implement(
+    ops.softmax,
+    lambda x, axis: torch.softmax(x, axis),
+    when=lambda node: first(node).dtype is not DType.FLOAT16,
+)
 
 
 def _has_whole_affine(x: Value, *affine: Value | None, axis: int, **_: float) -> bool:
@@ -58,7 +63,7 @@ def _has_one_batch(query: Value, key: Value, value: Value, *_: Value | None, **_
 
 
 @TORCH.implement(ops.attention, when=given(_has_one_batch))
-@in_float32
+@in_float32_on_cpu
 def _(
     query: Operand,
     key: Operand,

@@ -46,13 +46,14 @@ def _(x: Operand, weight: Operand, bias: Operand | None, *, transposed: bool) ->
 
 
 @TORCH.implement(ops.fft, when=is_filled)
-@in_float32
 def _(x: Operand, *, axis: int, length: Size, inverse: bool, onesided: bool) -> Traced:
-    numbers = x.select(-1, 0)
+    # In float32 a faint bin cancels to exactly 0, and the phase that a vocoder takes of it is NaN.
+    wide = x.double()
+    numbers = wide.select(-1, 0)
     if x.size(-1) == 2:
-        numbers = torch.complex(numbers, x.select(-1, 1))
+        numbers = torch.complex(numbers, wide.select(-1, 1))
     transforms = [torch.fft.fft, torch.fft.ifft, torch.fft.rfft, torch.fft.irfft]
     result = transforms[2 * onesided + inverse](numbers, length, axis)
-    if onesided and inverse:
-        return result.unsqueeze(-1)
-    return torch.view_as_real(result.resolve_conj())
+    is_real = onesided and inverse
+    parts = result.unsqueeze(-1) if is_real else torch.view_as_real(result.resolve_conj())
+    return parts.to(x.dtype)
