@@ -127,8 +127,8 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
             if self.outer is not None:
                 self._values[value] = self._capture(self.outer[value])
             else:
-                name = self.attribute_of(value)
-                self._values[value] = self.create_proxy("get_attr", name, (), {})
+                path = self.attribute_of(value)  # fx would let it name a variable `self`.
+                self._values[value] = self.create_proxy("get_attr", path, (), {}, f"{path}_")
         return self._values[value]
 
     @functools.cached_property
@@ -183,6 +183,13 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         return self._sizes[name]
 
 
+def _minimum(size: Size, limit: Size) -> Size:
+    """`torch.export` cannot prove that `min(n, 512)` is n, but can that `max(n - 512, 0)` is 0."""
+    if isinstance(limit, int) and limit > 2:
+        return size - torch.sym_max(size - limit, 0)
+    return torch.sym_min(size, limit)
+
+
 def _is_nonzero(size: Size) -> Size:
     return torch.sym_min(torch.sym_max(size, -size), 1)
 
@@ -202,7 +209,7 @@ def _broadcast(*sizes: Size) -> Size:
 
 _FUNCTIONS: Mapping[str, Callable[..., Size]] = {
     "floordiv": operator.floordiv,
-    "min": lambda *sizes: functools.reduce(torch.sym_min, sizes),
+    "min": lambda *sizes: functools.reduce(_minimum, sizes),
     "max": lambda *sizes: functools.reduce(torch.sym_max, sizes),
     "if_zero": _if_zero,
     "if_negative": _if_negative,

@@ -74,8 +74,15 @@ def _(x: Operand, y: Operand) -> Traced:
     return torch.where(y == -1, -quotient, quotient) if _may_overflow(y) else quotient
 
 
-# PyTorch's fmod is NaN where x / y overflows, which in float64 no narrower operands can cause.
-TORCH.implement(ops.rem, lambda x, y: torch.fmod(x.double(), y.double()).to(x.dtype))
+@TORCH.implement(ops.rem)
+def _(x: Operand, y: Operand) -> Traced:
+    # PyTorch's fmod is NaN where x / y overflows, which in float64 no narrower operands can cause.
+    if x.dtype is not torch.float64:
+        return torch.fmod(x.double(), y.double()).to(x.dtype)
+    multiple = y * 2.0**900
+    return x.fmod(multiple * 2.0**900).fmod(multiple).fmod(y)
+
+
 TORCH.implement(ops.rem, lambda x, y: torch.fmod(x, _safe_divisor(y)), when=on_integers)
 TORCH.implement(ops.mod, lambda x, y: torch.remainder(x, _safe_divisor(y)), when=on_integers)
 
@@ -114,7 +121,7 @@ def _(x: Operand, *, dtype: DType) -> Traced:
     if not dtype.is_float:
         if source.is_float and dtype in CARRIERS:  # C leaves this open; NumPy's types give 0.
             low, high = dtype.finite_range
-            wide = torch.where((wide >= low) & (wide <= high), wide, 0)
+            wide = torch.where((wide > low - 1) & (wide < high + 1), wide, 0)
         return narrow(wide.long(), dtype)
     return narrow(wide if source is DType.FLOAT64 else wide.float(), dtype)
 
