@@ -76,14 +76,15 @@ def _joined(a: Type, b: Type, what: str) -> Type:
     return joined
 
 
-def _seen_outside(types: Iterable[Type], *graphs: CoreGraph) -> list[Type]:
+def seen_outside(types: Iterable[Type], *graphs: CoreGraph) -> list[Type]:
     """`types` without the dimensions that have a meaning only inside `graphs`."""
     inner = {name for graph in graphs for value in all_values(graph) for name, _ in value.binds}
+    return [without_symbols(type_, inner) for type_ in types]
 
-    def outside(dim: Dim | None) -> Dim | None:
-        return None if isinstance(dim, Expr) and dim.symbols & inner else dim
 
-    return [map_dims(type_, outside) for type_ in types]
+def without_symbols(type_: Type, names: set[str]) -> Type:
+    """`type_`, with the dimensions that mention any of `names` unknown."""
+    return map_dims(type_, lambda d: None if isinstance(d, Expr) and d.symbols & names else d)
 
 
 @primitive
@@ -97,11 +98,9 @@ def if_(condition: Value, *, then: CoreGraph, otherwise: CoreGraph) -> tuple[Typ
 
     def either(a: Value, b: Value) -> Type:
         joined = _joined(a.type, b.type, "a result")
-        if is_empty(a) or is_empty(b):
-            return _seen_outside([b.type if is_empty(a) else a.type], then, otherwise)[0]
-        return joined
+        return b.type if is_empty(a) else a.type if is_empty(b) else joined
 
-    return tuple(map(either, then.outputs, otherwise.outputs))
+    return tuple(seen_outside(map(either, then.outputs, otherwise.outputs), then, otherwise))
 
 
 def cond(
@@ -151,7 +150,7 @@ def while_(condition: Value, *state: Value, body: CoreGraph) -> tuple[Type, ...]
         TensorType(piece.dtype, (None, *piece.shape[1:]) if piece.has_rank else None)
         for piece in body.outputs[1 + len(state) :]
     ]
-    return tuple(_seen_outside([*(value.type for value in body.inputs), *pieces], body))
+    return tuple(seen_outside([*(value.type for value in body.inputs), *pieces], body))
 
 
 def repeat(
@@ -184,7 +183,7 @@ def _first_types(state: Sequence[Value], body: Callable[..., Sequence[Value]]) -
         return body(*(old if is_empty(old) else new for old, new in zip(state, given, strict=True)))
 
     graph = _traced_pass(first_pass, types)
-    after = _seen_outside((value.type for value in graph.outputs[1:]), graph)
+    after = seen_outside((value.type for value in graph.outputs[1:]), graph)
     return [
         filled if is_empty(value) and join(type_, filled) == type_ else type_
         for value, type_, filled in zip(state, types, after, strict=False)

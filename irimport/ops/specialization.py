@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, cast
 
 from irimport import ops
-from irimport.ir import Dim
+from irimport.ir import Dim, TensorType, Type
+from irimport.ir.errors import OperandError
+from irimport.ir.types import join
+from irimport.ops.control import seen_outside, without_symbols
+from irimport.ops.core.builder import current_builder
 from irimport.ops.core.graph import Value
 from irimport.ops.core.inference import expect
 
@@ -13,6 +21,13 @@ __all__ = ["for_each_length", "for_each_rank", "new_first_axis", "switch"]
 
 MAX_RANK = 8
 """The highest rank that a tensor of unknown rank may turn out to have."""
+
+
+_MAX_DEPTH = 64
+"""How many nodes back the shapes that such a tensor can have are traced."""
+
+_Shapes: TypeAlias = dict[int, TensorType]
+"""For each rank that a tensor can have, what is known of its type then."""
 
 
 def switch(
@@ -23,14 +38,22 @@ def switch(
     problem = f"{what} is not valid here"
     expect(bool(options), problem)
 
-    def among(rest: Sequence[int]) -> tuple[Value, ...]:
-        if len(rest) == 1:
-            ops.require_equal(chosen, rest[0], problem)
-            return tuple(emit(rest[0]))
-        lower, upper = rest[: len(rest) // 2], rest[len(rest) // 2 :]
-        return ops.cond(ops.as_value(chosen) < upper[0], lambda: among(lower), lambda: among(upper))
+    def checked(case: int) -> Iterable[Value]:
+        ops.require_equal(chosen, case, problem)
+        return emit(case)
 
-    return among(options)
+    return _among(ops.as_value(chosen), options, checked)
+
+
+def _among(
+    chosen: Value, options: Sequence[int], emit: Callable[[int], Iterable[Value]]
+) -> tuple[Value, ...]:
+    if len(options) == 1:
+        return tuple(emit(options[0]))
+    lower, upper = options[: len(options) // 2], options[len(options) // 2 :]
+    return ops.cond(
+        chosen < upper[0], lambda: _among(chosen, lower, emit), lambda: _among(chosen, upper, emit)
+    )
 
 
 def for_each_length(vector: Value, emit: Callable[[Value], Iterable[Value]]) -> tuple[Value, ...]:
@@ -39,10 +62,19 @@ def for_each_length(vector: Value, emit: Callable[[Value], Iterable[Value]]) -> 
         return tuple(emit(vector))
     source = vector.producer
     shaped = source.inputs[0] if source and source.op is ops.shape_of else None
-    # A list of pads has two entries for each axis.
-    lengths = sorted(_possible_ranks(shaped)) if shaped else range(2 * MAX_RANK + 1)
-    what = "the rank of an operand" if shaped else "the length of a list of dimensions"
-    return switch(vector.size, lengths, lambda n: emit(ops.reshape(vector, shape=[n])), what)
+    shapes = shaped and _possible_shapes(shaped, {}, _MAX_DEPTH)
+    if not shapes:
+        # A list of pads has two entries for each axis.
+        lengths = range((MAX_RANK if shaped else 2 * MAX_RANK) + 1)
+        what = "the rank of an operand" if shaped else "the length of a list of dimensions"
+        return switch(vector.size, lengths, lambda n: emit(ops.reshape(vector, shape=[n])), what)
+
+    def of_rank(rank: int) -> Iterable[Value]:
+        shape = shapes[rank].shape or ()
+        read = ops.as_dims(ops.reshape(vector, shape=[rank])) if None in shape else ()
+        return emit(ops.as_value([read[i] if dim is None else dim for i, dim in enumerate(shape)]))
+
+    return _among(ops.as_value(vector.size), sorted(shapes), of_rank)
 
 
 def for_each_rank(x: Value, emit: Callable[[Value], Iterable[Value]]) -> tuple[Value, ...]:
@@ -57,16 +89,45 @@ def new_first_axis(x: Value) -> Value:
     return for_each_rank(x, lambda ranked: [ops.unsqueeze(ranked, 0)])[0]
 
 
-def _possible_ranks(x: Value) -> set[int]:
-    ranks: set[int] = set()
-    pending = [x]
-    while pending:
-        value = pending.pop()
-        if value.has_rank:
-            ranks.add(value.rank)
-        elif value.producer is not None and value.producer.op is ops.if_:
-            position = value.producer.outputs.index(value)
-            pending += [branch.outputs[position] for branch in value.producer.subgraphs]
-        else:
-            return ranks | set(range(MAX_RANK + 1))
-    return ranks
+def _possible_shapes(x: Value, found: dict[Value, _Shapes | None], depth: int) -> _Shapes | None:
+    """What `x` can be, if its rank is unknown only because branches differ in it."""
+    if x not in found:
+        shapes: _Shapes = {}
+        for type_ in _alternatives(x, found, depth):
+            if not isinstance(type_, TensorType) or type_.shape is None:
+                shapes = {}
+                break
+            rank = len(type_.shape)
+            shapes[rank] = cast(TensorType, join(shapes.get(rank, type_), type_))
+        found[x] = shapes or None
+    return found[x]
+
+
+def _alternatives(x: Value, found: dict[Value, _Shapes | None], depth: int) -> Iterable[Type]:
+    """Types of which `x` has one. It may be just its own."""
+    node = x.producer
+    if node is None or depth == 0 or not isinstance(x.type, TensorType) or x.has_rank:
+        return [x.type]
+    position = node.outputs.index(x)
+
+    def options(value: Value) -> list[Type]:
+        shapes = _possible_shapes(value, found, depth - 1)
+        return [*shapes.values()] if shapes else [value.type]
+
+    def stand_ins(value: Value) -> list[Value]:
+        return [current_builder().new_value(type_) for type_ in options(value)]
+
+    if node.op is ops.if_:
+        inside = [type_ for graph in node.subgraphs for type_ in options(graph.outputs[position])]
+        return seen_outside(inside, *node.subgraphs)
+    if node.op.infer is None or node.subgraphs or node.op.signature.returns_tuple:
+        return [x.type]
+    choices: list[list[Any]] = [stand_ins(v) if v else [None] for v in node.inputs]
+    if math.prod(map(len, choices)) > (MAX_RANK + 1) ** 2:
+        return [x.type]
+    own = {name for values in choices for v in values if v for name, _ in v.binds}
+    types = []
+    for operands in itertools.product(*choices):
+        with contextlib.suppress(OperandError):  # With those the run stops before it gets here.
+            types.append(node.op.infer(*operands, **node.params))
+    return [without_symbols(type_, own) for type_ in types]

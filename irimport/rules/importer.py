@@ -37,6 +37,7 @@ from irimport.ir.quoting import quoted
 from irimport.ir.types import join, map_dims
 from irimport.ops.core.builder import Builder
 from irimport.ops.core.graph import CoreGraph, NotStaticError, Source, Value
+from irimport.rules.branches import recover_ranks
 from irimport.rules.context import NodeContext, Subgraph
 from irimport.rules.hooks import run_hooks
 from irimport.rules.lookup import Lookup, Missing, Way
@@ -90,7 +91,7 @@ def import_graph(
         results = _Importer(builder, lookup, refusals, total, progress).graph(graph, frame)
         pairs = zip(graph.outputs, results, strict=True)
         outputs = [(formal.name, v) for formal, v in pairs if v is not None and v is not _REFUSED]
-        return builder.finish(inputs, outputs, graph.name)
+        return recover_ranks(builder.finish(inputs, outputs, graph.name))
 
 
 def infer_types(

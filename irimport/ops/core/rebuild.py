@@ -24,13 +24,14 @@ def rebuild(
     *,
     accepts: Callable[[CoreNode], bool] | None = None,
     input_types: Mapping[str, Type] | None = None,
+    rebuilder_type: type[Rebuilder] | None = None,
 ) -> CoreGraph:
     """A copy of `graph` that shares its weights, inferred and folded anew where it changes.
 
     Nodes that `accepts` rejects are decomposed. `input_types` gives inputs more precise types.
     """
     with Builder(accepts, first_free_symbol(graph)).active() as builder:
-        rebuilder = Rebuilder(builder, visit)
+        rebuilder = (rebuilder_type or Rebuilder)(builder, visit)
         inputs = [rebuilder.input(old, (input_types or {}).get(old.name)) for old in graph.inputs]
         outputs = rebuilder.inline(graph, inputs)
         names = [value.name for value in graph.outputs]
