@@ -129,7 +129,8 @@ def _(x: Value) -> Value:
     below = floor(x)
     excess = x - below
     is_odd = ~ops.equal(rem(below, 2), 0)
-    return ops.select((excess > 0.5) | (ops.equal(excess, 0.5) & is_odd), below + 1, below)
+    above = -(-1 - below)  # Unlike below + 1, this takes -1 to -0.
+    return ops.select((excess > 0.5) | (ops.equal(excess, 0.5) & is_odd), above, below)
 
 
 @composite
@@ -141,8 +142,7 @@ def clip(x: Value, low: Operand | None = None, high: Operand | None = None) -> T
 
 @clip.kernel
 def _(x: Array, low: Array | None, high: Array | None) -> Array:
-    x = x if low is None else np.maximum(x, low)
-    return x if high is None else np.minimum(x, high)
+    return np.clip(x, low, high)
 
 
 @clip.shortcut

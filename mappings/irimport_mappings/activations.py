@@ -40,6 +40,7 @@ def gated_gelu(a: Value, b: Value, *, approximate: Literal["none", "tanh"]) -> V
 
 
 @rules.lower("Swish")
+@ops.widened
 def swish(x: Value, *, alpha: float) -> Value:
     return ops.silu(x) if alpha == 1 else x * ops.sigmoid(alpha * x)
 

@@ -1,9 +1,13 @@
 """Axes that are given as a tensor, and so may arrive at run time."""
 
 import itertools
+import math
 from collections.abc import Callable
 
-from irimport import Dim, DType, Value, dims, ops
+from irimport import Dim, DType, UnsupportedError, Value, dims, ops
+
+_MAX_BRANCHES = 256
+"""Enough for any set of axes up to rank 10."""
 
 
 def with_axes(axes: Value, rank: int, emit: Callable[[tuple[int, ...]], Value]) -> Value:
@@ -12,6 +16,8 @@ def with_axes(axes: Value, rank: int, emit: Callable[[tuple[int, ...]], Value]) 
     if known is not None:
         return emit(ops.normalize_axes(known, rank))
     given = [from_start(axis, rank) for axis in ops.as_dims(axes)]
+    if math.comb(rank, len(given)) > _MAX_BRANCHES:
+        raise UnsupportedError(f"the axes must be a constant for a tensor of rank {rank}")
     bits = ops.shift_left(1, ops.as_value(given, DType.INT64))
     sets = {
         sum(1 << axis for axis in s): s for s in itertools.combinations(range(rank), len(given))
@@ -33,13 +39,9 @@ def from_start(index: Dim, size: Dim) -> Dim:
 def spread(axes: Value | None, rank: int, values: tuple[Dim, ...], default: Dim) -> list[Dim]:
     """A value for every axis: `values` at `axes` (by default the first ones), else `default`."""
     given = ops.as_dims(axes) if axes else tuple(range(len(values)))
-    if all(isinstance(axis, int) for axis in given):
-        given = ops.normalize_axes([axis for axis in given if isinstance(axis, int)], rank)
-    else:
-        listed = ops.as_value(given)
-        ops.require((listed >= -rank) & (listed < rank), "an axis is out of range")
-    result = [default] * rank
-    for axis, value in zip(given, values, strict=True):
-        position = from_start(axis, rank)
-        result = [dims.if_zero(position - i, value, old) for i, old in enumerate(result)]
-    return result
+    known = [axis for axis in given if isinstance(axis, int)]
+    if len(known) < len(given):
+        defaults = ops.full([rank], default, DType.INT64)
+        return list(ops.as_dims(ops.scatter(defaults, ops.as_value(given), ops.as_value(values))))
+    by_axis = dict(zip(ops.normalize_axes(known, rank), values, strict=True))
+    return [by_axis.get(axis, default) for axis in range(rank)]

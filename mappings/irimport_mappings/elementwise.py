@@ -138,8 +138,10 @@ def is_inf(x: Value, *, detect_negative: bool, detect_positive: bool) -> Value:
 
 @rules.lower("Clip")
 def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    """An absent bound is the end of the finite range, so it still clips an infinity."""
     low, high = (b and ops.cast(ops.reshape(b, shape=()), dtype=x.dtype) for b in (min, max))
-    return ops.clip(x, low, high)
+    lowest, highest = x.dtype.finite_range if x.dtype.is_float else (None, None)
+    return ops.clip(x, low or lowest, high or highest)
 
 
 @rules.lower("Max")

@@ -58,7 +58,9 @@ def _with_rest(data: Value, given: Sequence[Dim]) -> Sequence[Dim]:
         if -1 in given:
             raise OperandError("the shape has both a -1 and an empty dimension")
         return given
-    return [dims.if_zero(dim + 1, data.size // known, dim) for dim in given]
+    # Beside an empty dimension a -1 has no one value. It stays, and so fails at run time.
+    rest = dims.if_zero(known, -1, 0) if data.size == 0 else data.size // known
+    return [dims.if_zero(dim + 1, rest, dim) for dim in given]
 
 
 @rules.lower("Flatten")
