@@ -62,7 +62,7 @@ def _blocks(
 ) -> Iterator[tuple[slice, ...]]:
     """Slices of the batch, the groups and the first spatial axis, for windows of `depth` taps."""
     room, row = max(_SCRATCH // max(depth, 1), _COLUMNS), math.prod(counts[1:])
-    if not row:
+    if not row or not batch:
         return iter(())
     cuts = []
     room //= row

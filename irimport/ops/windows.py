@@ -102,7 +102,7 @@ def _grid(sizes: Sequence[Dim], counts: Sequence[Dim], steps: Sequence[int]) -> 
     total = None
     for axis, (count, step) in enumerate(zip(counts, steps, strict=True)):
         pitch, line = step * dims.product(sizes[axis + 1 :]), ops.iota(size=count)
-        line = line if pitch == 1 else line * pitch
+        line = line if 1 in (pitch, count) else line * pitch
         total = line if total is None else ops.unsqueeze(total, -1) + line
     assert total is not None
     return ops.reshape(total, shape=[total.size])

@@ -77,6 +77,13 @@ def test_a_decomposition_does_not_grow_with_the_window(op):
     assert node_count(256) == node_count(3) < 20
 
 
+def test_a_step_that_is_never_taken_may_be_huge():
+    how = {"strides": [2**62, 1], "dilations": [2**62, 1], "before": [0, 0], "after": [0, 0]}
+    x, weight = np.float32([[[[1, 2, 3], [4, 5, 6]]]]), np.float32([[[[1, 10]]]])
+    for result in results(lambda x, w: ops.conv(x, w, **how), x, weight):
+        assert result.tolist() == [[[[21, 32]]]]
+
+
 def test_output_sizes_stay_symbolic():
     h = dims.symbol("h")
     how = {"strides": [2], "dilations": [1], "before": [1], "after": [1]}
