@@ -1,14 +1,23 @@
 """MiniLM as onnxruntime's own optimizers and quantizers rewrite it, with their fused operators."""
 
 import functools
+import types
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
+import irimport
 from tests.support.corpus import cached, corpus_inputs, corpus_model
-from tests.support.models import assert_gives, assert_matches_oracle, node_model, oracle
+from tests.support.models import (
+    NUMPY_TARGETS,
+    assert_matches_oracle,
+    assert_same,
+    node_model,
+    oracle,
+)
 
 
 def by_session(source, result):
@@ -35,10 +44,21 @@ def dynamically(source, result):
     quantize_dynamic(source, result, extra_options=options)
 
 
+def statically(source, result):
+    from onnxruntime.quantization import QuantFormat, quantize_static
+
+    samples = iter(corpus_inputs("minilm")[:1])
+    reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+    quantize_static(source, result, reader, QuantFormat.QOperator)
+
+
 def to_bits(source, result, **options):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, **options)
+    model = onnx.load(source)
+    if "op_types_to_quantize" in options:  # The quantizer raises the opset, and converts nothing.
+        model = onnx.version_converter.convert_version(model, 21)
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, **options)
     quantizer.process()
     quantizer.model.save_model_to_file(str(result))
 
@@ -54,6 +74,7 @@ RECIPES = {
     ),
     "quantized_session": ("minilm_quantized", by_session),
     "quantized_transformers": ("transformers", dynamically),
+    "quantized_statically": ("minilm", statically),
 }
 
 
@@ -76,8 +97,19 @@ FUSED = {
     "four_bit_embeddings": {"GatherBlockQuantized", "MatMulNBits"},
     "quantized_session": {"MatMulIntegerToFloat", "DynamicQuantizeMatMul", "Gelu"},
     "quantized_transformers": {"QEmbedLayerNormalization", "QAttention"},
+    "quantized_statically": {"QLinearAdd", "QLinearMul", "QLinearSoftmax"},
 }
 QUANTIZES_ACTIVATIONS = [name for name in RECIPES if name.startswith("quantized")]
+
+
+def assert_close_codes(actual, expected):
+    """Floats match. Of 8-bit codes, the few that lie on the edge between two may differ by one."""
+    if expected.dtype.itemsize > 1:
+        assert_same(actual, expected, rtol=0, atol=1e-3)
+        return
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    difference = np.abs(actual.astype(int) - expected)
+    assert difference.max() <= 1 and difference.mean() < 0.01
 
 
 def model_of(name):
@@ -110,6 +142,9 @@ def test_each_fused_node_matches_onnxruntime(name):
             [values.get(value) for value in node.input],
             opset=1,
             outputs=len(node.output),
-            **{a.name: helper.get_attribute_value(a) for a in node.attribute},
         )
-        assert_gives(alone, given, [values[value] for value in node.output], rtol=0, atol=1e-3)
+        alone.graph.node[0].attribute.extend(node.attribute)
+        for target in NUMPY_TARGETS:
+            results = irimport.backend.prepare(alone, target=target).run(given)
+            for result, value in zip(results, node.output, strict=True):
+                assert_close_codes(result, values[value])

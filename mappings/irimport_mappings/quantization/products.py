@@ -61,14 +61,9 @@ def quantized_matmul(
     a_scale, b_scale, y_scale = (
         ops.cast(scale, dtype=DType.FLOAT32) for scale in (a_scale, b_scale, y_scale)
     )
-    steps = product * (product_scale(a_scale, b_scale) / _per_row(y_scale))
+    steps = product * (_per_row(a_scale) * _per_column(b_scale) / _per_row(y_scale))
     one = ops.constant(1, DType.FLOAT32)
     return quantized(steps, one, _per_row(y_zero_point), y_zero_point.dtype)
-
-
-def product_scale(a_scale: Value, b_scale: Value) -> Value:
-    """The scale of a product, from one for each row of A and one for each column of B."""
-    return _per_row(a_scale) * _per_column(b_scale)
 
 
 def _per_column(parameter: MaybeValue) -> MaybeValue:

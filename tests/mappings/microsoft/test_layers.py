@@ -73,6 +73,21 @@ def test_embedding(has_all):
     check("EmbedLayerNormalization", inputs, outputs=3, dynamic=True, mask_index_type=1)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"activation": "Relu"},
+        {"activation": "Clip", "activation_params": [-0.5, 2.0], "strides": [2, 1]},
+        {"activation": "HardSigmoid", "activation_params": [0.2, 0.4], "auto_pad": "SAME_LOWER"},
+        {"activation": "LeakyRelu", "activation_params": [0.2], "pads": [1, 0, 1, 0]},
+    ],
+)
+def test_fused_convolution(options):
+    inputs = [random_array((1, 2, 4, 5)), random_array((8, 2, 2, 2), seed=1), BIAS]
+    summand = random_array((1, 8, 3, 4)) if len(options) == 1 else None
+    check("FusedConv", [*inputs, summand], dynamic=True, **options)
+
+
 @pytest.mark.parametrize("flags", list(np.ndindex(2, 2, 2, 2)))
 def test_fused_matmul(flags):
     options = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags, strict=True))

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,6 +20,8 @@ BLOCKS = {
     **{"q2_k": (256, 84), "q3_k": (256, 110), "q4_k": (256, 144), "q5_k": (256, 176)},
     **{"q6_k": (256, 210), "q8_k": (256, 292), "iq4_nl": (32, 18), "iq4_xs": (256, 136)},
     **{"tq1_0": (256, 54), "tq2_0": (256, 66), "mxfp4": (32, 17), "nvfp4": (64, 36)},
+    **{"iq1_s": (256, 50), "iq1_m": (256, 56), "iq3_xxs": (256, 98), "iq3_s": (256, 110)},
+    **{"iq2_xxs": (256, 66), "iq2_xs": (256, 74), "iq2_s": (256, 82)},
 }
 
 
@@ -58,7 +62,8 @@ def test_gguf_formats(name):
     assert_gives(model, feeds, expected, rtol=0, atol=0)
 
 
-def test_a_format_with_a_lattice_is_refused():
+def test_a_lattice_without_its_codebook_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gguf", None)
     options = {"format": "gguf:iq2_xxs", "shape": [256]}
     model, _ = node_model("DequantizePacked", [np.zeros(66, np.uint8)], opset=29, **options)
     with pytest.raises(irimport.UnsupportedError, match="codebook"):

@@ -1,10 +1,11 @@
-"""Matrix products, fused with the transpositions before them or the activation after."""
+"""Products and convolutions, fused with a transposition before or an activation after."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from irimport import UnsupportedError, Value, ops
-from irimport_mappings import activations, matrices
+from irimport_mappings import activations, convolution, matrices
 from irimport_mappings.family import new_family
+from irimport_mappings.windows import AutoPad, Ints
 
 rules = new_family()
 
@@ -48,10 +49,47 @@ def fused_gemm(
     return function(y, **parameters)
 
 
+@rules.lower("com.microsoft::FusedConv")
+def fused_conv(
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    z: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+) -> Value:
+    y = convolution.conv(
+        x,
+        w,
+        b,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    function, names = _ACTIVATIONS.get(activation, (None, ()))
+    if function is None or len(activation_params) != len(names):
+        raise UnsupportedError(
+            f"no rule for the activation {activation!r} with {activation_params}"
+        )
+    return function(y + z if z else y, **dict(zip(names, activation_params, strict=True)))
+
+
 _ACTIVATIONS: Mapping[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
     "": (ops.identity, ()),
+    "Clip": (ops.clip, ("low", "high")),
     "Elu": (ops.elu, ("alpha",)),
     "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
+    "HardSwish": (activations.hard_swish, ()),
     "LeakyRelu": (lambda x, alpha: ops.leaky_relu(x, slope=alpha), ("alpha",)),
     "Relu": (ops.relu, ()),
     "Selu": (activations.selu, ("alpha", "gamma")),
