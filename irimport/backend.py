@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
 from irimport.api.loading import Source
 from irimport.api.running import ArrayRunner
-from irimport.ir import DType
-from irimport.ir.codes import DTYPE_CODES
 from irimport.ir.errors import InputError
+from irimport.ir.tensors import as_array
+from irimport.sources.onnx import ONNX
+from irimport.sources.onnx.single_node import single_node_model
 from irimport.targets import Target
 
 __all__ = ["PreparedModel", "prepare", "run_model", "run_node", "supports_device"]
@@ -63,15 +63,6 @@ def run_node(
     **options: Any,
 ) -> tuple[Any, ...]:
     """Run one node on arrays, at `opset_version` or else the newest."""
-    given = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
-    declared = [
-        onnx.helper.make_tensor_value_info(name, DTYPE_CODES[DType.from_numpy(x.dtype)], x.shape)
-        for name, x in given.items()
-    ]
-    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-    newest = onnx.defs.C.schema_version_map().get(node.domain, (1, 1))[1]
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph([node], node.op_type, declared, outputs),
-        opset_imports=[onnx.helper.make_opsetid(node.domain, opset_version or newest)],
-    )
+    given = dict(zip(filter(None, node.input), map(as_array, inputs), strict=True))
+    model = single_node_model(node, given, opset_version or ONNX.newest_opset(node.domain) or 1)
     return run_model(model, given, device, **options)

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from irimport.cli import conforming, converting, cutting, inspecting, operators, running
+from irimport.cli import conforming, converting, cutting, inspecting, operators, running, verifying
 from irimport.cli.terminal import show_error
 from irimport.ir.errors import IRImportError
 
@@ -20,6 +20,7 @@ app.command()(converting.convert)
 app.command()(inspecting.inspect)
 app.command()(converting.check)
 app.command()(running.run)
+app.command()(verifying.verify)
 app.command()(operators.ops)
 app.command()(conforming.conformance)
 app.command()(cutting.extract)

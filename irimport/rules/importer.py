@@ -137,6 +137,7 @@ class _Importer:
         self._refusals = refusals
         self._progress = progress
         self._total = total
+        builder.allow_for(total)
         self._done = 0
 
     def graph(self, graph: IRGraph, frame: _Frame, arguments: Values = ()) -> list[Value | None]:

@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irimport.ir import DType, Expr, MapType, OptionalType, SequenceType, TensorType, Type
+from irimport.ir import DType, Expr, IRValue, MapType, OptionalType, SequenceType, TensorType, Type
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import as_array
 from irimport.ir.types import shape_text
-from irimport.ops.core.graph import Value
 
 if TYPE_CHECKING:
     from irimport.targets.target import Target
 
 
-def in_order(formals: Sequence[Value], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+def in_order(
+    formals: Sequence[IRValue], args: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
     """One argument for each input, from those given by position and by name."""
     if len(args) == len(formals) and not named:
         return list(args)

@@ -11,12 +11,17 @@ import numpy as np
 
 from irimport import ops
 from irimport.ir import Expr, dims
-from irimport.ir.errors import RunError
+from irimport.ir.errors import PluginError, RunError
 from irimport.ops.core.graph import CoreGraph, CoreNode, Value
 from irimport.targets.inputs import InputChecker, in_order
 
 if TYPE_CHECKING:
     from irimport.targets.target import Target
+
+STRUCTURAL = frozenset(
+    {ops.identity, ops.from_dims, ops.read_dims, ops.shape_of, ops.check, ops.if_, ops.while_}
+)
+"""The primitives that a `Program` runs by itself, so that a target need not implement them."""
 
 Frame: TypeAlias = dict[Any, Any]
 """The state of one call: the tensor of each `Value`, and the size of each symbol by its name."""
@@ -103,11 +108,8 @@ class Program:
         return steps[::-1]
 
     def _runner(self, node: CoreNode) -> Callable[[Frame], Sequence[Any]]:
-        if node.op is ops.if_:
-            then, otherwise = map(self._callable, node.subgraphs)
-            return lambda frame: then(frame) if frame[node.inputs[0]] else otherwise(frame)
-        if node.op is ops.while_:
-            return functools.partial(self._loop, node, self._callable(node.params["body"]))
+        if node.op.graph_parameters:
+            return self._control(node)
         kernel = self.target.kernel(node) or self._structural_kernel(node)
         inputs, is_tuple, params = node.inputs, node.op.signature.returns_tuple, node.params
         dynamic = {name: params[name] for name in node.op.dim_parameters} if node.symbols else {}
@@ -121,9 +123,24 @@ class Program:
 
         return run
 
+    def _control(self, node: CoreNode) -> Callable[[Frame], Sequence[Any]]:
+        graphs = {name: self._callable(node.params[name]) for name in node.op.graph_parameters}
+        if (kernel := self.target.kernel(node)) is not None:
+            # A framework may trace a graph that it does not run, so each gets a frame of its own.
+            return lambda frame: kernel(
+                *[frame[value] for value in node.inputs],
+                **{name: functools.partial(run, dict(frame)) for name, run in graphs.items()},
+            )
+        if node.op is ops.while_:
+            return functools.partial(self._loop, node, graphs["body"])
+        return lambda frame: graphs["then" if frame[node.inputs[0]] else "otherwise"](frame)
+
     def _structural_kernel(self, node: CoreNode) -> Callable[..., Any]:
         compute, target = node.op.compute, self.target
-        assert compute is not None
+        if compute is None or node.op not in STRUCTURAL:
+            raise PluginError(
+                f'target "{target.name}" has no kernel to run {node.op.full_name} with'
+            )
         if node.op is ops.check:
             return compute
         if node.op is ops.shape_of:

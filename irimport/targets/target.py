@@ -8,25 +8,19 @@ from typing import Any, TypeVar, overload
 import attrs
 import numpy as np
 
-from irimport import ops
 from irimport.ir import Array, DType
 from irimport.ops.core.graph import CoreModel, CoreNode
 from irimport.ops.core.op import AnyOp
 from irimport.passes.pattern import Pattern
 from irimport.rules import RuleSet
-from irimport.targets.program import Program
+from irimport.targets.program import STRUCTURAL, Program
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-STRUCTURAL = frozenset(
-    {ops.identity, ops.from_dims, ops.read_dims, ops.shape_of, ops.check, ops.if_, ops.while_}
-)
-"""The primitives that a `Program` runs by itself, so that a target need not implement them."""
 
 
 @attrs.frozen
 class _Implementation:
-    kernel: Callable[..., Any]
+    kernel: Callable[..., Any] | None
     when: Callable[[CoreNode], bool] | None
 
 
@@ -71,12 +65,18 @@ class Target:
         """Take `op`, for the nodes that satisfy `when`. Without `kernel` this is a decorator.
 
         The kernel gets tensors by position and parameters by keyword, with dimensions as ints.
-        Of several that apply to a node, the last one added runs.
+        A graph among the parameters is a function from its inputs to the list of its outputs.
+        Of several kernels that apply to a node, the last one added runs.
         """
         if kernel is None:
             return lambda function: self.implement(op, function, when=when)
         self._implementations.setdefault(op.full_name, []).insert(0, _Implementation(kernel, when))
         return kernel
+
+    def declare(self, *taken: AnyOp, when: Callable[[CoreNode], bool] | None = None) -> None:
+        """Take ops without giving kernels, for a framework that walks the converted graph."""
+        for op in taken:
+            self._implementations.setdefault(op.full_name, []).append(_Implementation(None, when))
 
     def takes(self, op: AnyOp) -> bool:
         """Whether the target takes at least some nodes of `op`."""
@@ -84,14 +84,14 @@ class Target:
 
     def kernel(self, node: CoreNode) -> Callable[..., Any] | None:
         """The kernel that runs `node`, if there is one."""
-        for implementation in self._implementations.get(node.op.full_name, ()):
-            if implementation.when is None or implementation.when(node):
-                return implementation.kernel
-        return None
+        implementation = self._implementation(node)
+        return implementation.kernel if implementation else None
 
     def accepts(self, node: CoreNode) -> bool:
         """Whether the target takes `node` as it is."""
-        return node.op in STRUCTURAL or self.kernel(node) is not None
+        if node.op.full_name not in self._implementations:
+            return node.op in STRUCTURAL
+        return self._implementation(node) is not None
 
     def dtype_of(self, tensor: Any) -> DType:
         """The element type of one of the framework's tensors."""
@@ -104,6 +104,10 @@ class Target:
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """A callable for a model whose nodes are all accepted. Override it to emit code instead."""
         return Program(model.graph, self)
+
+    def _implementation(self, node: CoreNode) -> _Implementation | None:
+        candidates = self._implementations.get(node.op.full_name, ())
+        return next((each for each in candidates if each.when is None or each.when(node)), None)
 
     def __repr__(self) -> str:
         return f"<target {self.name}>"

@@ -1,7 +1,22 @@
-"""Tools for testing targets and rules."""
+"""Tools for testing models, rules and targets."""
 
 from irimport.testing.cases import Case, Outcome, node_cases, run_case
 from irimport.testing.comparison import mismatch
+from irimport.testing.localizing import Divergence
+from irimport.testing.rule_check import check_rule
 from irimport.testing.scoring import Conformance, conformance
+from irimport.testing.verification import Verification, verify
 
-__all__ = ["Case", "Conformance", "Outcome", "conformance", "mismatch", "node_cases", "run_case"]
+__all__ = [
+    "Case",
+    "Conformance",
+    "Divergence",
+    "Outcome",
+    "Verification",
+    "check_rule",
+    "conformance",
+    "mismatch",
+    "node_cases",
+    "run_case",
+    "verify",
+]

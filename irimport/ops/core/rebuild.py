@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 from irimport import ops
 from irimport.ir import Dim, Expr, SparseTensorType, TensorType, Type, dims
-from irimport.ir.errors import OperandError
+from irimport.ir.errors import OperandError, RuleError
 from irimport.ir.polynomial import ANONYMOUS
 from irimport.ir.types import map_dims
 from irimport.ops.core.builder import Builder
 from irimport.ops.core.folding import dims_of
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_values
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_nodes, all_values
 
 Visitor: TypeAlias = Callable[[CoreNode, "Rebuilder"], Sequence[Value] | None]
 """Given an old node, emits and returns its new results. None copies it, and `()` drops it."""
@@ -31,6 +31,7 @@ def rebuild(
     Nodes that `accepts` rejects are decomposed. `input_types` gives inputs more precise types.
     """
     with Builder(accepts, first_free_symbol(graph)).active() as builder:
+        builder.allow_for(len(all_nodes(graph)))
         rebuilder = (rebuilder_type or Rebuilder)(builder, visit)
         inputs = [rebuilder.input(old, (input_types or {}).get(old.name)) for old in graph.inputs]
         outputs = rebuilder.inline(graph, inputs)
@@ -95,9 +96,11 @@ class Rebuilder:
             try:
                 results = self._visit(node, self) if self._visit else None
                 self._record(node.outputs, self.copy(node) if results is None else results)
-            except (OperandError, ZeroDivisionError) as error:
-                where = node.sources[-1] if node.sources else node.op_type
-                raise OperandError(f"{where}: {error}") from error
+            except (OperandError, ValueError, IndexError, ArithmeticError) as error:
+                raise OperandError(f"{_where(node)}: {error}") from error
+            except (TypeError, AttributeError, KeyError, AssertionError) as error:
+                # The node is from a damaged file, or someone's pattern or decomposition is wrong.
+                raise RuleError(f"{_where(node)} cannot be rewritten: {error!r}") from error
         return [self[old] for old in graph.outputs]
 
     def copy(self, node: CoreNode, operands: Sequence[Value] | None = None) -> Sequence[Value]:
@@ -165,6 +168,10 @@ def _dims_in(type_: Type) -> Sequence[Dim | None]:
     while not isinstance(type_, TensorType | SparseTensorType):
         type_ = type_.element
     return type_.shape or ()
+
+
+def _where(node: CoreNode) -> str:
+    return str(node.sources[-1]) if node.sources else node.op_type
 
 
 def _twin(old: Value) -> Value:

@@ -1,0 +1,71 @@
+"""The command `verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from irimport import api
+from irimport.api.loading import IRM_SUFFIX
+from irimport.api.partition_folder import read_manifest
+from irimport.cli.arrays import read_inputs
+from irimport.cli.options import (
+    Dims,
+    RuleFiles,
+    Shapes,
+    SkippedPasses,
+    TargetName,
+    conversion_options,
+)
+from irimport.cli.terminal import progress_bar, show
+from irimport.storage import check_weights
+
+
+def verify(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An .onnx or .irm file, or a folder of parts.")
+    ],
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="IN.npz", help="By default, inputs are made up.")
+    ] = None,
+    target: TargetName = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="For the outputs.")] = 1e-3,
+    each_node: Annotated[
+        bool, typer.Option("--each-node", help="Check each node even if the outputs match.")
+    ] = False,
+    rules: RuleFiles = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    skip_pass: SkippedPasses = None,
+) -> None:
+    """Compare a model with onnxruntime, and name the first node that diverges.
+
+    A folder of parts is compared with its whole model, and an .irm with its checksums.
+    """
+    options = conversion_options(rules, dim, shape, skip_pass)
+    if model.suffix.lower() == IRM_SUFFIX and not model.is_dir():
+        api.convert(model, target, **options)
+        show(f"passed: the graph and {check_weights(model)} tensors match their checksums")
+        if inputs or each_node:
+            show("Nothing was run: to compare results with onnxruntime, verify the .onnx file")
+        return
+    from irimport import testing  # It imports onnx, which the other commands may do without.
+
+    whole = read_manifest(model).model if model.is_dir() else model
+    feeds = None
+    if inputs and whole:
+        formals = api.load(whole).graph.inputs
+        feeds = read_inputs(inputs, [value for value in formals if value.initializer is None])
+    with progress_bar("Verifying") as progress:
+        verdict = testing.verify(
+            model,
+            feeds,
+            target,
+            tolerance=tolerance,
+            each_node=each_node,
+            progress=progress,
+            **options,
+        )
+    show(str(verdict))
+    if not verdict.passed:
+        raise typer.Exit(1)

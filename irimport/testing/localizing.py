@@ -1,0 +1,203 @@
+"""Finding the first node that goes wrong, by running each alone on the oracle's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from irimport.api import queries
+from irimport.api.extensions import lookup_for
+from irimport.api.running import ArrayRunner
+from irimport.ir import Array, Graph, IRModel, IRNode, IRValue, Model, Tensor
+from irimport.ir.errors import IRImportError
+from irimport.ir.quoting import quoted
+from irimport.ops.core.graph import CoreGraph
+from irimport.rules.plan import Plan
+from irimport.surgery.copying import Copier
+from irimport.surgery.queries import is_stored, op_name, required_nodes
+from irimport.targets import Target
+from irimport.testing.deviation import beyond_rounding, largest_error
+from irimport.testing.oracle import Oracle, can_return
+
+_LIST_SIZE = 64
+"""An integer tensor up to this size is given as a constant, as shapes and axes usually are."""
+
+
+@attrs.frozen
+class Divergence:
+    """A source node that is wrong although its inputs are right.
+
+    Attributes:
+        node: Its name.
+        op_type: Its operator.
+        rule: What imported it, and where that is defined.
+        error: The largest absolute error; infinite for another shape or a failure.
+        detail: What differs.
+    """
+
+    node: str
+    op_type: str
+    rule: str
+    error: float
+    detail: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.op_type} node {quoted(self.node)} is the first to diverge, given "
+            f"onnxruntime's inputs: largest error {self.error:.3g}\n"
+            f"  imported by {self.rule}\n  {self.detail}"
+        )
+
+
+class Localizer:
+    """Holds the oracle's value for every tensor of a model's main graph, on one set of inputs."""
+
+    def __init__(
+        self, model: IRModel, inputs: Mapping[str, Any], target: Target, options: Mapping[str, Any]
+    ) -> None:
+        self._model, self._target = model, target
+        self._options = {key: options[key] for key in ("rules", "skip") if key in options}
+        graph = model.graph
+        self.nodes = required_nodes(graph, graph.outputs)
+        self._position = {node: index for index, node in enumerate(self.nodes)}
+        types = queries.types(model, rules=options.get("rules", ()))
+        self._given = {v: inputs[v.name] for v in graph.inputs if v.name in inputs}
+        results = (v for node in self.nodes for v in node.outputs if v and not is_stored(v))
+        self._watched = [value for value in results if can_return(types.get(value))]
+        self._exposed = self._submodel(self.nodes, self._watched, self._given, ())
+        self._inputs = inputs
+        expected = Oracle(self._exposed)({v.name: x for v, x in self._given.items()})
+        self._known: dict[IRValue, Any] = self._given | dict(
+            zip(self._watched, expected, strict=True)
+        )
+        self._varying = set(self._given)
+        for node in self.nodes:
+            if not self._varying.isdisjoint(node.dependencies):
+                self._varying.update(filter(None, node.outputs))
+
+    def first_divergence(
+        self, converted: CoreGraph | None, progress: Callable[[int, int], None] | None
+    ) -> Divergence | None:
+        """Check each node alone, and then each group of nodes that `converted` has fused."""
+        groups = [*([node] for node in self.nodes), *self._fused(converted)]
+        for done, group in enumerate(groups):
+            if divergence := self._check(group):
+                return divergence
+            if progress:
+                progress(done + 1, len(groups))
+        return None
+
+    def first_drift(self, differs: Callable[[Any, Any], str | None]) -> IRNode | Divergence | None:
+        """The first node whose result `differs` when the nodes feed one another.
+
+        If its own inputs had not drifted at all, rounding is not the cause, and it diverges.
+        """
+        outputs = ArrayRunner(self._exposed, self._target, **self._options)(self._inputs)
+        actual = dict(zip(self._watched, outputs, strict=True))
+        for value, result in actual.items():
+            if value.producer and (difference := differs(result, self._known[value])):
+                node = value.producer
+                read = [v for v in self._closure([node])[1] if v in actual]
+                drifted = any(largest_error(actual[v], self._known[v]) for v in read)
+                inputs = [self._known[v] for v in read]
+                if drifted or not beyond_rounding(result, self._known[value], inputs):
+                    return node
+                if not self._runner([node], [value])[0].is_random:
+                    return self._divergence(
+                        [node], largest_error(result, self._known[value]), difference
+                    )
+                return node
+        return None
+
+    def _fused(self, converted: CoreGraph | None) -> Iterator[list[IRNode]]:
+        by_label = {node.label: node for node in self.nodes}
+        for sources in dict.fromkeys(n.sources for n in (converted.nodes if converted else ())):
+            group = {by_label[source.name] for source in sources if source.name in by_label}
+            if len(group) > 1:
+                yield sorted(group, key=self._position.__getitem__)
+
+    def _check(self, group: Sequence[IRNode]) -> Divergence | None:
+        read = {value for node in group for value in node.dependencies}
+        outputs = [v for node in group for v in node.outputs if v in self._known and v not in read]
+        if not outputs:
+            return None
+        try:
+            runner, inputs = self._runner(group, outputs)
+            results = runner(inputs)
+        except IRImportError as error:
+            return self._divergence(group, float("inf"), str(error))
+        arrays = [x for value in read if hasattr(x := self._known.get(value), "dtype")]
+        for value, result in zip(outputs, results, strict=True):
+            expected = self._known[value]
+            if not runner.is_random and (difference := beyond_rounding(result, expected, arrays)):
+                detail = f"output {quoted(value.name)}: {difference}"
+                return self._divergence(group, largest_error(result, expected), detail)
+        return None
+
+    def _runner(self, group: Sequence[IRNode], outputs: Sequence[Any]) -> tuple[ArrayRunner, Any]:
+        nodes, read = self._closure(group)
+        known = {value: self._known[value] for value in read}
+        fixed = {v for v, x in known.items() if v not in self._varying or _is_list(x)}
+        model = self._submodel(nodes, outputs, known, fixed)
+        inputs = {value.name: x for value, x in known.items() if value not in fixed}
+        return ArrayRunner(model, self._target, **self._options), inputs
+
+    def _closure(self, group: Sequence[IRNode]) -> tuple[list[IRNode], list[IRValue]]:
+        """`group` with the nodes whose results the oracle cannot show, and the values they read."""
+        nodes, read, pending = set(group), {}, list(group)
+        while pending:
+            for value in pending.pop().dependencies:
+                if value.producer not in nodes and value in self._known:
+                    read[value] = None
+                elif value.producer is not None and value.producer not in nodes:
+                    nodes.add(value.producer)
+                    pending.append(value.producer)
+        return sorted(nodes, key=self._position.__getitem__), [
+            v for v in read if v.producer not in nodes
+        ]
+
+    def _submodel(
+        self,
+        nodes: Sequence[IRNode],
+        outputs: Sequence[IRValue],
+        known: Mapping[IRValue, Any],
+        fixed: Iterable[IRValue],
+    ) -> IRModel:
+        """A model of `nodes`, whose `known` operands are inputs, or constants if `fixed`."""
+        copier, model = Copier(), self._model
+        for value, data in known.items():
+            new = copier.value(value)
+            if value in fixed:
+                new.initializer = Tensor(data)
+            elif value.producer is not None:
+                new.type = Tensor(data).type
+        for value in dict.fromkeys(v for node in nodes for v in node.dependencies):
+            if value.initializer is not None and value not in known:
+                copier.value(value)
+        inputs = [value for value in copier.values.values() if value.initializer is None]
+        stored = [value for value in copier.values.values() if value.initializer is not None]
+        copies = [copier.node(node) for node in nodes]
+        graph = Graph(inputs, [copier.values[value] for value in outputs], copies, stored, "part")
+        return Model(model.format, graph, model.opsets, model.functions, model.metadata, [model])
+
+    def _divergence(self, group: Sequence[IRNode], error: float, detail: str) -> Divergence:
+        node = group[-1]
+        lookup = lookup_for(self._model, self._options.get("rules", ()), self._target)
+        way, _ = lookup.find(node, self._model.opsets)
+        rule = str(way.rule) if isinstance(way, Plan) else "its function body"
+        if len(group) > 1:
+            rule = (
+                f"a pass or pattern that joins the {len(group)} nodes from {quoted(group[0].label)}"
+            )
+        return Divergence(node.label, op_name(node), rule, error, detail)
+
+
+def _is_list(data: Array) -> bool:
+    return (
+        hasattr(data, "dtype")
+        and data.dtype.kind == "i"
+        and data.ndim <= 1
+        and data.size <= _LIST_SIZE
+    )

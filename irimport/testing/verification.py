@@ -1,0 +1,166 @@
+"""Comparing a model's results with onnxruntime's, and telling why they differ."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from irimport.api.cutting import load_unconverted
+from irimport.api.extensions import find_target, rule_sets
+from irimport.api.loading import Source
+from irimport.api.partition_folder import read_manifest
+from irimport.api.running import ArrayRunner
+from irimport.ir import IRModel, IRValue
+from irimport.ir.errors import FileError, InputError, RunError
+from irimport.ir.quoting import quoted
+from irimport.surgery.queries import op_name
+from irimport.targets import Target
+from irimport.targets.inputs import InputChecker, in_order
+from irimport.targets.numpy import NUMPY
+from irimport.testing.comparison import mismatch
+from irimport.testing.deviation import largest_error
+from irimport.testing.generating import candidate_inputs
+from irimport.testing.localizing import Divergence, Localizer
+from irimport.testing.oracle import Oracle, OracleError
+
+
+@attrs.frozen
+class Verification:
+    """The verdict on a model. `str` gives it in words.
+
+    Attributes:
+        passed: Whether the outputs match, or differ only by amplified rounding or random numbers.
+        errors: The largest absolute error of each output.
+        divergence: The first node that is wrong on its own, if one is.
+        explanation: The reason for the verdict.
+    """
+
+    passed: bool
+    errors: Mapping[str, float]
+    divergence: Divergence | None
+    explanation: str
+
+    def __str__(self) -> str:
+        lines = [f"output {quoted(name)}: largest error {e:.3g}" for name, e in self.errors.items()]
+        return "\n".join([*lines, f"{'passed' if self.passed else 'FAILED'}: {self.explanation}"])
+
+
+def verify(
+    source: Source,
+    inputs: Mapping[str, Any] | None = None,
+    target: str | Target | None = None,
+    *,
+    tolerance: float = 1e-3,
+    each_node: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+    **options: Any,
+) -> Verification:
+    """Compare an ONNX model on a target with onnxruntime, or a partition with its whole model.
+
+    If the outputs differ, each node is run alone on onnxruntime's inputs. A wrong rule shows
+    there, and amplified rounding does not.
+
+    Args:
+        source: What `load` takes, or the folder of a partition.
+        inputs: Arrays by name. By default they are made up.
+        target: By default NumPy; for a partition, onnxruntime itself.
+        tolerance: Both the absolute and the relative one, for the outputs.
+        each_node: Check each node even if the outputs match.
+        progress: Told how many nodes are checked, out of how many.
+        **options: Those of `convert`.
+    """
+    options["rules"] = rule_sets(options.get("rules", ()))
+    differs = functools.partial(mismatch, rtol=tolerance, atol=tolerance)
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        return _verify_parts(Path(source), inputs, target, differs, options)
+    model, target = load_unconverted(source), find_target(target or "numpy")
+    runner = ArrayRunner(model, target, **options)
+    inputs, expected = _expected(model, runner.graph.inputs, inputs)
+    try:
+        errors, difference = _compare(model, runner(inputs), expected, differs)
+        failure = None
+    except RunError as error:
+        errors, difference = {}, str(error)
+        failure = difference
+    if difference is None and not each_node:
+        return Verification(True, errors, None, f"matches onnxruntime within {tolerance:g}")
+
+    localizer = Localizer(model, inputs, target, options)
+    found = localizer.first_divergence(runner.graph, progress)
+    right = f"each of the {len(localizer.nodes)} nodes matches onnxruntime on its inputs"
+    if found is None and difference is None:
+        return Verification(True, errors, None, f"the outputs match, and {right}")
+    cause = found or (None if failure else localizer.first_drift(differs))
+    if isinstance(cause, Divergence):
+        return Verification(False, errors, cause, str(cause))
+    if cause is None:
+        reason = f"{right}, but the simplified whole does not: {difference}. Try skipping passes"
+        return Verification(False, errors, None, reason)
+    origin = "random numbers, or amplified rounding" if runner.is_random else "amplified rounding"
+    reason = (
+        f"{right}, so the outputs differ by {origin}. "
+        f"The difference first exceeds {tolerance:g} at {op_name(cause)} node {quoted(cause.label)}"
+    )
+    return Verification(True, errors, None, reason)
+
+
+def _expected(
+    model: IRModel, formals: Sequence[IRValue], inputs: Mapping[str, Any] | None
+) -> tuple[Mapping[str, Any], list[Any]]:
+    """The inputs given, or else the first made-up ones that the oracle takes; and its outputs."""
+    oracle, failures = Oracle(model), []
+    if inputs is not None:
+        checker, given = InputChecker(NUMPY), in_order(formals, (), inputs)
+        pairs = zip(formals, given, strict=True)
+        inputs = {v.name: checker.check(v.name, v.type, x) if v.type else x for v, x in pairs}
+        return inputs, oracle(inputs)
+    for candidate in candidate_inputs(formals):
+        try:
+            return candidate, oracle(candidate)
+        except OracleError as error:
+            failures.append(error)
+    raise InputError(f"made-up inputs do not suit this model, so give real ones ({failures[0]})")
+
+
+def _compare(
+    model: IRModel,
+    actual: Sequence[Any],
+    expected: Sequence[Any],
+    differs: Callable[[Any, Any], str | None],
+) -> tuple[dict[str, float], str | None]:
+    rows = list(zip((value.name for value in model.graph.outputs), actual, expected, strict=True))
+    found = (f"output {quoted(name)}: {text}" for name, a, e in rows if (text := differs(a, e)))
+    return {name: largest_error(a, e) for name, a, e in rows}, next(found, None)
+
+
+def _verify_parts(
+    folder: Path,
+    inputs: Mapping[str, Any] | None,
+    target: str | Target | None,
+    differs: Callable[[Any, Any], str | None],
+    options: Mapping[str, Any],
+) -> Verification:
+    manifest = read_manifest(folder)
+    if manifest.model is None:
+        raise FileError(f"{folder}: the whole model that these parts are from cannot be found")
+    model = load_unconverted(manifest.model)
+    if list(manifest.outputs) != [value.name for value in model.graph.outputs]:
+        raise FileError(f"{folder}: these parts are not from {manifest.model} as it is now")
+    formals = [value for value in model.graph.inputs if value.initializer is None]
+    inputs, expected = _expected(model, formals, inputs)
+
+    def run(path: Path, feeds: Mapping[str, Any]) -> list[Any]:
+        part = load_unconverted(path)
+        return (ArrayRunner(part, target, **options) if target else Oracle(part))(feeds)
+
+    errors, difference = _compare(model, manifest.run(inputs, run), expected, differs)
+    chained = f"the {len(manifest.parts)} parts, chained,"
+    reason = (
+        f"differ from the whole model in {difference}" if difference else "match the whole model"
+    )
+    return Verification(difference is None, errors, None, f"{chained} {reason}")
