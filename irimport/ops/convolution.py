@@ -109,6 +109,9 @@ def _correlate(
     x: Array, weight: Array, strides: Sequence[int], dilations: Sequence[int], groups: int
 ) -> Array:
     """Unfold a block of windows at a time, and multiply it by the weight."""
+    if groups == 1 and len(weight) > 1 and weight.strides[0] == 0:
+        # One filter, broadcast. BLAS would copy it out, and round its edge rows unlike the rest.
+        return _correlate(x, weight[:1], strides, dilations, groups).repeat(len(weight), 1)
     batch, (out, channels, *window), rank = len(x), weight.shape, x.ndim - 2
     windows = window_view(
         x.reshape(batch, groups, channels, *x.shape[2:]), window, strides, dilations

@@ -77,6 +77,16 @@ def test_a_decomposition_does_not_grow_with_the_window(op):
     assert node_count(256) == node_count(3) < 20
 
 
+def test_a_broadcast_filter_gives_identical_channels():
+    x, weight = random_array((2, 64, 15)), random_array((1, 64, 3), seed=1)
+    model = traced(
+        lambda x, w: ops.conv(x, ops.broadcast(w, shape=(40, 64, 3)), **PLAIN), x, weight
+    )
+    result = irimport.build(model)(x, weight)
+    assert_same(result, plain_conv(x, weight.repeat(40, 0), **PLAIN))
+    assert (result == result[:, :1]).all()
+
+
 def test_a_step_that_is_never_taken_may_be_huge():
     how = {"strides": [2**62, 1], "dilations": [2**62, 1], "before": [0, 0], "after": [0, 0]}
     x, weight = np.float32([[[[1, 2, 3], [4, 5, 6]]]]), np.float32([[[[1, 10]]]])
