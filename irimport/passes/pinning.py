@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from irimport.ir import Dim, Expr, IRValue, SparseTensorType, TensorType, Type
+from irimport.ir import Dim, Expr, IRValue, OptionalType, SparseTensorType, TensorType, Type
 from irimport.ir.dims import is_anonymous, symbol
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
@@ -35,7 +35,7 @@ class Pins:
         return " and ".join(said)
 
     def input_types(self, inputs: Iterable[IRValue]) -> dict[str, Type]:
-        """The type of each input with the pins applied. Raises `InputError` if they do not fit."""
+        """The type of each tensor input with the pins applied. Raises `InputError` if they do not fit."""
         types = {v.name: _dense(v.type) for v in inputs if v.type and v.initializer is None}
         named = _named_dimensions(types.values())
         pinned: dict[str, tuple[Dim, str]] = {}
@@ -54,7 +54,7 @@ class Pins:
             size = pinned[name][0] if (name := _name_of(renamed)) in pinned else None
             return size if isinstance(size, int) else renamed
 
-        return {name: map_dims(type_, replace) for name, type_ in types.items()}
+        return {name: map_dims(t, replace) for name, t in types.items() if _tensor_in(t)}
 
 
 def _with_shape(
@@ -102,12 +102,14 @@ def _name_of(dim: Dim | None) -> str | None:
 
 
 def _named_dimensions(types: Iterable[Type]) -> list[str]:
-    found: list[Dim | None] = []
-    for type_ in types:
-        while not isinstance(type_, TensorType | SparseTensorType):
-            type_ = type_.element
-        found += type_.shape or ()
+    found = [dim for type_ in types if (tensor := _tensor_in(type_)) for dim in tensor.shape or ()]
     return [name for d in dict.fromkeys(found) if (name := _name_of(d)) and not is_anonymous(d)]
+
+
+def _tensor_in(type_: Type) -> TensorType | None:
+    """The items of a sequence are left out: a name may be another size in each of them."""
+    inner = type_.element if isinstance(type_, OptionalType) else type_
+    return inner if isinstance(inner, TensorType) else None
 
 
 def _dense(type_: Type) -> Type:

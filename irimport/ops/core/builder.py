@@ -121,7 +121,7 @@ class Builder:
         for value, array in zip(results, arrays or (), strict=False):
             if value.producer is not None:
                 value.known = array
-        if op.symbolic_result:
+        if op.symbolic_result and results[0].symbolic is None:  # It may be an earlier node's.
             content = op.symbolic_result(*operands, **params)
             bound = self._bind(results[0], list(content.flat), True)
             results[0].symbolic = np.array(bound, object).reshape(content.shape)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 
 from irimport import ops
-from irimport.ir import DType
 from irimport.ops.core.graph import Value
 from irimport.passes.fusion.spellings import is_close, line_up, maybe_reshaped, reduced
 from irimport.passes.matching import Expression, call, number, var
@@ -73,14 +72,4 @@ def log_softmax(x: Value, axes: Sequence[int], top: Value, total: Value) -> Valu
     return ops.log_softmax(x, axis=axes[0]) if fits else None
 
 
-_IN_FLOAT32 = call(ops.softmax, call(ops.cast, X, dtype=DType.FLOAT32), axis=var("axis"))
-
-
-@rewrite(call(ops.cast, _IN_FLOAT32, dtype=var("dtype")))
-def widened_softmax(x: Value, axis: int, dtype: DType) -> Value | None:
-    """The op computes in float32 by itself."""
-    fits = x.dtype is dtype and dtype in (DType.FLOAT16, DType.BFLOAT16)
-    return ops.softmax(x, axis=axis) if fits else None
-
-
-PATTERNS = (silu, gelu, softmax, log_softmax, widened_softmax)
+PATTERNS = (silu, gelu, softmax, log_softmax)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import ml_dtypes
 
@@ -31,11 +32,18 @@ def _maybe_filled(scores: Expression) -> Expression:
     )
 
 
-_DOTS = call(
-    ops.matmul, product(var("query"), times="left"), product(var("keys"), times="right")
-).named("dots")
-_MASKED = _maybe_plus(_maybe_filled(_maybe_plus(product(_DOTS, times="inner"), "early")), "late")
-_WEIGHTS = call(ops.softmax, product(_MASKED, times="outer"), axis=-1).named("weights")
+_KEYS = call(ops.transpose, product(var("keys"), times="early_right"), perm=var("perm")) | var(
+    "keys"
+)
+_DOTS = call(ops.matmul, product(var("query"), times="left"), product(_KEYS, times="right"))
+_MASKED = _maybe_plus(
+    _maybe_filled(_maybe_plus(product(_DOTS.named("dots"), times="inner"), "early")), "late"
+)
+_SCORES = product(_MASKED, times="outer")
+_IN_FLOAT32 = call(ops.softmax, call(ops.cast, _SCORES, dtype=DType.FLOAT32), axis=-1)
+_WEIGHTS = (
+    call(ops.softmax, _SCORES, axis=-1) | call(ops.cast, _IN_FLOAT32, dtype=var("narrow"))
+).named("weights")
 _GUARDED = call(ops.select, call(ops.is_nan, _WEIGHTS).named("guard"), 0.0, _WEIGHTS)
 
 
@@ -49,6 +57,9 @@ def attention(
     weights: Value,
     left: float,
     right: float,
+    early_right: float | None,
+    perm: Sequence[int] | None,
+    narrow: DType | None,
     inner: float,
     outer: float,
     early: Value | None,
@@ -61,6 +72,9 @@ def attention(
     """`softmax(query @ keys) @ value`, with scales and masks before the softmax."""
     if min(query.rank, keys.rank, value.rank) < 2 or weights.shape != dots.shape or outer < 0:
         return None
+    if not query.dtype.is_float or query.dtype is not value.dtype or (narrow and narrow.bits != 16):
+        return None
+    keys = keys if perm is None else ops.transpose(keys, perm=perm)
     masks = [early, late]
     if fill is not None:
         if not _hides(fill, query.dtype):
@@ -77,7 +91,7 @@ def attention(
         ops.move_axis(keys, -1, -2),
         value,
         _joined(rest, outer) if rest else None,
-        scale=left * right * inner * outer,
+        scale=left * right * (early_right or 1) * inner * outer,
         causal=len(rest) < len(present),
         zero_masked_rows=guard is not None and bool(rest),
     )
