@@ -184,9 +184,9 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
 
 
 def _minimum(size: Size, limit: Size) -> Size:
-    """`torch.export` cannot prove that `min(n, 512)` is n, but can that `max(n - 512, 0)` is 0."""
+    """`torch.export` knows from its ranges that `max(512 - n, 0)` is `512 - n`, but no such min."""
     if isinstance(limit, int) and limit > 2:
-        return size - torch.sym_max(size - limit, 0)
+        return limit - torch.sym_max(limit - size, 0)
     return torch.sym_min(size, limit)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -32,7 +33,8 @@ def assert_as_numpy(function, *arrays, calls=None, rtol=1e-4, atol=1e-5):
         model = traced(function, *arrays, dynamic=dynamic)
         expected = run(model, "numpy", *arrays)
         assert_same(run(model, "torch", *arrays), expected, rtol=rtol, atol=atol)
-        assert calls is None or calls in irimport.build(model, "torch").code
+    saved = pickle.dumps(irimport.build(model, "torch"))
+    assert calls is None or calls in pickle.loads(saved).code
 
 
 def corners(dtype):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch.nn import functional
 
 from irimport import ops
@@ -122,7 +123,7 @@ def _(
     before: Sequence[Size],
     after: Sequence[Size],
 ) -> Traced:
-    pool = _named("max_pool", x)
+    pool = getattr(torch, f"max_pool{len(window)}d")  # Those of `functional` cannot be pickled.
     if _pool_pads_itself(window, dilations, before, after):
         return pool(x, window, strides, before)
     return pool(_padded(x, before, after, -math.inf), window, strides, 0, dilations)
