@@ -11,6 +11,7 @@ import torch
 
 from irimport import ops
 from irimport.ir import Dim, Expr, OptionalType, SequenceType, TensorType
+from irimport.ops.core.folding import dims_of
 from irimport.ops.core.graph import CoreGraph, CoreNode, Value
 from irimport.targets.target import Target
 from irimport.targets.torch.emulation import narrow
@@ -18,7 +19,9 @@ from irimport.targets.torch.module import Block, If, ImportedModule, While
 from irimport.targets.torch.naming import parameter_names
 from irimport.targets.torch.state import State, stored_behind
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
-from irimport.targets.torch.tracing import Operand, Scope, Traced, create
+from irimport.targets.torch.tracing import Operand, Scope, Traced, call, create
+
+_COMPARISONS = {ops.equal: operator.eq, ops.less: operator.lt, ops.less_equal: operator.le}
 
 
 def build_module(graph: CoreGraph, target: Target) -> ImportedModule:
@@ -148,17 +151,27 @@ class _Emitter:
             block = emitter.finish(Block(), tuple(scope[value] for value in graph.outputs))
         return block, tuple(scope.captured)
 
-    def _operands(self, node: CoreNode) -> list[Traced]:
-        return [self._scope[value] for value in node.inputs if value is not None]
+    def _flag(self, condition: Value | None) -> Traced:
+        """A condition. One on sizes alone is a Python bool, which `torch.export` can decide."""
+        assert condition is not None
+        node = condition.producer
+        while node is not None and node.op is ops.reshape and node.inputs[0] is not None:
+            node = node.inputs[0].producer
+        if node is not None and node.op in _COMPARISONS:
+            sides = [dims_of(value) for value in node.inputs if value is not None]
+            sizes = [self._scope.size(side.item()) for side in sides if side is not None]
+            if len(sizes) == 2:
+                return call(_COMPARISONS[node.op], *sizes)
+        return self._scope[condition]
 
     def _if(self, node: CoreNode) -> Traced:
         (then, for_then), (otherwise, for_otherwise) = map(self._block, node.subgraphs)
         return self._scope.call_module(
-            If(then, otherwise), *self._operands(node), for_then, for_otherwise
+            If(then, otherwise), self._flag(node.inputs[0]), for_then, for_otherwise
         )
 
     def _while(self, node: CoreNode) -> Traced:
-        condition, *state = self._operands(node)
+        condition, *state = (self._scope[value] for value in node.inputs if value is not None)
         body, captured = self._block(node.params["body"])
         empty = [self._empty(value) for value in node.outputs[len(state) :]]
         return self._scope.call_module(While(body), condition, state, captured, empty)

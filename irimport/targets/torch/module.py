@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -159,7 +159,16 @@ class If(nn.Module):  # type: ignore[misc]
 
     def forward(self, condition: Any, for_then: Sequence[Any], for_otherwise: Sequence[Any]) -> Any:
         """The results of the branch that `condition` picks."""
+        if isinstance(condition, torch.Tensor) and torch.compiler.is_exporting():
+            branches = _unaliased(self.then, for_then), _unaliased(self.otherwise, for_otherwise)
+            return torch.cond(condition, *branches)
         return self.then(*for_then) if condition else self.otherwise(*for_otherwise)
+
+
+def _unaliased(branch: Block, captured: Sequence[Any]) -> Callable[[], Any]:
+    """A branch as `torch.cond` wants it: its results are new, dense tensors."""
+    dense = torch.contiguous_format
+    return lambda: tuple(x.clone(memory_format=dense) for x in branch.forward(*captured))
 
 
 class While(nn.Module):  # type: ignore[misc]

@@ -182,6 +182,32 @@ def test_export_with_open_sizes(strict):
     torch.testing.assert_close(exported(x), expected_for(network(), x))
 
 
+def test_branches_are_exported():
+    model = with_weights(
+        """net (float[n, 2] x, bool flag) => (float[n, 2] y) {
+            rows = Shape <end = 1> (x)
+            one = Constant <value_ints = [1]> ()
+            is_single = Equal (rows, one)
+            t = If (is_single) <
+                then_branch = a () => (float[n, 2] r) { r = Neg (x) },
+                else_branch = b () => (float[n, 2] r) { r = Relu (x) }
+            >
+            y = If (flag) <
+                then_branch = c () => (float[n, 2] r) { r = Mul (t, w) },
+                else_branch = d () => (float[n, 2] r) { r = Identity (t) }
+            >
+        }""",
+        w=(2,),
+    )
+    module, sizes = irimport.build(model, "torch"), [{0: torch.export.Dim.DYNAMIC}, None]
+    example = torch.ones(3, 2), torch.tensor(True)
+    exported = torch.export.export(module, example, dynamic_shapes=sizes).module()
+    x = torch.from_numpy(random_array((5, 2)))
+    torch.testing.assert_close(exported(x, torch.tensor(True)), x.relu() * module.w)
+    torch.testing.assert_close(exported(x, torch.tensor(False)), x.relu())
+    torch.testing.assert_close(module(x[:1], torch.tensor(False)), -x[:1])
+
+
 def test_it_can_be_part_of_a_traced_or_compiled_model():
     outer = torch.nn.Sequential(irimport.build(network(), "torch"), torch.nn.Tanh())
     expected = expected_for(network(), X).tanh()
