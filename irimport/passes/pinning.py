@@ -35,7 +35,7 @@ class Pins:
         return " and ".join(said)
 
     def input_types(self, inputs: Iterable[IRValue]) -> dict[str, Type]:
-        """The type of each tensor input with the pins applied. Raises `InputError` if they do not fit."""
+        """The pinned type of each tensor input. Raises `InputError` if the pins do not fit."""
         types = {v.name: _dense(v.type) for v in inputs if v.type and v.initializer is None}
         named = _named_dimensions(types.values())
         pinned: dict[str, tuple[Dim, str]] = {}

@@ -1,0 +1,43 @@
+"""Checking what the passes make of a graph, and that it still gives the same."""
+
+import numpy as np
+
+import irimport
+from irimport.ir import Model
+from irimport.passes.pipeline import PASSES, simplify
+from tests.support.graphs import traced
+from tests.support.models import assert_same
+
+
+def op_types(model):
+    return [node.op_type for node in model.graph.walk()]
+
+
+def only(model, op_type):
+    (node,) = [node for node in model.graph.walk() if node.op_type == op_type]
+    return node
+
+
+def simplified(function, *arrays, dynamic=False, passes=PASSES, exact=False, rtol=1e-4, atol=1e-5):
+    """The model that `function` emits, after `passes`. It gives on `arrays` what it did before."""
+    before = traced(function, *arrays, dynamic=dynamic)
+    after = Model("core", simplify(before.graph, passes))
+    assert [v.name for v in after.graph.outputs] == [v.name for v in before.graph.outputs]
+    expected, actual = (_listed(irimport.build(model)(*arrays)) for model in (before, after))
+    if exact:
+        assert_identical(actual, expected)
+    else:
+        assert_same(actual, expected, rtol=rtol, atol=atol)
+    return after
+
+
+def assert_identical(actual, expected):
+    """Equal in dtype, shape and value, and in the sign of each zero."""
+    for a, b in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
+        if a.dtype.kind == "f":
+            np.testing.assert_array_equal(np.signbit(a[a == 0]), np.signbit(b[a == 0]))
+
+
+def _listed(results):
+    return list(results) if isinstance(results, tuple) else [results]
