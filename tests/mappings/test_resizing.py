@@ -38,10 +38,14 @@ def resizes(draw, mode):
     options = {"mode": mode, "coordinate_transformation_mode": coordinates}
     dtype = np.float32
     if mode == "nearest":
+        # onnxruntime has this one mode in float64, where a whole position may come out just short.
+        assume(coordinates != "half_pixel_symmetric")
         options["nearest_mode"] = draw(st.sampled_from(ROUNDINGS))
         dtype = draw(st.sampled_from([np.float32, np.int32, np.uint8]))
     elif opset >= 18 and coordinates in ("half_pixel", "asymmetric"):
-        options["antialias"] = draw(st.integers(0, 1))
+        # With it, onnxruntime passes over each axis whose size stays, whatever its scale is.
+        each = all(changes_size([n], [s]) or s == 1 for n, s in zip(lengths, scales, strict=True))
+        options["antialias"] = draw(st.integers(0, int(each)))
     if mode == "cubic":
         options["cubic_coeff_a"] = draw(st.sampled_from([-0.5, -0.75]))
     if mode == "cubic" or options.get("antialias"):
@@ -124,6 +128,12 @@ def test_a_common_resize_is_one_op_with_symbolic_sizes():
     assert [node.op_type for node in graph.nodes] == ["resize"]
     h, w = graph.inputs[0].shape[2:]
     assert graph.outputs[0].shape[2:] == (2 * h, w // 2)
+
+
+def test_the_symmetric_mode_centres_what_is_left():
+    options = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": "floor"}
+    model, feeds = node_model("Resize", [floats(1, 2, 3), None, floats(0.5)], opset=19, **options)
+    assert_gives(model, feeds, [floats(2)])
 
 
 def test_a_scale_counts_even_where_the_size_stays():

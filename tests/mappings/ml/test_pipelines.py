@@ -119,3 +119,18 @@ def test_an_empty_batch():
     for estimator in (ensemble.GradientBoostingClassifier(**FEW), svm.SVC(probability=True)):
         labels, maps = irimport.build(converted(estimator, TRAIN, LABELS["four words"]))(TEST[:0])
         assert (labels.shape, maps) == ((0,), [])
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        ensemble.RandomForestClassifier(**FEW),
+        ensemble.GradientBoostingClassifier(**FEW),
+        svm.SVC(probability=True, random_state=0),
+    ],
+    ids=name,
+)
+def test_predictors_are_tensor_ops_that_torch_runs(estimator):
+    pytest.importorskip("torch")
+    model = converted(estimator, TRAIN, np.digitize(SIGNAL, [-1, 1]), options={"zipmap": False})
+    assert_matches_oracle(model, {"X": TEST}, targets=["torch"])
