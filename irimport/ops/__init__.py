@@ -34,5 +34,6 @@ from irimport.ops.searching import *
 from irimport.ops.sequences import *
 from irimport.ops.specialization import *
 from irimport.ops.strings import *
+from irimport.ops.tokens import *
 from irimport.ops.transcendental import *
 from irimport.ops.windows import *

@@ -11,6 +11,7 @@ from skl2onnx.common.data_types import (
 from sklearn import ensemble, linear_model, preprocessing, svm, tree
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.naive_bayes import GaussianNB
@@ -113,6 +114,14 @@ def test_a_pipeline_on_dicts():
     types = [("X", DictionaryType(StringTensorType([1]), FloatTensorType([1])))]
     model = converted(pipeline, rows, SIGNAL, initial_types=types)
     assert_matches_oracle(model, {"X": {"b": 2.5, "unseen": 1.0}})
+
+
+def test_a_pipeline_on_text():
+    texts = np.array(["A cat sat", "the dog ran.", "cat and dog", "no one ran"], object)
+    pipeline = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), linear_model.LogisticRegression())
+    types, options = [("X", StringTensorType([None, 1]))], {TfidfVectorizer: {"locale": "C"}}
+    model = converted(pipeline, texts, [0, 1, 0, 1], initial_types=types, options=options)
+    assert_matches_oracle(model, {"X": np.array([["The cat sat, no?"], ["dog"], [""]], object)})
 
 
 def test_an_empty_batch():
