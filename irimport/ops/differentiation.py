@@ -9,13 +9,19 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from irimport import ops
 from irimport.ir import Dim, DType, TensorType, dims
 from irimport.ir.errors import UnsupportedError
+from irimport.ops.casts import cast
 from irimport.ops.core.builder import current_builder
 from irimport.ops.core.graph import CoreNode, Value
 from irimport.ops.core.inference import FLOATS, common_dtype
 from irimport.ops.core.rebuild import Rebuilder
+from irimport.ops.cumulative import cumsum
+from irimport.ops.indexing import gather
+from irimport.ops.logic import select
 
 __all__ = ["gradients"]
 
@@ -114,7 +120,7 @@ def _spread(reduced: Value, x: Value, axes: Sequence[int], keep: bool) -> Value:
 
 def _reduce_max(g: Value, y: Value, x: Value, *, axes: Sequence[int], keep: bool) -> list[Value]:
     """Elements that tie have equal shares."""
-    tops = ops.cast(ops.equal(x, _spread(y, x, axes, keep)), dtype=x.dtype)
+    tops = cast(ops.equal(x, _spread(y, x, axes, keep)), dtype=x.dtype)
     return [_spread(g / ops.reduce_sum(tops, axes=axes, keep=keep), x, axes, keep) * tops]
 
 
@@ -131,8 +137,8 @@ def _matmul(g: Value, _: Value, a: Value, b: Value) -> list[Value]:
 
 
 def _power(g: Value, y: Value, base: Value, exponent: Value) -> list[Value]:
-    slope = ops.select(ops.equal(exponent, 0), 0, exponent * ops.power(base, exponent - 1))
-    return [g * slope, g * ops.select(ops.equal(base, 0), 0, y * ops.log(base))]
+    slope = select(ops.equal(exponent, 0), 0, exponent * ops.power(base, exponent - 1))
+    return [g * slope, g * select(ops.equal(base, 0), 0, y * ops.log(base))]
 
 
 def _put_back(g: Value, indices: Value, axis: int, length: Dim) -> Value:
@@ -168,20 +174,20 @@ _RULES: Mapping[str, Callable[..., Sequence[Value | None]]] = {
     "erf": lambda g, _, x: [g * ops.exp(-x * x) * (2 / math.sqrt(math.pi))],
     "floor": lambda *_: [None],
     # At 0 these two have the slope 0 in every framework, and not in their decompositions.
-    "relu": lambda g, _, x: [ops.select(x > 0, g, 0)],
+    "relu": lambda g, _, x: [select(x > 0, g, 0)],
     "absolute": lambda g, _, x: [g * ops.sign(x)],
-    "select": lambda g, _, chosen, *__: [None, ops.select(chosen, g, 0), ops.select(chosen, 0, g)],
-    "cast": lambda g, _, x, **__: [ops.cast(g, dtype=x.dtype)],
+    "select": lambda g, _, chosen, *__: [None, select(chosen, g, 0), select(chosen, 0, g)],
+    "cast": lambda g, _, x, **__: [cast(g, dtype=x.dtype)],
     "matmul": _matmul,
     "reduce_sum": lambda g, _, x, **params: [_spread(g, x, **params)],
     "reduce_max": _reduce_max,
-    "cumsum": lambda g, *_, axis: [ops.flip(ops.cumsum(ops.flip(g, axis), axis=axis), axis)],
+    "cumsum": lambda g, *_, axis: [ops.flip(cumsum(ops.flip(g, axis), axis=axis), axis)],
     "reshape": lambda g, _, x, **__: [ops.reshape(g, shape=x.shape)],
     "broadcast": lambda g, *_, **__: [g],
-    "transpose": lambda g, *_, perm: [ops.transpose(g, perm=map(perm.index, range(g.rank)))],  # type: ignore[arg-type]
+    "transpose": lambda g, *_, perm: [ops.transpose(g, perm=np.argsort(perm).tolist())],
     "concat": lambda g, _, *xs, axis: ops.split(g, axis, [x.shape[axis] for x in xs]),
     "strided_slice": _strided_slice,
     "gather": lambda g, _, x, at, *, axis: [_put_back(g, at, axis, x.shape[axis]), None],
-    "scatter_add": lambda g, _, __, at, ___: [g, None, ops.gather(g, at, axis=0)],
+    "scatter_add": lambda g, _, __, at, ___: [g, None, gather(g, at, axis=0)],
 }
 """Each operand's share, from the cotangent, the result, the operands and the parameters."""

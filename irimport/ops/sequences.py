@@ -106,7 +106,7 @@ def _(x: Array, *, axis: int, size: int, keep: bool) -> list[Array]:
         raise ValueError("the size must be positive")
     starts = range(0, x.shape[axis], size)
     cuts = [slice(start, start + size) if keep else start for start in starts]
-    return [x[(*[slice(None)] * axis, cut, ...)] for cut in cuts]  # type: ignore[index]
+    return [x[(*[slice(None)] * axis, cut, ...)] for cut in cuts]
 
 
 def _chunked(x: Value) -> tuple[Any, int, Dim, bool] | None:

@@ -39,10 +39,18 @@ def sequence_construct(first: Value, *rest: Value) -> Value:
 
 @rules.lower("SplitToSequence")
 def split_to_sequence(x: Value, split: Value | None = None, *, axis: int, keepdims: bool) -> Value:
+    """The specification has `keepdims` ignored where there is a `split`.
+
+    But PyTorch exports `unbind` with a split of 1 and counts on it, and onnxruntime obliges.
+    """
     if split is None:
         return ops.chunks(x, axis=axis, keep=keepdims)
     if split.rank == 0:
-        return ops.chunks(x, axis=axis, size=ops.as_dim(split))
+        return ops.cond(
+            ops.constant(False) if keepdims else ops.equal(split, 1),
+            lambda: [ops.chunks(x, axis=axis, keep=False)],
+            lambda: [ops.chunks(x, axis=axis, size=ops.as_dim(split))],
+        )[0]
     if split.rank != 1:
         raise OperandError(f"split must be a scalar or a vector, not {split.type}")
     length = x.shape[ops.normalize_axis(axis, x.rank)]

@@ -51,12 +51,13 @@ def test_known_items_leave_only_tensor_ops():
 
 SPLITS = {
     "unbind": "SplitToSequence<keepdims=0>(x)",
+    "unbind as PyTorch has it": "SplitToSequence<keepdims=0>(x, one)",
     "rows": "SplitToSequence(x)",
     "columns": "SplitToSequence<axis=-1, keepdims=0>(x)",
     "chunks": "SplitToSequence(x, two)",
     "sizes": "SplitToSequence(x, sizes)",
 }
-CONSTANTS = "<int64 two = {2}, int64[3] sizes = {1, 0, 4}, int64 last = {-1}>"
+CONSTANTS = "<int64 one = {1}, int64 two = {2}, int64[3] sizes = {1, 0, 4}, int64 last = {-1}>"
 
 
 @pytest.mark.parametrize("split", SPLITS)
