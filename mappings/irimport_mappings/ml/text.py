@@ -20,7 +20,7 @@ def tokenizer(
     tokenexp: str = "",
     separators: Sequence[str] = (),
 ) -> Value:
-    """A lone "." or empty separator asks for characters. With no token at all there are no marks."""
+    """A lone "." or empty separator asks for characters. With no tokens there are no marks."""
     if bool(tokenexp) == bool(separators):
         raise InvalidModelError("must have either tokenexp or separators")
     if tokenexp == "." or list(separators) == [""]:
