@@ -160,15 +160,22 @@ class If(nn.Module):  # type: ignore[misc]
     def forward(self, condition: Any, for_then: Sequence[Any], for_otherwise: Sequence[Any]) -> Any:
         """The results of the branch that `condition` picks."""
         if isinstance(condition, torch.Tensor) and torch.compiler.is_exporting():
-            branches = _unaliased(self.then, for_then), _unaliased(self.otherwise, for_otherwise)
+            branches = _for_cond(self.then, for_then), _for_cond(self.otherwise, for_otherwise)
             return torch.cond(condition, *branches)
         return self.then(*for_then) if condition else self.otherwise(*for_otherwise)
 
 
-def _unaliased(branch: Block, captured: Sequence[Any]) -> Callable[[], Any]:
-    """A branch as `torch.cond` wants it: its results are new, dense tensors."""
-    dense = torch.contiguous_format
-    return lambda: tuple(x.clone(memory_format=dense) for x in branch.forward(*captured))
+def _for_cond(branch: Block, captured: Sequence[Any]) -> Callable[[], Any]:
+    """A branch for `torch.cond`, where sizes must come from tensors, and results must be new."""
+    are_sizes = [isinstance(x, torch.SymInt) for x in captured]
+    held = [torch.empty(x, 0) if isinstance(x, torch.SymInt) else x for x in captured]
+
+    def run() -> Any:
+        pairs = zip(held, are_sizes, strict=True)
+        results = branch.forward(*[x.size(0) if is_size else x for x, is_size in pairs])
+        return tuple(x.clone(memory_format=torch.contiguous_format) for x in results)
+
+    return run
 
 
 class While(nn.Module):  # type: ignore[misc]

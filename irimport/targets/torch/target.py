@@ -40,16 +40,17 @@ class TorchTarget(Target):
 
     def accepts(self, node: CoreNode) -> bool:
         """Whether the target takes `node` as it is."""
-        return all(_is_held(value.type) for value in _values(node)) and super().accepts(node)
+        values = _values(node)
+        # Only the primitives know which of them mind that uint64 is computed as int64.
+        if node.op.tier is Tier.COMPOSITE and DType.UINT64 in map(_emulated, values):
+            return False
+        return all(_is_held(value.type) for value in values) and super().accepts(node)
 
     def kernel(self, node: CoreNode) -> Callable[..., Any] | None:
         """The kernel that records `node`, if there is one."""
         kernel = super().kernel(node)
-        emulated = {dtype for value in _values(node) if (dtype := _emulated(value)) is not None}
-        if kernel is None or not emulated or node.op in self.verbatim:
+        if kernel is None or node.op in self.verbatim or not any(map(_emulated, _values(node))):
             return kernel
-        if DType.UINT64 in emulated and node.op.tier is Tier.COMPOSITE:
-            return None  # Only the primitives know which of them mind the sign.
         return functools.partial(_in_working_types, kernel, node)
 
     def build(self, model: CoreModel) -> Callable[..., Any]:

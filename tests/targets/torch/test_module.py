@@ -193,7 +193,7 @@ def test_branches_are_exported():
                 else_branch = b () => (float[n, 2] r) { r = Relu (x) }
             >
             y = If (flag) <
-                then_branch = c () => (float[n, 2] r) { r = Mul (t, w) },
+                then_branch = c () => (float[n, 2] r) { s = Shape (x) e = Expand (w, s) r = Mul (t, e) },
                 else_branch = d () => (float[n, 2] r) { r = Identity (t) }
             >
         }""",
