@@ -49,5 +49,7 @@ def beyond_rounding(actual: Any, expected: Array, inputs: Iterable[Array]) -> st
 
 
 def _typical(array: Array) -> float:
-    sizes = np.abs(array[np.isfinite(array) & (array != 0)])
-    return float(np.median(sizes)) if sizes.size else 0.0
+    """The mean magnitude, without the huge numbers that stand for infinity in masks."""
+    sizes = np.abs(array.astype(np.float64))
+    sizes = sizes[sizes < float(np.finfo(array.dtype).max) / 16]
+    return float(sizes.mean()) if sizes.size else 0.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -106,6 +107,8 @@ def verify(
         f"{right}, so the outputs differ by {origin}. "
         f"The difference first exceeds {tolerance:g} at {op_name(cause)} node {quoted(cause.label)}"
     )
+    if math.inf in errors.values() and not runner.is_random:
+        return Verification(False, errors, None, f"{reason}, and ends in NaN or another shape")
     return Verification(True, errors, None, reason)
 
 

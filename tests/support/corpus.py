@@ -1,6 +1,7 @@
 """Published models, downloaded once into a cache. A test skips if its model cannot be had."""
 
 import hashlib
+import importlib
 import json
 import os
 import subprocess
@@ -19,6 +20,14 @@ CACHE = Path(os.environ.get("IRIMPORT_TEST_CACHE") or Path.home() / ".cache" / "
 def unavailable(reason):
     """Skip, unless IRIMPORT_REQUIRE_ALL is set: in CI every test has to run."""
     (pytest.fail if os.environ.get("IRIMPORT_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+def needs(module):
+    """An optional framework, imported."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        return unavailable(f"{module} is not installed")
 
 
 def cached(name, make):
