@@ -65,6 +65,8 @@ def merge(
             is fed by the output of the same name, and inputs of one name become one.
         outputs: Which of the models' outputs to keep. By default, those that feed nothing.
     """
+    if outputs is not None and not outputs:
+        raise InputError("a model needs an output: name at least one")
     models = [load_unconverted(source) for source in sources]
     formats = sorted({model.format for model in models})
     if len(formats) != 1:

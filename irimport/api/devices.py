@@ -93,8 +93,9 @@ def _devices(content: Any) -> list[Device]:
 def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise ValueError(f"the key {quoted(key)} is given twice")
+        found[key] = value
     return found
 
 

@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
-from irimport.ir import IRModel, IRNode, IRValue
+from irimport.ir import IRModel, IRNode, IRValue, Node
 from irimport.ir.errors import Refusal, UnsupportedError
 from irimport.ir.quoting import quoted
 from irimport.surgery.extraction import Cutter, TypeOf
 from irimport.surgery.queries import (
     function_table,
     is_stored,
-    nested,
     op_name,
     required_nodes,
     weights,
@@ -60,24 +59,32 @@ class Part:
         return [value.name for value in self.model.graph.outputs]
 
 
+class _Return(Node):
+    """Stands for the model's returning its one input. Any device can do that."""
+
+
 def partition(model: IRModel, hosts: Sequence[Host], type_of: TypeOf) -> list[Part]:
     """The parts of `model` in running order, without the nodes that no output depends on."""
     graph = model.graph
     required = required_nodes(graph, graph.outputs)
     nodes = [n for n in required if not any(v is not None and is_stored(v) for v in n.outputs)]
+    returned = dict.fromkeys(graph.outputs)
+    # A stored value that the model returns is placed like a node, since it weighs as much.
+    nodes += [_Return("output", [v], (), name=v.name) for v in returned if is_stored(v)]
     limits = [Limits(_or_inf(h.max_weight_bytes), _or_inf(h.max_parts)) for h in hosts]
     tasks = _tasks(model, nodes, hosts, limits)
     groups = schedule(tasks, limits) if tasks else [Group(len(hosts) - 1)]
+    placed = [[nodes[index] for index in group.tasks] for group in groups]
+    members = [[node for node in each if type(node) is not _Return] for each in placed]
     for device, host in enumerate(hosts):
-        _check_count(host, [[nodes[i] for i in g.tasks] for g in groups if g.device == device])
-    members = [[nodes[index] for index in group.tasks] for group in groups]
+        _check_count(host, [m for m, g in zip(members, groups, strict=True) if g.device == device])
     inputs = [_inputs(each) for each in members]
-    # What the model returns without computing it comes out of the last part.
-    loose = [v for v in dict.fromkeys(graph.outputs) if v.producer is None or is_stored(v)]
-    inputs[-1] += [value for value in loose if not is_stored(value) and value not in inputs[-1]]
-    wanted = {*graph.outputs, *(value for each in inputs for value in each)}
-    outputs = [[v for node in each for v in node.outputs if v and v in wanted] for each in members]
-    outputs[-1] += loose
+    wanted = {*returned, *(value for each in inputs for value in each)}
+    outputs = [[v for node in each for v in _gives(node) if v and v in wanted] for each in placed]
+    # An input that the model returns goes through the last part.
+    passed = [value for value in returned if value.producer is None and not is_stored(value)]
+    inputs[-1] += [value for value in passed if value not in inputs[-1]]
+    outputs[-1] += passed
     cutter = Cutter(model, type_of)
     return [
         Part(hosts[group.device].name, cutter.submodel(own, taken, given), own, group.load)
@@ -87,6 +94,10 @@ def partition(model: IRModel, hosts: Sequence[Host], type_of: TypeOf) -> list[Pa
 
 def _or_inf(limit: int | None) -> float:
     return math.inf if limit is None else limit
+
+
+def _gives(node: IRNode) -> Sequence[IRValue | None]:
+    return node.inputs if type(node) is _Return else node.outputs
 
 
 def _inputs(nodes: Sequence[IRNode]) -> list[IRValue]:
@@ -104,13 +115,14 @@ def _tasks(
     for index, node in enumerate(nodes):
         held = weights(node, table)
         size = sum(held.values())
-        takers = [device for device, host in enumerate(hosts) if host.refused(node) is None]
+        is_free = type(node) is _Return
+        takers = [d for d, host in enumerate(hosts) if is_free or host.refused(node) is None]
         able = [device for device in takers if size <= limits[device].capacity]
         if not able:
             culprit, reason = _obstacle(node, size, hosts, takers)
             homeless.setdefault((culprit.domain, culprit.op_type, reason), []).append(culprit)
             continue
-        able.sort(key=lambda device: hosts[device].is_slow(node))
+        able.sort(key=lambda device: -device if is_free else hosts[device].is_slow(node))
         # It may join the part of a device that is preferred for all but this op.
         allowed = [able[0], *(device for device in able if device < able[0])]
         task = by_node[node] = Task(tuple(able), tuple(allowed), held, is_static=True)
@@ -129,10 +141,11 @@ def _obstacle(
     node: IRNode, size: int, hosts: Sequence[Host], takers: Sequence[int]
 ) -> tuple[IRNode, str]:
     if not takers:
-        culprits = {host.refused(node) for host in hosts}
-        if len(culprits) == 1:
-            return culprits.pop() or node, "no device takes it"
-        names = sorted({quoted(op_name(n)) for n in nested([node]) if n in culprits})
+        culprits = [host.refused(node) or node for host in hosts]
+        for culprit in culprits:
+            if all(host.refused(culprit) is culprit for host in hosts):
+                return culprit, "no device takes it"
+        names = sorted({quoted(op_name(culprit)) for culprit in culprits})
         return node, f"no one device takes all that is in it: {', '.join(names)}"
     limit = max(hosts[device].max_weight_bytes or 0 for device in takers)
     return node, (

@@ -51,12 +51,12 @@ def result_types(node: IRNode, opsets: Mapping[str, int]) -> list[Type | None]:
     stored = [value for value in read if value.initializer is not None]
     makers = [v.producer for v in read if v.producer and v.producer.op_type == "Constant"]
     inputs = [value for value in read if value.initializer is None and value.producer not in makers]
-    encoder = Encoder()
-    proto = encoder.model(Model("onnx", Graph(inputs, (), [*makers, node], stored), opsets))
-    for weight in encoder.weights:
-        if weight.tensor.nbytes <= _READ_BYTES:
-            weight.fill(weight.tensor.packed().tobytes())
     try:
+        encoder = Encoder()
+        proto = encoder.model(Model("onnx", Graph(inputs, (), [*makers, node], stored), opsets))
+        for weight in encoder.weights:
+            if weight.tensor.nbytes <= _READ_BYTES:
+                weight.fill(weight.tensor.packed().tobytes())
         _check_signature(proto)
         if all(value.type is not None for value in read):
             proto = shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
