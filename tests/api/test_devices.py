@@ -39,7 +39,11 @@ def test_without_a_list_the_cpu_takes_anything(rest, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("CPU_supported_ops", "CPU_suported_ops", '"CPU_suported_ops". Did you mean CPU_supported_'),
+        (
+            "CPU_supported_ops",
+            "CPU_suported_ops",
+            '"CPU_suported_ops". Did you mean CPU_supported_',
+        ),
         ("max_subgraphs", "max_subgraph", 'hardware_limits has the unknown key "max_subgraph"'),
         ('"NPU_time": 1', '"NPU_tim": 1', r'performance_data\[1\] has the unknown key "NPU_tim"'),
         (', "NPU_time": 1', "", r"performance_data\[1\] lacks NPU_time"),

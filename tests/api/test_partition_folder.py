@@ -39,7 +39,9 @@ def test_the_manifest_lists_the_parts_and_finds_the_model(tmp_path):
     irimport.partition(tmp_path / "here/m.onnx", devices).save(tmp_path / "here/new/parts")
     folder = (tmp_path / "here").rename(tmp_path / "there") / "new/parts"
     entries = json.loads((folder / "manifest.json").read_text())["parts"]
-    assert [[entry[key] for key in ("file", "device", "inputs", "outputs")] for entry in entries] == [
+    assert [
+        [entry[key] for key in ("file", "device", "inputs", "outputs")] for entry in entries
+    ] == [
         ["part_000.onnx", "NPU", ["../x"], ["_add"]],
         ["part_001.onnx", "CPU", ["_add"], ["/y"]],
     ]
@@ -99,7 +101,10 @@ def test_a_process_killed_at_any_step_leaves_a_whole_partition(tmp_path, monkeyp
     assert [key for key, _ in itertools.groupby(map(result, snapshots))] == [5, 8]
     for snapshot in snapshots:
         partition(1, 1).save(snapshot)
-        assert sorted(path.name for path in snapshot.glob("part*")) == ["part_000.onnx", "part_001.onnx"]
+        assert sorted(path.name for path in snapshot.glob("part*")) == [
+            "part_000.onnx",
+            "part_001.onnx",
+        ]
         assert result(snapshot) == 2
 
 

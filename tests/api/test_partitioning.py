@@ -182,7 +182,9 @@ def test_each_part_has_the_functions_that_it_calls():
 
 
 def test_a_standard_name_does_not_take_the_op_of_another_domain():
-    model = parse("m (float[n, 4] x) => (float[n, 4] y) { y = com.microsoft.Gelu(x) }", com_microsoft=1)
+    model = parse(
+        "m (float[n, 4] x) => (float[n, 4] y) { y = com.microsoft.Gelu(x) }", com_microsoft=1
+    )
     assert layout(cut(model, Device("NPU", ["Gelu"]), CPU)) == ["CPU: Gelu"]
     assert layout(cut(model, Device("NPU", ["com.microsoft::Gelu"]), CPU)) == ["NPU: Gelu"]
 
@@ -206,7 +208,9 @@ def test_custom_ops_are_cut_by_what_is_declared_given_or_ruled():
     bare, devices = parse(text % "", com_acme=1), [Device("NPU", ["Relu"]), CPU]
 
     def crossing(model, **options):
-        return str(irimport.partition(model, devices, **options).parts[1].model.graph.inputs[0].type)
+        return str(
+            irimport.partition(model, devices, **options).parts[1].model.graph.inputs[0].type
+        )
 
     with pytest.raises(UnsupportedError, match='cut at "b".*"a", from "com.acme::Op" node'):
         crossing(bare)
@@ -234,7 +238,10 @@ def test_a_target_takes_what_converts_for_it():
             [Device("NPU", ["Relu"]), Device("CPU", ["Neg"])],
             r"(?s)Tanh \(opset 21\), 1 node, .*no device takes it.*MatMul",
         ),
-        ([Device("CPU", max_weight_bytes=32)], "MatMul .* 0.06 KB, and max_subgraph_size .* 0.03 KB"),
+        (
+            [Device("CPU", max_weight_bytes=32)],
+            "MatMul .* 0.06 KB, and max_subgraph_size .* 0.03 KB",
+        ),
         (
             [Device("NPU", ["Relu", "MatMul"], max_parts=1), Device("CPU", ["Tanh"])],
             'max_subgraphs .* device "NPU" 1, but the fewest parts found for it are 2',

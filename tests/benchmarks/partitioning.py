@@ -44,7 +44,9 @@ def large_model(count):
             inputs.append(f"w{index}")
         names.append(f"v{index}")
         nodes.append(helper.make_node(op_type, inputs, names[-1:]))
-    ends = [[helper.make_tensor_value_info(names[i], TensorProto.FLOAT, ["n", 64])] for i in (0, -1)]
+    ends = [
+        [helper.make_tensor_value_info(names[i], TensorProto.FLOAT, ["n", 64])] for i in (0, -1)
+    ]
     return helper.make_model(helper.make_graph(nodes, "large", *ends, stored)).SerializeToString()
 
 

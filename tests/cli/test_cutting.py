@@ -25,7 +25,9 @@ def test_extract():
     result = command("extract", "m.onnx", "--inputs", "x", "--outputs", "y, a", "-o", "p.onnx")
     assert result == (0, "p.onnx: 3 of 3 nodes\n", "")
     assert_same(oracle("p.onnx", {"x": X}), [np.float32([[2, -2]]), np.float32([[1, 0]])])
-    assert command("extract", "m.onnx", "--inputs", "a", "--inputs", "b,c", "-o", "p.onnx").code == 0
+    assert (
+        command("extract", "m.onnx", "--inputs", "a", "--inputs", "b,c", "-o", "p.onnx").code == 0
+    )
     assert_same(oracle("p.onnx", {"a": 3 * X, "b,c": X}), [2 * X])
     result = command("extract", "m.onnx", "--outputs", "nothing", "-o", "p.onnx")
     assert result.code == 1 and 'no value called "nothing"' in result.err

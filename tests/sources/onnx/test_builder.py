@@ -77,7 +77,9 @@ def test_subgraphs_capture_outer_values():
 def test_sequences_and_other_domains():
     builder = OnnxBuilder(domains={"com.microsoft": 1})
     items = builder.input("items", SequenceType(TensorType(DType.FLOAT32, [2, 3])))
-    custom = builder.node("com.microsoft::QuickGelu", builder.node("SequenceAt", items, 1), alpha=0.0)
+    custom = builder.node(
+        "com.microsoft::QuickGelu", builder.node("SequenceAt", items, 1), alpha=0.0
+    )
     assert custom.type is None
     builder.output(builder.node("Neg", builder.declare(custom, "float32", [2, 3])), "y")
     assert_builds(builder, {"items": [X, 2 * X]}, [-X])
