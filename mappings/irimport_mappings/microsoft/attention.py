@@ -100,7 +100,14 @@ def multi_head_attention(
     mask = heads.combined(_padding(key_padding_mask, q, k, mask_filter_value), attention_bias)
     offset = None
     if unidirectional:  # A lone query sees every key, however many are new.
-        offset = dims.if_zero(q.shape[2] - 1, k.shape[2], past_key.shape[2] if past_key else 0)
+        queries, cached = q.shape[2], past_key.shape[2] if past_key else 0
+        surplus = dims.if_zero(queries - 1, 0, dims.maximum(k.shape[2] - cached - queries, 0))
+        ops.require_equal(surplus, 0, "unidirectional is undefined for more new keys than queries")
+        offset = (
+            cached
+            if k.shape[2] - cached == queries
+            else dims.if_zero(queries - 1, k.shape[2], cached)
+        )
     y = heads.attend(q, k, v, mask, scale=scale or None, causal_offset=offset)
     scores = None
     if node.wants(3):

@@ -1,6 +1,6 @@
 """Operators from codes to codes, which static quantization writes. Each works on real numbers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from irimport import DType, InvalidModelError, Value, dims, ops
 from irimport_mappings import pooling
@@ -23,24 +23,36 @@ def _scalar(x: Value) -> Value:
     return ops.reshape(x, shape=())
 
 
-def _binary(op_type: str, combine: Callable[[Value, Value], Value]) -> None:
-    @rules.lower(f"com.microsoft::{op_type}")
-    def binary(
-        a: Value,
-        a_scale: Value,
-        a_zero: Value | None,
-        b: Value,
-        b_scale: Value,
-        b_zero: Value | None,
-        y_scale: Value,
-        y_zero: Value | None = None,
-    ) -> Value:
-        y = combine(_reals(a, a_scale, a_zero), _reals(b, b_scale, b_zero))
-        return _codes(y, y_scale, y_zero, a.dtype)
+@rules.lower("com.microsoft::QLinearAdd")
+def add(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value | None,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+) -> Value:
+    """Where scales stand as 1 to 2, ties abound. Adding in the result's steps keeps them exact."""
+    steps = _reals(a, a_scale / y_scale, a_zero) + _reals(b, b_scale / y_scale, b_zero)
+    if y_zero is not None:
+        steps = steps + ops.cast(_scalar(y_zero), dtype=steps.dtype)
+    return _codes(steps, ops.constant(1, steps.dtype), None, a.dtype)
 
 
-_binary("QLinearAdd", ops.add)
-_binary("QLinearMul", ops.mul)
+@rules.lower("com.microsoft::QLinearMul")
+def mul(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value | None,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+) -> Value:
+    return _codes(_reals(a, a_scale, a_zero) * _reals(b, b_scale, b_zero), y_scale, y_zero, a.dtype)
 
 
 @rules.lower("com.microsoft::QLinearSigmoid")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import TensorProto
 
 import irimport
 from tests.support.models import (
@@ -74,7 +75,7 @@ def test_attention(sizes, kind, flags, options):
 def test_multi_head_attention(sizes, kind, flags, options):
     batch, queries, keys, count, past = sizes
     causal, biased, shifted, in_heads, dynamic = flags
-    in_heads = in_heads and not past
+    in_heads, causal = in_heads and not past, causal and not 1 < queries < keys
     new = (batch, count, keys, 4) if in_heads else (batch, keys, 4 * count)
     inputs = [
         random_array((batch, queries, 4 * count)),
@@ -85,11 +86,29 @@ def test_multi_head_attention(sizes, kind, flags, options):
         random_array((batch, 1, queries, past + keys), seed=4) if shifted else None,
         *(random_array((batch, count, past, 4), seed=seed) if past else None for seed in (5, 6)),
     ]
-    outputs = 1 if not past else 3 if causal else 4
+    outputs = 3 if past else 1
     options = {"num_heads": count, "unidirectional": int(causal), **options}
     assert_matches_oracle(
         *contrib("MultiHeadAttention", inputs, outputs=outputs, dynamic=dynamic, **options)
     )
+
+
+@pytest.mark.parametrize("kind", [None, "keys"])
+def test_the_scores_that_it_shows(kind):
+    inputs = [random_array((2, 3, 8), seed=seed) for seed in range(3)]
+    inputs += [None, padding(kind, 2, 3, 5), random_array((1, 2, 3, 5))]
+    inputs += [random_array((2, 2, 2, 4), seed=seed) for seed in (3, 4)]
+    model, feeds = contrib("MultiHeadAttention", inputs, outputs=4, num_heads=2)
+    model.graph.output[3].type.tensor_type.elem_type = TensorProto.FLOAT  # It is not inferred.
+    assert_matches_oracle(model, feeds)
+
+
+def test_a_causal_mask_needs_a_query_for_each_new_key():
+    """onnxruntime masks all rows but the last, so that one query sees the future."""
+    inputs = [random_array((1, length, 4)) for length in (2, 3, 3)]
+    model, _ = contrib("MultiHeadAttention", inputs, num_heads=1, unidirectional=1)
+    with pytest.raises(irimport.OperandError, match="more new keys than queries"):
+        irimport.convert(model)
 
 
 @pytest.mark.parametrize("packs_query", [False, True])

@@ -29,6 +29,12 @@ def test_arithmetic(op_type, codes):
     check(op_type, [*codes(2, 3, 4), *codes(3, 1), *codes()[1:]], dynamic=True)
 
 
+def test_ties_in_a_sum_go_to_even_codes():
+    step = np.float32(2 / 255)
+    a = [np.arange(-128, 128).astype(np.int8), step, np.int8(0)]
+    check("QLinearAdd", [*a, np.int8(127), step / 2, np.int8(-128), step, np.int8(-127)])
+
+
 @pytest.mark.parametrize(
     ("op_type", "options"),
     [
