@@ -168,7 +168,8 @@ def test_a_shallow_copy_shares_its_weights():
 
 def test_a_saved_module_loads_in_another_process(tmp_path):
     torch.save((irimport.build(network(), "torch"), X), tmp_path / "saved.pt")
-    code = "import sys, torch; m, x = torch.load(sys.argv[1], weights_only=False); print(m(x).sum().item())"
+    code = "import sys, torch; m, x = torch.load(sys.argv[1], weights_only=False)\n"
+    code += "print(m(x).sum().item())"
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "saved.pt"])
     assert float(printed) == pytest.approx(expected_for(network(), X).sum().item(), rel=1e-4)
 
@@ -189,11 +190,11 @@ def test_branches_are_exported():
             one = Constant <value_ints = [1]> ()
             is_single = Equal (rows, one)
             t = If (is_single) <
-                then_branch = a () => (float[n, 2] r) { r = Neg (x) },
+                then_branch = a () => (r) { r = Neg (x) },
                 else_branch = b () => (float[n, 2] r) { r = Relu (x) }
             >
             y = If (flag) <
-                then_branch = c () => (float[n, 2] r) { s = Shape (x) e = Expand (w, s) r = Mul (t, e) },
+                then_branch = c () => (r) { s = Shape (x) e = Expand (w, s) r = Mul (t, e) },
                 else_branch = d () => (float[n, 2] r) { r = Identity (t) }
             >
         }""",

@@ -31,16 +31,20 @@ def _has_whole_affine(x: Value, *affine: Value | None, axis: int, **_: float) ->
     return is_filled and all(operand is None or operand.shape == shape for operand in affine)
 
 
+def _trailing(x: Operand, axis: int) -> list[int]:
+    return [x.size(index) for index in range(axis, x.ndim)]
+
+
 @TORCH.implement(ops.layer_norm, when=given(_has_whole_affine))
 def _(
     x: Operand, scale: Operand | None, bias: Operand | None, *, axis: int, epsilon: float
 ) -> Traced:
-    return functional.layer_norm(x, x.value.shape[axis:], scale, bias, epsilon)
+    return functional.layer_norm(x, _trailing(x, axis), scale, bias, epsilon)
 
 
 @TORCH.implement(ops.rms_norm, when=given(_has_whole_affine))
 def _(x: Operand, scale: Operand | None, *, axis: int, epsilon: float) -> Traced:
-    return functional.rms_norm(x, x.value.shape[axis:], scale, epsilon)
+    return functional.rms_norm(x, _trailing(x, axis), scale, epsilon)
 
 
 def _has_stored_statistics(node: CoreNode) -> bool:
@@ -89,4 +93,5 @@ def _(
     is_blind = hidden.all(-1, True)
     if not dims.at_most(1, mask.value.shape[-1] if mask.ndim else 1):
         is_blind = is_blind & hidden.any(-1, True)  # With no key at all the result is 0.
-    return result.masked_fill(is_blind, math.nan)
+    # PyTorch gives such a row zeros. A sum keeps the result's layout, which `masked_fill` does not.
+    return result + torch.where(is_blind, math.nan, 0.0).type_as(result)

@@ -130,9 +130,8 @@ def _(
 
 
 def _averages_natively(node: CoreNode) -> bool:
-    window, dilations, before, after = map(
-        node.params.get, ("window", "dilations", "before", "after")
-    )
+    names = "window", "dilations", "before", "after"
+    window, dilations, before, after = (node.params[name] for name in names)
     if (
         not _is_spatial(node)
         or max(dilations) > 1
