@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from irimport.api.extensions import Rules, find_target, lookup_for, rule_sets
@@ -22,6 +24,19 @@ from irimport.rules.refusals import Refusals
 from irimport.targets import Target
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A growing graph is all alive, and searching it for garbage again and again is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def convert(
     source: Source,
     target: str | Target | None = None,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import collections
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
+from irimport.ir import TensorType
 from irimport.ir.errors import IRImportError, OperandError, RuleError
 from irimport.ops.core.graph import NotStaticError, Value
 from irimport.ops.core.op import AnyOp
@@ -70,9 +70,9 @@ def rewrite(
 
 def _is_self_contained(match: Match, root: Value) -> bool:
     nodes = set(match.nodes)
-    inside = collections.Counter(value for node in nodes for value in node.inputs)
-    results = (node.outputs[0] for node in nodes)
-    return all(value is root or match.uses.get(value) == inside[value] for value in results)
+    inside = [value for node in nodes for value in node.inputs]
+    results = [node.outputs[0] for node in nodes if node is not root.producer]
+    return all(match.uses.get(value) == inside.count(value) for value in results)
 
 
 class PatternTable:
@@ -102,5 +102,7 @@ def attempts(
     pattern: Pattern, root: Value, uses: Mapping[Value | None, int]
 ) -> Iterator[Value | None]:
     """Emit the replacement of each match in turn. Gives None for one that will not do."""
+    if isinstance(root.type, TensorType) and not root.has_rank:
+        return  # Equal types would not show that the shapes are equal.
     for result in pattern._results(root, uses):
         yield result if result and result is not root and result.type == root.type else None

@@ -67,7 +67,7 @@ def _with_shape(
     clash = f"{what} is given the shape {_text(shape)}, but the model declares {type_}"
     if not isinstance(type_, TensorType):
         raise InputError(clash)
-    declared = [None] * len(shape) if type_.shape is None else list(type_.shape)
+    declared: list[Dim | None] = [None] * len(shape) if type_.shape is None else [*type_.shape]
     if len(declared) != len(shape):
         raise InputError(clash)
     for axis, (old, given) in enumerate(zip(declared, shape, strict=True)):

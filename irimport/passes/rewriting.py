@@ -31,11 +31,10 @@ def rewrite_graph(
     if not (patterns or merge):
         return graph
     uses = _count_uses(graph)
-    first_symbol = first_free_symbol(graph)
-    with Builder(first_symbol=first_symbol).active():  # It takes what the patterns emit on trial.
+    with Builder().active():  # It takes what the patterns emit on trial.
         if not _would_change(graph, PatternTable(patterns), Subexpressions(merge), uses):
             return graph
-    rewriter = _Rewriter(patterns, merge, uses, first_symbol)
+    rewriter = _Rewriter(patterns, merge, uses, first_free_symbol(graph))
     with rewriter.active():
         return rewriter.rewritten(graph, keep_dead)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from irimport import DType, ops
-from tests.support.models import random_array
+from tests.support.models import assert_matches_oracle, parse, random_array
 from tests.support.simplifying import op_types, simplified
 
 AWKWARD = np.array([[0.0, -0.0, np.nan], [np.inf, -np.inf, -1.5]], np.float32)
@@ -64,6 +64,17 @@ def test_what_does_nothing_goes(function):
 )
 def test_what_only_seems_to_do_nothing_stays(function, left):
     assert left_of(function, AWKWARD) == left
+
+
+def test_a_broadcast_stays_beside_a_tensor_of_unknown_rank():
+    model = parse("""
+    unranked (float[] x, float[1] y) => (float[] a, float[] b)
+    <float[1, 1] one = {1}, int64[2] shape = {2, 3}> {
+        a = Mul(x, one)
+        spread = Expand(y, shape)
+        b = Add(x, spread)
+    }""")
+    assert_matches_oracle(model, {"x": random_array(3), "y": random_array(1)})
 
 
 def test_integers_and_bools():

@@ -1,3 +1,4 @@
+import gc
 import itertools
 
 import numpy as np
@@ -74,6 +75,12 @@ def test_the_old_graph_is_left_as_it_was():
     text, sources = str(old), [node.sources for node in old.graph.nodes]
     assert len(simplify(old.graph).nodes) == 3
     assert (str(old), [node.sources for node in old.graph.nodes]) == (text, sources)
+
+
+def test_the_garbage_collector_runs_again_after_a_conversion_that_fails():
+    with pytest.raises(irimport.InputError):
+        irimport.convert(UNTIDY, dims={"m": 1})
+    assert gc.isenabled()
 
 
 def test_random_nodes_are_not_merged():

@@ -108,7 +108,9 @@ def _read(value: Value, roles: Roles) -> Form:
         return None
     array = value.constant
     assert array is not None
-    grid = dict(zip(roles, np.indices(array.shape, sparse=True), strict=True))
+    grid: dict[str | None, Array] = dict(
+        zip(roles, np.indices(array.shape, sparse=True), strict=True)
+    )
     first = array.flat[0]
     if (array == first).all():
         return np.array([first, first], array.dtype)
