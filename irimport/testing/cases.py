@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -82,7 +81,7 @@ def run_case(case: Case, target: str | Target = "numpy") -> Outcome:
             outputs = runner(inputs)
             for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
                 if difference := mismatch(actual, wanted, rtol=_rtol(case, wanted), atol=case.atol):
-                    drawn = runner.is_random and not mismatch(outputs, expected, atol=math.inf)
+                    drawn = runner.is_random and not mismatch(outputs, expected, atol=1e300)
                     status: Status = "random" if drawn else "wrong"
                     return Outcome(case, status, f"output {index}: {difference}")
     except UnsupportedError as error:

@@ -56,11 +56,13 @@ def stft(
     ops.require(ops.as_value(length) <= samples, "a frame of an STFT is longer than the signal")
     count = dims.maximum((samples - length) // dims.maximum(step, 1) + 1, 0)
     indices = ops.unsqueeze(ops.iota(size=count) * step, 1) + ops.iota(size=length)
-    frames = ops.gather(signal, indices, axis=1)
+    # In float32 the weak bins of a steady signal cancel to exactly 0, and their phase is then 0/0.
+    frames = ops.gather(ops.cast(signal, dtype=DType.FLOAT64), indices, axis=1)
     if window is not None:
         ops.require_equal(window.size, length, "the window must be as long as a frame")
-        frames = frames * ops.reshape(window, shape=(length, 1))
-    return _transformed(frames, 2, length, inverse=False, onesided=onesided)
+        frames = frames * ops.cast(ops.reshape(window, shape=(length, 1)), dtype=DType.FLOAT64)
+    spectra = _transformed(frames, 2, length, inverse=False, onesided=onesided)
+    return ops.cast(spectra, dtype=signal.dtype)
 
 
 def _cosine_sum(size: Value, periodic: bool, dtype: DType, *coefficients: float) -> Value:
