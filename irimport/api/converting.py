@@ -18,6 +18,7 @@ from irimport.ops.core.rebuild import rebuild
 from irimport.passes.legalize import legalize
 from irimport.passes.pinning import Pins
 from irimport.passes.pipeline import passes_without, simplify
+from irimport.passes.redefining import redefine
 from irimport.passes.rewriting import rewrite_graph
 from irimport.rules.importer import Progress, import_graph
 from irimport.rules.refusals import Refusals
@@ -72,7 +73,8 @@ def convert(
 
     def typed_as(input_types: Mapping[str, Type] | None) -> CoreGraph:
         if core is not None:
-            return rebuild(core.graph, input_types=input_types) if input_types else core.graph
+            graph = redefine(core.graph, target.ops) if target else core.graph
+            return rebuild(graph, input_types=input_types) if input_types else graph
         lookup = lookup_for(model, rules, target)
         return import_graph(model, lookup, refusals, input_types=input_types, progress=progress)
 

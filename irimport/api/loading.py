@@ -27,23 +27,32 @@ def load(source: Source, *, format: str | SourceFormat | None = None) -> IRModel
     """
     if isinstance(source, IRModel):
         return source
-    formats = installed_formats() if format is None else iter([plugins.source_format(format)])
+    broken: list[str] = []
+    formats = _installed(broken) if format is None else iter([plugins.source_format(format)])
     if not isinstance(source, str | os.PathLike):
         for candidate in formats:
             if (model := candidate.adapt(source)) is not None:
                 return model
-        raise FileError(f"a {type(source).__name__} is not a model: pass a path, bytes or a proto")
+        fault = f"a {type(source).__name__} is not a model: pass a path, bytes or a proto"
+        raise FileError("; or mend ".join([fault, *broken]))
     path = Path(source)
     if format is None and path.suffix.lower() == IRM_SUFFIX:
         return read_irm(path)
-    claiming = (f for f in formats if format is not None or path.suffix.lower() in f.suffixes)
-    return (next(claiming, None) or plugins.source_format("onnx")).read(path)
+    for candidate in formats:
+        if format is not None or path.suffix.lower() in candidate.suffixes:
+            return candidate.read(path)
+    try:
+        return plugins.source_format("onnx").read(path)
+    except FileError as error:
+        if not broken:
+            raise
+        raise FileError("; or mend ".join([str(error), *broken])) from error
 
 
-def installed_formats() -> Iterator[SourceFormat]:
-    """The source formats that load. A broken one is reported when it is asked for by name."""
+def _installed(broken: list[str]) -> Iterator[SourceFormat]:
+    """The source formats that load. Why each of the others does not is added to `broken`."""
     for name in plugins.installed("sources"):
         try:
             yield plugins.source_format(name)
-        except PluginError:
-            continue
+        except PluginError as error:
+            broken.append(str(error))

@@ -11,7 +11,8 @@ import numpy as np
 
 from irimport import ops
 from irimport.ir import Expr, dims
-from irimport.ir.errors import PluginError, RunError
+from irimport.ir.errors import InputError, PluginError, RunError
+from irimport.ir.quoting import quoted
 from irimport.ops.core.graph import CoreGraph, CoreNode, Value
 from irimport.targets.inputs import InputChecker, in_order
 
@@ -52,7 +53,8 @@ class Program:
         self.target = target
         self._constants: Frame = {None: None}
         self._constants.update((v, target.from_numpy(v.constant)) for v in graph.initializers)  # type: ignore[arg-type]
-        self.weights = {v.name: self._constants[v] for v in graph.initializers if v.is_weight}
+        self._weight_values = {v.name: v for v in graph.initializers if v.is_weight}
+        self.weights = {name: self._constants[v] for name, v in self._weight_values.items()}
         self._steps = self._compile(graph)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
@@ -61,8 +63,13 @@ class Program:
 
     def apply(self, weights: Mapping[str, Any], /, *args: Any, **named: Any) -> Any:
         """Run the model with `weights` in place of its own of those names, as for a gradient."""
-        replaced = {self.graph.value(name): tensor for name, tensor in weights.items()}
-        return self._call(self._steps, self._constants | replaced, args, named)
+        checker, frame = InputChecker(self.target), dict(self._constants)
+        for name, tensor in weights.items():
+            if name not in self.weights:
+                raise InputError(f"the model has no weight called {quoted(name)}")
+            value = self._weight_values[name]
+            frame[value] = checker.check(name, value.type, tensor)
+        return self._call(self._steps, frame, args, named)
 
     def _call(
         self, steps: Sequence[Step], frame: Frame, args: Sequence[Any], named: Mapping[str, Any]

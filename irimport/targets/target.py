@@ -9,8 +9,9 @@ import attrs
 import numpy as np
 
 from irimport.ir import Array, DType
+from irimport.ir.errors import PluginError
 from irimport.ops.core.graph import CoreModel, CoreNode
-from irimport.ops.core.op import AnyOp
+from irimport.ops.core.op import AnyOp, Op
 from irimport.passes.pattern import Pattern
 from irimport.rules import RuleSet
 from irimport.targets.program import STRUCTURAL, Program
@@ -33,6 +34,9 @@ class Target:
         to_numpy: The reverse.
         rules: Rules of its own, which win over the built-in ones.
         patterns: Rewrites of its own, applied after the built-in passes and before decomposing.
+
+    Attributes:
+        ops: The ops that it has implemented or declared, by full name.
     """
 
     def __init__(
@@ -49,6 +53,7 @@ class Target:
         self.to_numpy = to_numpy
         self.rules = rules
         self.patterns = tuple(patterns)
+        self.ops: dict[str, AnyOp] = {}
         self._implementations: dict[str, list[_Implementation]] = {}
 
     @overload
@@ -70,13 +75,16 @@ class Target:
         """
         if kernel is None:
             return lambda function: self.implement(op, function, when=when)
-        self._implementations.setdefault(op.full_name, []).insert(0, _Implementation(kernel, when))
+        self._taking(op).insert(0, _Implementation(kernel, when))
         return kernel
 
     def declare(self, *taken: AnyOp, when: Callable[[CoreNode], bool] | None = None) -> None:
-        """Take ops without giving kernels, for a framework that walks the converted graph."""
+        """Take ops without giving kernels, for a framework that walks the converted graph.
+
+        A kernel wins over a declaration, whichever came first.
+        """
         for op in taken:
-            self._implementations.setdefault(op.full_name, []).append(_Implementation(None, when))
+            self._taking(op).append(_Implementation(None, when))
 
     def takes(self, op: AnyOp) -> bool:
         """Whether the target takes at least some nodes of `op`."""
@@ -104,6 +112,12 @@ class Target:
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """A callable for a model whose nodes are all accepted. Override it to emit code instead."""
         return Program(model.graph, self)
+
+    def _taking(self, op: AnyOp) -> list[_Implementation]:
+        if not isinstance(op, Op):
+            raise PluginError(f'target "{self.name}" cannot take {op!r}, which is not an op')
+        self.ops[op.full_name] = op
+        return self._implementations.setdefault(op.full_name, [])
 
     def _implementation(self, node: CoreNode) -> _Implementation | None:
         candidates = self._implementations.get(node.op.full_name, ())

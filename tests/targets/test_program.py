@@ -71,3 +71,17 @@ def test_apply_replaces_weights():
     model = irimport.build(parse("g (float[2] x) => (y) <float[2] w = {1, 2}> { y = Mul (x, w) }"))
     assert model.apply({"w": model.weights["w"] * 10}, A[0]).tolist() == [10, 40]
     assert model(A[0]).tolist() == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ({"x": A[0]}, 'no weight called "x"'),
+        ({"w": B[0]}, r'"w" has shape \[1\], but the model needs \[2\]'),
+        ({"w": A[0].astype(float)}, '"w" is float64, but must be float32'),
+    ],
+)
+def test_apply_checks_its_weights(weights, message):
+    model = irimport.build(parse("g (float[2] x) => (y) <float[2] w = {1, 2}> { y = Mul (x, w) }"))
+    with pytest.raises(InputError, match=message):
+        model.apply(weights, A[0])
