@@ -9,7 +9,17 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Mapping
 
-from irimport.ir.polynomial import ANONYMOUS, Atom, Dim, Expr, bounds, call, from_terms, symbol
+from irimport.ir.polynomial import (
+    ANONYMOUS,
+    Atom,
+    Dim,
+    Expr,
+    bounds,
+    call,
+    from_terms,
+    symbol,
+    within,
+)
 
 __all__ = [
     "Dim",
@@ -210,6 +220,24 @@ def _evaluate_call(atom: Atom, sizes: Mapping[str, int]) -> int:
         test, then, otherwise = atom.arguments
         return evaluate(then if _CHOICES[atom.name](evaluate(test, sizes)) else otherwise, sizes)
     return _ON_INTS[atom.name](*[evaluate(argument, sizes) for argument in atom.arguments])
+
+
+def as_size(dim: Dim) -> Dim:
+    """`dim`, which a tensor has. So it is not negative, even if it is spelt `h - 2`."""
+    return within(dim, 0, max(bounds(dim)[1], 0))
+
+
+def unassuming(dim: Dim) -> Dim:
+    """`dim` without what `as_size` has told, which holds only where that tensor exists."""
+    if isinstance(dim, int):
+        return dim
+
+    def renewed(atom: Atom) -> Dim:
+        if atom.arguments:
+            return FUNCTIONS[atom.name](*map(unassuming, atom.arguments))
+        return from_terms([((atom,), 1)])
+
+    return sum(factor * product(map(renewed, monomial)) for monomial, factor in dim.terms)
 
 
 def is_anonymous(dim: Dim | None) -> bool:

@@ -6,6 +6,7 @@ not known to be the same. `dims` builds on this with the functions that need sim
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Iterable
 from typing import NoReturn, TypeAlias
@@ -96,18 +97,21 @@ class Expr:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        return from_terms(self.terms + terms_of(other))
+        low, high = bounds(other)
+        return within(from_terms(self.terms + terms_of(other)), self.low + low, self.high + high)
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
         if isinstance(other, Expr) and len(self.terms) * len(other.terms) > MAX_TERMS:
             raise LimitError(f"a product of dimensions has more than {MAX_TERMS} terms")
-        return from_terms(
+        product = from_terms(
             (tuple(sorted(m + n, key=_key)), c * d)
             for m, c in self.terms
             for n, d in terms_of(other)
         )
+        corners = [end * other_end for end in bounds(self) for other_end in bounds(other)]
+        return within(product, min(corners), max(corners))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -187,6 +191,15 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return (dim.low, dim.high) if isinstance(dim, Expr) else (dim, dim)
 
 
+def within(dim: Dim, low: int, high: int) -> Dim:
+    """`dim`, known to lie between `low` and `high`, which its terms alone may not show."""
+    if isinstance(dim, int) or (low <= dim.low and dim.high <= high):
+        return dim
+    narrowed = copy.copy(dim)
+    narrowed.low, narrowed.high = max(low, dim.low), min(high, dim.high)
+    return narrowed
+
+
 def symbol(name: str, *, signed: bool = False) -> Expr:
     """The symbol `name`: a size, or any int64 if it is `signed`."""
     low = -_INT64_MAX - 1 if signed else 0
@@ -207,7 +220,9 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     if isinstance(b, int):
         if isinstance(a, int) or b == 0:
             return bounds(a)[0] // b
-        return _divide_by_constant(a, b) if b > 0 else floordiv(-a, -b)
+        if b < 0:
+            return floordiv(-a, -b)
+        return within(_divide_by_constant(a, b), a.low // b, a.high // b)
     exact = _divide_exactly(a, b)
     if exact is not None:
         return exact

@@ -162,16 +162,23 @@ def _on_shapes(compute: Callable[..., Dim | None], arity: int = 2) -> Callable[.
     return lambda *values: fold_dims(each, *values)
 
 
-def _floors(x: Dim, y: Dim) -> bool:
-    """Whether rounding x / y toward zero is known to be rounding it down."""
-    return y != 0 and dims.at_most(0, x) and dims.at_most(0, y)
+def _quotient(x: Dim, y: Dim) -> Dim | None:
+    """x / y rounded toward zero, if the sign of y is known."""
+    if y == 0 or not dims.at_most(0, y):
+        return None
+    return dims.if_negative(x, -(-x // y), x // y)
+
+
+def _remainder(x: Dim, y: Dim) -> Dim | None:
+    quotient = _quotient(x, y)
+    return None if quotient is None else x - y * quotient
 
 
 add.shortcut(_on_shapes(lambda x, y: x + y))
 sub.shortcut(_on_shapes(lambda x, y: x - y))
 mul.shortcut(_on_shapes(lambda x, y: x * y))
-div.shortcut(_on_shapes(lambda x, y: x // y if _floors(x, y) else None))
-rem.shortcut(_on_shapes(lambda x, y: x % y if _floors(x, y) else None))
+div.shortcut(_on_shapes(_quotient))
+rem.shortcut(_on_shapes(_remainder))
 mod.shortcut(_on_shapes(lambda x, y: x % y if y != 0 else None))
 maximum.shortcut(_on_shapes(dims.maximum))
 minimum.shortcut(_on_shapes(dims.minimum))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from irimport import ops
-from irimport.ir import Array, Dim, DType, Expr, IRTensor, SparseTensor, TensorType
+from irimport.ir import Array, Dim, DType, Expr, IRTensor, SparseTensor, TensorType, dims
 from irimport.ir.tensors import as_array
 from irimport.ops.core.builder import current_builder, stored
 from irimport.ops.core.folding import INDEX_DTYPES, dims_of
@@ -157,7 +157,7 @@ def _(x: Array) -> Array:
 
 @shape_of.shortcut
 def _(x: Value) -> Value | None:
-    return from_dims(values=x.shape, shape=[x.rank]) if x.has_rank else None
+    return from_dims(values=[*map(dims.as_size, x.shape)], shape=[x.rank]) if x.has_rank else None
 
 
 @primitive

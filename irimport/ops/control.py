@@ -79,7 +79,8 @@ def _joined(a: Type, b: Type, what: str) -> Type:
 def seen_outside(types: Iterable[Type], *graphs: CoreGraph) -> list[Type]:
     """`types` without the dimensions that have a meaning only inside `graphs`."""
     inner = {name for graph in graphs for value in all_values(graph) for name, _ in value.binds}
-    return [without_symbols(type_, inner) for type_ in types]
+    visible = (without_symbols(type_, inner) for type_ in types)
+    return [map_dims(type_, lambda d: d if d is None else dims.unassuming(d)) for type_ in visible]
 
 
 def without_symbols(type_: Type, names: set[str]) -> Type:

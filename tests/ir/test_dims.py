@@ -82,6 +82,17 @@ def test_canonical_form(dim, text):
     assert str(dim) == text
 
 
+def test_a_size_is_not_negative_where_its_tensor_exists():
+    size = dims.as_size(h - 2)
+    assert size == h - 2
+    area = (size // 2 + 1) * dims.as_size(a - 2)
+    assert dims.at_most(0, area)
+    assert not dims.at_most(1, area)
+    assert not dims.at_most(0, h - 2)
+    assert dims.unassuming(area) == area
+    assert not dims.at_most(0, dims.unassuming(area))
+
+
 def test_python_cannot_branch_on_a_symbol():
     with pytest.raises(TypeError, match="only at run time"):
         bool(a)

@@ -156,3 +156,29 @@ def test_symbolic_arithmetic_means_what_tensor_arithmetic_does(data, shape):
         }}
     """)
     assert_matches_oracle(model, {"x": counting(shape)})
+
+
+def test_sizes_after_an_unpadded_window_stay_expressions():
+    """PyTorch writes `expand` with a test of each size for -1, and pads by signed halves."""
+    model = parse("""
+        pooled (float[n, 2, h] x) => (float[] again, float[] expanded, float[] padded)
+        <int64[1] any = {-1}, int64[1] one = {1}, int64[1] two = {2}, int64[1] six = {6}> {
+            y = MaxPool <kernel_shape = [3]> (x)
+            shape = Shape (y)
+            flat = Flatten (y)
+            again = Reshape (flat, shape)
+            kept = Equal (shape, any)
+            sizes = Where (kept, one, shape)
+            expanded = Expand (y, sizes)
+            length = Gather (shape, two)
+            lacking = Sub (six, length)
+            before = Div (lacking, two)
+            after = Sub (lacking, before)
+            pads = Concat <axis = 0> (before, after)
+            padded = Pad (y, pads, , two)
+        }
+    """)
+    types = [str(value.type) for value in irimport.convert(model).graph.outputs]
+    assert types == ["float32[n, 2, h - 2]", "float32[n, 2, h - 2]", "float32[n, 2, 6]"]
+    for length in (3, 8, 11):
+        assert_matches_oracle(model, {"x": counting((2, 2, length))})
