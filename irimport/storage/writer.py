@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,7 +22,7 @@ from irimport.storage.literals import encode_dim, encode_float, encode_type
 
 T = TypeVar("T", bound=Hashable)
 
-_CHUNK_BYTES = 1 << 22
+_CHUNK_BYTES = 1 << 20
 
 
 def write_irm(
@@ -47,17 +48,18 @@ def write_irm(
     provisional = header([0] * len(layout))
     if len(provisional) > container.MAX_HEADER_BYTES:
         raise FileError(f"{path}: the graph is too large for the header of a safetensors file")
-    with replacing(path) as file:
+    with replacing(path) as file, ThreadPoolExecutor(1) as pool:
         file.write(provisional)
         checksums = {}
         for key in layout:
-            checksum = 0
-            for chunk in _chunks(_stored_bytes(encoder.tensors[key])):
-                checksum = zlib.crc32(chunk, checksum)
+            data = _stored_bytes(encoder.tensors[key])
+            # Summing takes about as long as writing, so a large tensor has both done at once.
+            summing = pool.submit(zlib.crc32, data.data) if data.size > _CHUNK_BYTES else None
+            for chunk in _chunks(data):
                 file.write(chunk)
                 if progress:
                     progress(file.tell() - len(provisional), total)
-            checksums[key] = checksum
+            checksums[key] = summing.result() if summing else zlib.crc32(data.data)
         file.seek(0)
         file.write(header([checksums[key] for key in encoder.tensors]))
 
