@@ -10,12 +10,14 @@ from typing import Any
 import torch
 
 from irimport import ops
-from irimport.ir import Dim, Expr, OptionalType, SequenceType, TensorType
+from irimport.ir import Dim, Expr, OptionalType, SequenceType, TensorType, dims
 from irimport.ops.core.folding import dims_of
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_values
+from irimport.ops.core.op import AnyOp
 from irimport.targets.target import Target
+from irimport.targets.torch.control import If, While
 from irimport.targets.torch.emulation import narrow
-from irimport.targets.torch.module import Block, If, ImportedModule, While
+from irimport.targets.torch.module import Block, ImportedModule
 from irimport.targets.torch.naming import parameter_names
 from irimport.targets.torch.state import State, stored_behind
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
@@ -47,6 +49,33 @@ def _is_shared(value: Value) -> bool:
         return True
     is_tensor = isinstance(value.type, TensorType)
     return is_tensor and node is not None and node.op in (ops.broadcast, ops.if_, ops.while_)
+
+
+def _pass_count(loop: CoreNode) -> Dim | None:
+    """The limit of a loop that counts its first state up from 0, as `ops.loop` does."""
+
+    def operands(value: Value | None, op: AnyOp) -> Sequence[Value | None]:
+        node = value.producer if value else None
+        return node.inputs if node is not None and node.op is op else (None, None)
+
+    def dim(value: Value | None) -> Dim | None:
+        content = dims_of(value) if value else None
+        return None if content is None or content.ndim else content.item()
+
+    body = loop.params["body"]
+    following, limit = operands(body.outputs[0], ops.less)
+    index, step = operands(following, ops.add)
+    if index is None or index not in body.inputs[:1] or following is not body.outputs[1]:
+        return None
+    count, proceeds = dim(limit), loop.inputs[0]
+    inner = {symbol for value in all_values(body) for symbol, _ in value.binds}
+    if count is None or (isinstance(count, Expr) and count.symbols & inner):
+        return None
+    if proceeds is not None and proceeds.known is not None:
+        enters = bool(proceeds.known) and dims.at_most(1, count)
+    else:
+        enters = list(map(dim, operands(proceeds, ops.less))) == [0, count]
+    return count if enters and dim(loop.inputs[1]) == 0 and dim(step) == 1 else None
 
 
 def size_in(places: Sequence[tuple[Any, int]]) -> Any:
@@ -174,7 +203,9 @@ class _Emitter:
         condition, *state = (self._scope[value] for value in node.inputs if value is not None)
         body, captured = self._block(node.params["body"])
         empty = [self._empty(value) for value in node.outputs[len(state) :]]
-        return self._scope.call_module(While(body), condition, state, captured, empty)
+        count = _pass_count(node)
+        count = None if count is None else self._scope.size(count)
+        return self._scope.call_module(While(body), condition, count, state, captured, empty)
 
     def _empty(self, joined: Value) -> Traced:
         unknown = {axis for _, axis in joined.binds}

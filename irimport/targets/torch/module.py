@@ -1,10 +1,10 @@
-"""The modules that a built model is made of."""
+"""The module that a built model is, and those of its subgraphs."""
 
 from __future__ import annotations
 
 import copy
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -148,50 +148,3 @@ class ImportedModule(Block):
         if is_float32 and anchor.dtype is not torch.float32:  # As after `.double()`.
             type_ = TensorType(self._target.dtype_of(anchor), formal.tensor_type.shape)
         return checker.check(formal.name, type_, argument)
-
-
-class If(nn.Module):  # type: ignore[misc]
-    """Runs one of two graphs, each on the values that it reads from around it."""
-
-    def __init__(self, then: Block, otherwise: Block) -> None:
-        super().__init__()
-        self.then, self.otherwise = then, otherwise
-
-    def forward(self, condition: Any, for_then: Sequence[Any], for_otherwise: Sequence[Any]) -> Any:
-        """The results of the branch that `condition` picks."""
-        if isinstance(condition, torch.Tensor) and torch.compiler.is_exporting():
-            branches = _for_cond(self.then, for_then), _for_cond(self.otherwise, for_otherwise)
-            return torch.cond(condition, *branches)
-        return self.then(*for_then) if condition else self.otherwise(*for_otherwise)
-
-
-def _for_cond(branch: Block, captured: Sequence[Any]) -> Callable[[], Any]:
-    """A branch for `torch.cond`, where sizes must come from tensors, and results must be new."""
-    are_sizes = [isinstance(x, torch.SymInt) for x in captured]
-    held = [torch.empty(x, 0) if isinstance(x, torch.SymInt) else x for x in captured]
-
-    def run() -> Any:
-        pairs = zip(held, are_sizes, strict=True)
-        results = branch.forward(*[x.size(0) if is_size else x for x, is_size in pairs])
-        return tuple(x.clone(memory_format=torch.contiguous_format) for x in results)
-
-    return run
-
-
-class While(nn.Module):  # type: ignore[misc]
-    """Runs a graph for as long as its first result is true."""
-
-    def __init__(self, body: Block) -> None:
-        super().__init__()
-        self.body = body
-
-    def forward(
-        self, condition: Any, state: Sequence[Any], captured: Sequence[Any], empty: Sequence[Any]
-    ) -> Any:
-        """The last state, then the joined pieces. `empty` has what those are after no pass."""
-        passes = []
-        while condition:
-            condition, *results = self.body(*state, *captured)
-            passes.append(results[len(state) :])
-            state = results[: len(state)]
-        return (*state, *(map(torch.cat, zip(*passes, strict=True)) if passes else empty))

@@ -209,6 +209,22 @@ def test_branches_are_exported():
     torch.testing.assert_close(module(x[:1], torch.tensor(False)), -x[:1])
 
 
+@pytest.mark.parametrize("is_open", [False, True])
+def test_counted_loops_are_exported(is_open):
+    model = with_weights(
+        """net (float[time, batch, 3] x) => (y, last) {
+            y, last = GRU <hidden_size = 2, linear_before_reset = 0> (x, w, r)
+        }""",
+        w=(1, 6, 3),
+        r=(1, 6, 2),
+    )
+    sizes = [{0: torch.export.Dim("time"), 1: torch.export.Dim("batch")} if is_open else None]
+    module = irimport.build(model, "torch")
+    exported = torch.export.export(module, (torch.ones(5, 4, 3),), dynamic_shapes=sizes).module()
+    x = random_array((7, 2, 3) if is_open else (5, 4, 3))
+    assert_same([y.detach().numpy() for y in exported(torch.from_numpy(x))], oracle(model, {"x": x}))
+
+
 def test_it_can_be_part_of_a_traced_or_compiled_model():
     outer = torch.nn.Sequential(irimport.build(network(), "torch"), torch.nn.Tanh())
     expected = expected_for(network(), X).tanh()
