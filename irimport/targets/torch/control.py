@@ -79,7 +79,7 @@ class While(nn.Module):  # type: ignore[misc]
         return (*state, *(map(torch.cat, zip(*passes, strict=True)) if passes else empty))
 
     def _scan(self, count: Any, state: Sequence[Any], captured: Sequence[Any]) -> Any:
-        """The counter is scanned over: `scan` cannot carry an integer beside what has a gradient."""
+        """The counter is scanned over: `scan` cannot carry an integer beside a gradient."""
         body, (zero, *carried) = _closed(self.body, captured), state
 
         def step(current: Sequence[Any], index: Any) -> Any:

@@ -222,7 +222,9 @@ def test_counted_loops_are_exported(is_open):
     module = irimport.build(model, "torch")
     exported = torch.export.export(module, (torch.ones(5, 4, 3),), dynamic_shapes=sizes).module()
     x = random_array((7, 2, 3) if is_open else (5, 4, 3))
-    assert_same([y.detach().numpy() for y in exported(torch.from_numpy(x))], oracle(model, {"x": x}))
+    assert_same(
+        [y.detach().numpy() for y in exported(torch.from_numpy(x))], oracle(model, {"x": x})
+    )
 
 
 def test_it_can_be_part_of_a_traced_or_compiled_model():
