@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 
 from irimport.ir.interfaces import IRGraph, IRNode, IRValue
@@ -13,7 +14,8 @@ from irimport.ir.types import Type
 _COLOURS = ("#a6d8a8", "#a9cdf2", "#f9cf8f", "#e3b8e6", "#f4aaa4", "#9fe0dc", "#e8e48f", "#d3c0ae")
 _PLAIN, _PORT = "#eef1f5", "#ffffff"
 _MAX_LINE, _MAX_STORED = 60, 6
-_QUICK_LAYOUT_NODES = 300
+_LARGE_NODES, _LONG_EDGE = 1000, 40
+"""Graphviz takes minutes over many long edges. In a large graph they give way to their names."""
 _HEADER = """digraph model {
 graph [fontname="Helvetica", fontsize=11, ranksep=0.25, nodesep=0.3, compound=true, labeljust=l]
 node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", color="#667085"]
@@ -24,10 +26,11 @@ def dot_text(
     graph: IRGraph, types: Mapping[IRValue, Type], places: Mapping[IRNode, tuple[str, int]]
 ) -> str:
     """`graph` with `types` on its edges. `places` gives nodes a device and a part."""
-    drawing = _Drawing(types, places)
+    is_large = sum(1 for _ in graph.walk()) > _LARGE_NODES
+    drawing = _Drawing(types, places, _LONG_EDGE if is_large else math.inf)
     drawing.graph(graph, None)
     lines = [_HEADER, *drawing.lines, *drawing.edges, "}\n"]
-    if len(drawing.lines) > _QUICK_LAYOUT_NODES:  # Unbounded, the layout can take many minutes.
+    if is_large:
         lines.insert(1, "graph [nslimit=2, nslimit1=2, mclimit=0.2, splines=line]")
     return "\n".join(lines)
 
@@ -42,11 +45,15 @@ def _label(*lines: str) -> str:
 
 class _Drawing:
     def __init__(
-        self, types: Mapping[IRValue, Type], places: Mapping[IRNode, tuple[str, int]]
+        self,
+        types: Mapping[IRValue, Type],
+        places: Mapping[IRNode, tuple[str, int]],
+        longest: float,
     ) -> None:
         self.lines: list[str] = []
         self.edges: list[str] = []  # They come last: an edge inside a box would pull its ends in.
-        self._types, self._places = types, places
+        self._types, self._places, self._longest = types, places, longest
+        self._depths: dict[str, int] = {}
         devices = sorted({device for device, _ in places.values()}, reverse=True)
         self._colours = dict(zip(devices, itertools.cycle(_COLOURS)))
         self._sources: dict[IRValue, str] = {}
@@ -79,6 +86,8 @@ class _Drawing:
         stored = [self._type(value) for value in operands if value not in self._sources]
         lines += [f"+ {text}" for text in stored[:_MAX_STORED]]
         shape = self._shape([*lines, "..." * (len(stored) > _MAX_STORED)], colour or _PLAIN, "box")
+        tails = [self._sources[value] for value in operands if value in self._sources]
+        self._depths[shape] = 1 + max((self._depths.get(tail, 0) for tail in tails), default=0)
         for value in dict.fromkeys(operands):
             self._edge(value, shape)
         for attribute in node.attributes.values():
@@ -97,9 +106,11 @@ class _Drawing:
         return name
 
     def _edge(self, value: IRValue, head: str) -> None:
-        if value in self._sources:
-            label = _label(f" {self._type(value)}")
-            self.edges.append(f"{self._sources[value]} -> {head} [label={label}]")
+        if (tail := self._sources.get(value)) is not None:
+            if self._depths.get(head, 0) - self._depths.get(tail, 0) > self._longest:
+                origin = value.producer.name if value.producer else ""
+                tail = self._shape([f"from {origin or value.name}"], _PORT, "plain")
+            self.edges.append(f"{tail} -> {head} [label={_label(f' {self._type(value)}')}]")
 
     def _type(self, value: IRValue) -> str:
         return str(self._types.get(value, "?"))

@@ -63,3 +63,12 @@ def test_only_a_dot_file_needs_no_graphviz(tmp_path, monkeypatch):
         irimport.draw(MODEL, tmp_path / "m.onnx")
     irimport.draw(MODEL, tmp_path / "m.dot")
     assert (tmp_path / "m.dot").read_text().count("subgraph cluster") == 2
+
+
+def test_in_a_large_graph_a_long_edge_becomes_a_name(tmp_path):
+    nodes = "".join(f"v{index + 1} = Neg(v{index})  " for index in range(1000))
+    irimport.draw(
+        parse(f"m (float v0) => (float y) {{ {nodes} y = Add(v1000, v0) }}"), tmp_path / "m.dot"
+    )
+    text = (tmp_path / "m.dot").read_text()
+    assert (text.count('"from v0"'), text.count("n0 ->"), text.count("->")) == (1, 1, 1003)

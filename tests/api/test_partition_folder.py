@@ -59,7 +59,7 @@ def test_a_new_partition_removes_the_earlier_one_and_nothing_else(tmp_path):
     partition(5, 1).save(tmp_path / "out")
     assert result(tmp_path / "out") == 6
     kept = ["manifest.json", "notes.txt", "part_000.onnx", "part_001.onnx", "part_099.onnx"]
-    assert sorted(os.listdir(tmp_path / "out")) == kept
+    assert sorted(files(tmp_path / "out")) == kept
     assert (tmp_path / "victim.onnx").exists()
 
 

@@ -173,7 +173,8 @@ def test_each_part_has_the_functions_that_it_calls():
     model = parse(
         """m (float[n, 4] x) => (float[n, 4] y) { a = local.Outer(x)  y = Relu(a) }
         <domain: "local", opset_import: ["": 21]> Inner (v) => (r) { r = Neg(v) }
-        <domain: "local", opset_import: ["": 21, "local": 1]> Outer (v) => (r) { r = local.Inner(v) }
+        <domain: "local", opset_import: ["": 21, "local": 1]>
+        Outer (v) => (r) { r = local.Inner(v) }
         """,
         local=1,
     )
@@ -255,7 +256,8 @@ def test_what_cannot_be_met_is_named(devices, message):
 
 def test_an_op_inside_a_subgraph_is_named():
     model = parse("""m (bool c, float x) => (float y) { y = If(c) <
-        then_branch = a () => (float t) { t = Sin(x) }, else_branch = b () => (float e) { e = Neg(x) }>
+        then_branch = a () => (float t) { t = Sin(x) },
+        else_branch = b () => (float e) { e = Neg(x) }>
     }""")
     with pytest.raises(UnsupportedError, match='Sin .*"t": no device takes it'):
         irimport.partition(model, [Device("NPU", []), Device("CPU", ["If", "Neg"])])

@@ -126,7 +126,7 @@ def test_weights_go_outside_on_request_and_come_back(tmp_path):
     stored = onnx.load(path, load_external_data=False).graph.initializer[0]
     assert stored.data_location == TensorProto.EXTERNAL and not stored.raw_data
     irimport.save(irimport.load(path), path, external_data=False)
-    assert os.listdir(tmp_path) == ["x.onnx"]
+    assert list(tmp_path.iterdir()) == [path]
     assert onnx.load(path).graph.initializer == original.graph.initializer
 
 
@@ -159,7 +159,7 @@ def test_writing_over_the_source_keeps_it_readable_and_leaves_other_files(tmp_pa
     irimport.save(adder(5), path, external_data=True)
     assert added(path) == 5
     assert irimport.build(source)(X)[0] == 4
-    assert (tmp_path / "x.onnx.data").exists() and len(os.listdir(tmp_path)) == 3
+    assert (tmp_path / "x.onnx.data").exists() and len(list(tmp_path.iterdir())) == 3
 
 
 @pytest.mark.parametrize("step", [0, 1])
