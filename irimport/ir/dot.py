@@ -31,7 +31,7 @@ def dot_text(
     drawing.graph(graph, None)
     lines = [_HEADER, *drawing.lines, *drawing.edges, "}\n"]
     if is_large:
-        lines.insert(1, "graph [nslimit=2, nslimit1=2, mclimit=0.2, splines=line]")
+        lines.insert(1, "graph [nslimit=0.01, nslimit1=2, mclimit=0.2, splines=line]")
     return "\n".join(lines)
 
 
