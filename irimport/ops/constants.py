@@ -116,7 +116,7 @@ def _(*, values: Sequence[Dim], shape: Sequence[int], dtype: DType) -> Array:
     return np.array(values, object).reshape(shape)
 
 
-MAX_DIMS_READ = 65536
+MAX_DIMS_READ = 1024
 """No shape, and no list of sizes, is longer than this."""
 
 
