@@ -44,9 +44,12 @@ def read_type(proto: onnx.TypeProto) -> Type | None:
             raise UnsupportedError(f"values of ONNX's {other} are not supported")
 
 
+_NO_NAMES = frozenset({"", "-1", "*", "none", "unk", "unknown", "dynamic"})
+
+
 def _read_dim(proto: onnx.TensorShapeProto.Dimension) -> Dim | None:
-    """Exporters spell an unknown size as nothing, as -1 or as "?"; two of those are unrelated."""
+    """Exporters spell an unknown size as nothing, -1, "?" or a word; two such are unrelated."""
     if proto.HasField("dim_value"):
         return proto.dim_value if proto.dim_value >= 0 else None
     name = decode_text(proto.dim_param)
-    return None if name in ("", "-1", "None") or name.startswith(ANONYMOUS) else symbol(name)
+    return None if name.lower() in _NO_NAMES or name.startswith(ANONYMOUS) else symbol(name)

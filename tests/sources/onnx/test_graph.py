@@ -80,10 +80,11 @@ def test_types():
     ]
 
 
-def test_dimensions_without_a_real_name_are_unrelated():
+@pytest.mark.parametrize("name", ["?", "*", "None", "unk", "Dynamic"])
+def test_dimensions_without_a_real_name_are_unrelated(name):
     model = parse("g (float[a, b, c] x) => (y) { y = Relu (x) }")
     first, second, third = model.graph.input[0].type.tensor_type.shape.dim
-    first.dim_param = second.dim_param = "?"
+    first.dim_param = second.dim_param = name
     third.dim_value = -1
     assert irimport.build(model)(np.ones((1, 2, 3), np.float32)).shape == (1, 2, 3)
 
