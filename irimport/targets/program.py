@@ -71,12 +71,21 @@ class Program:
             frame[value] = checker.check(name, value.type, tensor)
         return self._call(self._steps, frame, args, named)
 
+    def arguments(self, /, *args: Any, **named: Any) -> list[Any]:
+        """The inputs of a call: checked, in order, and as the target's tensors."""
+        return self._checked(InputChecker(self.target), args, named)
+
+    def _checked(
+        self, checker: InputChecker, args: Sequence[Any], named: Mapping[str, Any]
+    ) -> list[Any]:
+        pairs = zip(self.graph.inputs, in_order(self.graph.inputs, args, named), strict=True)
+        return [checker.check(formal.name, formal.type, given) for formal, given in pairs]
+
     def _call(
         self, steps: Sequence[Step], frame: Frame, args: Sequence[Any], named: Mapping[str, Any]
     ) -> Any:
-        checker, formals = InputChecker(self.target), self.graph.inputs
-        for formal, argument in zip(formals, in_order(formals, args, named), strict=True):
-            frame[formal] = checker.check(formal.name, formal.type, argument)
+        checker = InputChecker(self.target)
+        frame.update(zip(self.graph.inputs, self._checked(checker, args, named), strict=True))
         frame.update(checker.sizes)
         self._execute(steps, frame)
         outputs = tuple(frame[value] for value in self.graph.outputs)
