@@ -44,7 +44,12 @@ def _power(x: Array, y: Array) -> Array:
 
 
 def _cast(x: Array, *, dtype: DType) -> Array:
-    return x.astype(dtype.numpy)
+    if dtype.is_integer and dtype.bits < 32 and DType.from_numpy(x.dtype).is_float:
+        # Out of range XLA saturates. The reference wraps around, or gives 0 below eight bits.
+        x, (low, high) = x.astype(jnp.int32), dtype.finite_range
+        x = x if dtype.bits >= 8 else jnp.where((low <= x) & (x <= high), x, 0)
+    # Without the barrier, XLA drops the rounding of a value that is widened again.
+    return lax.optimization_barrier(x.astype(dtype.numpy))
 
 
 def _bitcast(x: Array, *, dtype: DType) -> Array:
@@ -70,7 +75,9 @@ def _reduce_max(x: Array, *, axes: Ints, keep: bool) -> Array:
     least = -jnp.inf if dtype.is_float else dtype.finite_range[0]
     result = x.max(axes, keepdims=keep, initial=least)
     # XLA's vectorized maximum can lose a NaN.
-    return jnp.where((x != x).any(axes, keepdims=keep), jnp.nan, result) if dtype.is_float else result
+    return (
+        jnp.where((x != x).any(axes, keepdims=keep), jnp.nan, result) if dtype.is_float else result
+    )
 
 
 KERNELS: dict[ops.Op[..., Any], Callable[..., Array]] = {

@@ -45,7 +45,14 @@ def _is_plain(node: CoreNode) -> bool:
 
 @NATIVE.implement(ops.attention, when=_is_plain)
 def _attention(
-    query: Array, key: Array, value: Array, mask: Array | None, *, scale: float, causal: bool, **_: bool
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    *,
+    scale: float,
+    causal: bool,
+    **_: bool,
 ) -> Array:
     operands = (x.swapaxes(1, 2) for x in (query, key, value))
     with jax.default_matmul_precision("highest"):

@@ -1,16 +1,29 @@
-"""Which nodes JAX takes, and the modes in which their kernels run."""
+"""Which nodes JAX takes."""
 
-import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from irimport import Array, CoreModel, CoreNode, DType, Program, Target, UnsupportedError, ops
+from irimport import (
+    Array,
+    CoreModel,
+    CoreNode,
+    DType,
+    OptionalType,
+    Program,
+    SequenceType,
+    Target,
+    TensorType,
+    Type,
+    UnsupportedError,
+    ops,
+)
 from irimport_jax import control
 from irimport_jax.kernels import KERNELS
+from irimport_jax.program import JaxProgram
 
 _LACKING = {DType.STRING, DType.FLOAT6_E2M3FN, DType.FLOAT6_E3M2FN}
 
@@ -21,7 +34,7 @@ class JaxTarget(Target):
     def __init__(self, name: str) -> None:
         super().__init__(name, from_numpy=_from_numpy)
         for op, kernel in KERNELS.items():
-            self.implement(op, compiled(op, kernel))
+            self.implement(op, _guarded(op, kernel))
 
         self.implement(ops.check, control.check)
         self.implement(ops.if_, control.branch)
@@ -34,7 +47,7 @@ class JaxTarget(Target):
         for op in (ops.chunks, ops.absent, ops.present_value):
             self.implement(op, op.compute)
         self.implement(ops.sequence_length, lambda xs: _from_numpy(np.array(len(xs), np.int64)))
-        self.implement(ops.sequence_concat, compiled(ops.sequence_concat, _joined))
+        self.implement(ops.sequence_concat, _guarded(ops.sequence_concat, _joined))
         self.implement(ops.is_present, lambda x: _from_numpy(np.array(x is not None)))
 
     def accepts(self, node: CoreNode) -> bool:
@@ -51,24 +64,7 @@ class JaxTarget(Target):
         return JaxProgram(graph, self)
 
 
-class JaxProgram(Program):
-    """A model built for JAX. It has 64-bit types while it runs, and leaves other code as it is."""
-
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        """Run the model."""
-        return self.apply({}, *args, **named)
-
-    def apply(self, weights: Mapping[str, Any], /, *args: Any, **named: Any) -> Any:
-        """Run the model with `weights` in place of its own of those names."""
-        dtypes = {value.name: getattr(value.type, "dtype", None) for value in self.graph.inputs}
-        wanted = iter(dtypes.values())
-        with jax.enable_x64(True):
-            args = tuple(_restored(x, next(wanted, None)) for x in args)
-            named = {name: _restored(x, dtypes.get(name)) for name, x in named.items()}
-            return super().apply(weights, *args, **named)
-
-
-def compiled(op: ops.Op[..., Any], kernel: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded(op: ops.Op[..., Any], kernel: Callable[..., Any]) -> Callable[..., Any]:
     """`kernel` as one XLA computation, after the op's guard if it has one."""
     jitted = jax.jit(lambda xs, params: kernel(*xs, **dict(params)), static_argnums=1)
     guard = control.GUARDS.get(op)
@@ -76,10 +72,7 @@ def compiled(op: ops.Op[..., Any], kernel: Callable[..., Any]) -> Callable[..., 
     def run(*xs: Any, **params: Any) -> Any:
         if guard:
             guard(*xs, **params)
-        # What depends on shapes alone stays known under `jax.jit`, and can decide other shapes.
-        is_known = not any(map(control.is_traced, jax.tree.leaves(xs)))
-        with jax.ensure_compile_time_eval() if is_known else contextlib.nullcontext():
-            return jitted(xs, tuple(params.items()))
+        return jitted(xs, tuple(params.items()))
 
     return run
 
@@ -89,15 +82,11 @@ def _from_numpy(array: Array) -> jax.Array:
         return jax.device_put(np.asarray(array), may_alias=False)
 
 
-def _restored(x: Any, dtype: DType | None) -> Any:
-    """Outside its 64-bit mode, JAX has made int32 of the caller's int64."""
-    is_narrowed = dtype is DType.INT64 and isinstance(x, jax.Array) and x.dtype == jnp.int32
-    return x.astype(jnp.int64) if is_narrowed else x
-
-
 def _joined(xs: list[jax.Array], *, axis: int, stack: bool) -> jax.Array:
     return jnp.stack(xs, axis) if stack else jnp.concatenate(xs, axis)
 
 
-def _is_held(type_: Any) -> bool:
-    return _is_held(type_.element) if hasattr(type_, "element") else type_.dtype not in _LACKING
+def _is_held(type_: Type) -> bool:
+    if isinstance(type_, SequenceType | OptionalType):
+        return _is_held(type_.element)
+    return isinstance(type_, TensorType) and type_.dtype not in _LACKING
