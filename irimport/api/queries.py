@@ -28,7 +28,7 @@ from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ir.types import map_dims
 from irimport.ops.core.graph import CORE, CoreNode, Value
-from irimport.rules import importer
+from irimport.rules import inferring
 from irimport.surgery import queries
 from irimport.surgery.queries import Boundary
 
@@ -69,7 +69,7 @@ def types(
     def fallback(value: IRValue) -> Type | None:
         return known.get(value) or hints().get(value.name)
 
-    inferred = importer.infer_types(model, lookup, fallback)
+    inferred = inferring.infer_types(model, lookup, fallback)
     outermost = set(graph.values.values())
 
     def type_of(value: IRValue) -> Type | None:

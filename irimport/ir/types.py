@@ -25,7 +25,7 @@ def shape_text(shape: Iterable[Dim | None] | None) -> str:
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class TensorType:
     """A dense tensor. A `shape` of None is an unknown rank, and `()` is rank 0."""
 

@@ -52,19 +52,20 @@ class Lookup:
         self.format = format
         self._layers = layers
         self._functions = {(f.domain, f.name, f.overload): f for f in functions}
-        self._ways: dict[tuple[str, str, str, int], Way] = {}
+        self._ways: dict[tuple[str, str, str, int], tuple[Way, int]] = {}
 
     def find(self, node: IRNode, opsets: Mapping[str, int]) -> tuple[Way, int]:
         """How to import `node`, and the opset of its domain."""
-        if node.domain not in opsets:
+        domain = node.domain
+        if domain not in opsets:
             raise InvalidModelError(
-                f"node {quoted(node.label)} is of the domain {quoted(node.domain)}, "
+                f"node {quoted(node.label)} is of the domain {quoted(domain)}, "
                 "for which the model imports no opset"
             )
-        key = (node.domain, node.op_type, node.overload, opsets[node.domain])
-        if key not in self._ways:
-            self._ways[key] = self._search(*key)
-        return self._ways[key], key[-1]
+        key = (domain, node.op_type, node.overload if self._functions else "", opsets[domain])
+        if (found := self._ways.get(key)) is None:
+            found = self._ways[key] = self._search(*key), opsets[domain]
+        return found
 
     def _search(self, domain: str, op_type: str, overload: str, opset: int) -> Way:
         newest = self.format.newest_opset(domain)

@@ -55,23 +55,28 @@ class Plan:
         self._params = [self._plan_parameter(p) for p in rule.signature.parameters.values()]
         self._operands = self._plan_operands()
         self._check_all_is_read()
+        # Most rules take the inputs as they come, which spares fetching and checking each.
+        in_order = all(argument.input == index for index, argument in enumerate(self._operands))
+        self._plain_count = len(self._operands) if in_order and self._rest is None else None
+        self._kinds = {k: f.kind for k, f in definition.attributes.items()} if definition else {}
 
     def arguments(
         self, inputs: Sequence[Value | None], attributes: Attributes
-    ) -> tuple[list[Any], dict[str, Any]]:
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
         """The operands and parameters to call the rule with, for one node."""
-        operands = [self._fetch(argument, inputs, attributes) for argument in self._operands]
-        if self._rest is not None:
-            operands += inputs[self._rest :]
-        return operands, {a.name: self._fetch(a, inputs, attributes) for a in self._params}
+        is_plain = len(inputs) == self._plain_count and all(inputs)
+        operands = inputs if is_plain else self._fetch_operands(inputs, attributes)
+        params = {}
+        for argument in self._params:
+            params[argument.name] = self._fetch(argument, inputs, attributes)
+        return operands, params
 
     def check_node(self, present: Sequence[object], attributes: Attributes) -> None:
         """Raise unless the rule reads all that a node has. An absent input is None in `present`."""
-        for index, value in enumerate(present[: self._rest]):
-            if value is not None and index not in self._read_inputs:
-                if self.definition:
-                    raise InvalidModelError(f"has {len(present)} inputs, which is too many")
-                raise UnsupportedError(f"input {index} is left unread by {self.rule}")
+        if len(present) != self._plain_count:
+            self._check_inputs(present)
+        if not attributes:
+            return
         if self.definition is None:
             if unread := attributes.keys() - self._read_attributes:
                 raise UnsupportedError(
@@ -79,17 +84,28 @@ class Plan:
                     "read it, or list it under `ignore`"
                 )
             return
-        formals = self.definition.attributes
+        kinds = self._kinds
         for name, attribute in attributes.items():
-            if name not in formals:
+            if name not in kinds:
                 raise InvalidModelError(
                     f"has the unknown attribute {quoted(name)}; version {self.definition.version} "
-                    f"of this operator has {', '.join(formals) or 'none'}"
+                    f"of this operator has {', '.join(kinds) or 'none'}"
                 )
-            if attribute.kind is not formals[name].kind:
+            if attribute.kind is not kinds[name]:
                 raise InvalidModelError(
-                    f"attribute {quoted(name)} is {attribute.kind}, not {formals[name].kind}"
+                    f"attribute {quoted(name)} is {attribute.kind}, not {kinds[name]}"
                 )
+
+    def _check_inputs(self, present: Sequence[object]) -> None:
+        for index, value in enumerate(present[: self._rest]):
+            if value is not None and index not in self._read_inputs:
+                if self.definition:
+                    raise InvalidModelError(f"has {len(present)} inputs, which is too many")
+                raise UnsupportedError(f"input {index} is left unread by {self.rule}")
+
+    def _fetch_operands(self, inputs: Sequence[Value | None], attributes: Attributes) -> list[Any]:
+        operands = [self._fetch(argument, inputs, attributes) for argument in self._operands]
+        return operands if self._rest is None else [*operands, *inputs[self._rest :]]
 
     def _fetch(
         self, argument: _Argument, inputs: Sequence[Value | None], attributes: Attributes
@@ -138,7 +154,7 @@ class Plan:
 
     def _conversion(self, kind: Kind, parameter: Parameter | None) -> Callable[[Any], Any] | None:
         wanted = parameter.kind if parameter else Kind.TENSOR
-        return self.rule.conversions.get((kind, wanted), (lambda v: v) if kind is wanted else None)
+        return self.rule.conversions.get((kind, wanted), _unchanged if kind is wanted else None)
 
     def _ignore(self, name: str | int) -> None:
         index = self._input_index(name)
@@ -248,6 +264,10 @@ class Plan:
                 f"{self.rule} leaves {', '.join(unread)} of version {self.definition.version} "
                 "unread: read each, list it under `ignore`, or narrow `since` and `until`"
             )
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 @attrs.frozen

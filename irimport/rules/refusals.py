@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
+from irimport.ir import DType, TensorType
 from irimport.ir.errors import Refusal
-from irimport.ops.core.graph import Source
+from irimport.ops.core.graph import Source, Value
+
+REFUSED = Value(TensorType(DType.BOOL))
+"""Stands for the outputs of a node that cannot be imported, and for all that depends on them."""
+
+
+class DependsOnRefusedError(Exception):
+    """Leaves a rule whose subgraph holds a node that cannot be imported."""
 
 
 class Refusals:

@@ -9,6 +9,7 @@ from irimport.ir.errors import InvalidModelError, LimitError
 from irimport.ir.quoting import quoted
 from irimport.ops.core.graph import Source
 from irimport.rules.lookup import Lookup, Missing
+from irimport.rules.plan import Plan
 from irimport.rules.refusals import Refusals
 
 MAX_DEPTH = 48
@@ -30,9 +31,9 @@ def survey(model: IRModel, lookup: Lookup, refusals: Refusals) -> int:
         count, depth = len(graph.nodes), 0
         for node in graph.nodes if level <= MAX_DEPTH else ():
             way, opset = lookup.find(node, opsets)
-            parts = (
-                [measure(g, opsets, level + 1) for g in node.subgraphs] if node.attributes else []
-            )
+            if type(way) is Plan and not (node.attributes and node.subgraphs):
+                continue
+            parts = [measure(subgraph, opsets, level + 1) for subgraph in node.subgraphs]
             if type(way) is Missing:
                 refusals.add(Source(node.label, node.op_type, node.domain, opset), way.reason, node)
             elif type(way) is IRFunction:

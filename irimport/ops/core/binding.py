@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irimport import ops
-from irimport.ir import DType, Kind
+from irimport.ir import DType
 from irimport.ops.core.graph import Value
 from irimport.ops.core.signature import REQUIRED, Signature, normalize_axes, normalize_axis
 
@@ -54,8 +54,9 @@ def bind_params(
     parameters = signature.parameters
     if not given and not parameters:
         return given
-    if unknown := given.keys() - parameters.keys():
-        raise TypeError(f"has no parameter {min(unknown)}")
+    for name in given:
+        if name not in parameters:
+            raise TypeError(f"has no parameter {name}")
     params = {}
     for name, parameter in parameters.items():
         value = given.get(name, parameter.default)
@@ -63,7 +64,7 @@ def bind_params(
             raise TypeError(f"parameter {name} is missing")
         value = parameter.check(value)
         if parameter.is_axis and value is not None:
-            normalize: Any = normalize_axis if parameter.kind is Kind.INT else normalize_axes
+            normalize: Any = normalize_axes if type(value) is tuple else normalize_axis
             value = normalize(value, operands[0].rank)
         params[name] = value
     return params

@@ -17,6 +17,7 @@ from irimport.ops.core.binding import bind_operands, bind_params
 from irimport.ops.core.folding import MAX_COMPLEXITY, fold_constants, is_small
 from irimport.ops.core.graph import CoreGraph, CoreNode, Source, Value
 from irimport.ops.core.naming import assign_names, stored_values
+from irimport.ops.core.typer import Typer
 
 if TYPE_CHECKING:
     from irimport.ops.core.op import AnyOp
@@ -66,6 +67,8 @@ class Builder:
         self._trace_budget = MAX_TRACED_NODES
         self._next_symbol = first_symbol
         self._constants: dict[object, Value] = {}
+        self._typer = Typer()
+        self._complete_types: set[Type] = set()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Builder]:
@@ -79,15 +82,16 @@ class Builder:
     def new_value(self, type_: Type, name: str = "") -> Value:
         """A value of `type_`, with a new symbol for each dimension that is unknown."""
         value = Value(type_, name)
-        if isinstance(type_, TensorType) and type_.shape:
+        if type_ not in self._complete_types and isinstance(type_, TensorType) and type_.shape:
             if len(type_.shape) > MAX_TENSOR_RANK:
                 raise OperandError(f"a tensor cannot have more than {MAX_TENSOR_RANK} dimensions")
             for dim in type_.shape:
                 if dim is None or (isinstance(dim, Expr) and dim.complexity > MAX_COMPLEXITY):
                     value.type = TensorType(type_.dtype, self._bind(value, type_.shape, False))
-                    break
+                    return value
                 if isinstance(dim, int) and dim < 0:
                     raise OperandError(f"the result would be {type_}")
+            self._complete_types.add(type_)
         return value
 
     def constant(self, array: Array) -> Value:
@@ -101,26 +105,25 @@ class Builder:
 
     def apply(self, op: AnyOp, given: Sequence[Any], keywords: dict[str, Any]) -> tuple[Value, ...]:
         """The results of `op`: values that exist already, constants, or those of a new node."""
-        assert op.infer is not None
         signature = op.signature
         try:
             operands = bind_operands(signature, given, keywords)
             params = bind_params(signature, operands, keywords)
-            inferred = op.infer(*operands, **params)
+            types = self._typer.result_types(op, operands, params)
             if op.shorten and (short := op.shorten(*operands, **params)) is not None:
                 return tuple(short) if signature.returns_tuple else (short,)
-            types = inferred if signature.returns_tuple else (inferred,)
             arrays = fold_constants(op, operands, params, types)
         except (OperandError, ValueError) as error:
             raise OperandError(f"{op.name}: {error}") from error
         except TypeError as error:
             raise TypeError(f"{op.name}: {error}") from error
         if arrays is not None and not _keeps_weight(operands, arrays):
-            return tuple([self.constant(array) for array in arrays])
-        results = self.append(op, operands, params, [self.new_value(t) for t in types])
-        for value, array in zip(results, arrays or (), strict=False):
-            if value.producer is not None:
-                value.known = array
+            return tuple(map(self.constant, arrays))
+        results = self.append(op, operands, params, [*map(self.new_value, types)])
+        if arrays is not None:
+            for value, array in zip(results, arrays, strict=False):
+                if value.producer is not None:
+                    value.known = array
         if op.symbolic_result and results[0].symbolic is None:  # It may be an earlier node's.
             content = op.symbolic_result(*operands, **params)
             bound = self._bind(results[0], list(content.flat), True)

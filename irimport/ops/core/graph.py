@@ -106,7 +106,7 @@ class Value(IRValue):
     @property
     def dtype(self) -> DType:
         """The type of a tensor's elements."""
-        return self.tensor_type.dtype
+        return self.type.dtype if type(self.type) is TensorType else self.tensor_type.dtype
 
     @property
     def has_rank(self) -> bool:
@@ -116,7 +116,7 @@ class Value(IRValue):
     @property
     def shape(self) -> tuple[Dim, ...]:
         """A tensor's dimensions. Each is an int or an expression; none is unknown."""
-        shape = self.tensor_type.shape
+        shape = self.type.shape if type(self.type) is TensorType else self.tensor_type.shape
         if shape is None:
             raise NotStaticError(self, "rank")
         return shape  # type: ignore[return-value]
@@ -209,9 +209,10 @@ class CoreNode(IRNode):
         sources: The nodes of the source model that this one came from.
     """
 
-    __slots__ = ("inputs", "op", "outputs", "params", "sources")
+    __slots__ = ("inputs", "op", "outputs", "params", "sources", "subgraphs")
     inputs: Sequence[Value | None]
     outputs: Sequence[Value]
+    subgraphs: Sequence[CoreGraph]
 
     def __init__(
         self,
@@ -226,6 +227,8 @@ class CoreNode(IRNode):
         self.params = params
         self.outputs = outputs
         self.sources = sources
+        names = op.graph_parameters
+        self.subgraphs = [*map(params.__getitem__, names)] if names else ()
         for value in outputs:
             value.producer = self
 
@@ -254,12 +257,6 @@ class CoreNode(IRNode):
                 held = Tensor(value) if kind is Kind.TENSOR else value
                 attributes[name] = Attribute(name, kind, held)
         return attributes
-
-    @property
-    def subgraphs(self) -> Sequence[CoreGraph]:
-        """The graphs among the parameters."""
-        names = self.op.graph_parameters
-        return [self.params[name] for name in names] if names else ()
 
     @property
     def symbols(self) -> frozenset[str]:

@@ -6,7 +6,7 @@ import enum
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, cast, overload
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
 from irimport.ir import AttributeDef, IROpDef, Kind, OperandDef, Type
 from irimport.ops.core.builder import current_builder
@@ -37,6 +37,8 @@ class Op(IROpDef, Generic[P, R]):
     It is declared by its inference function, which takes operands by position and parameters by
     keyword, and returns the type of the result or a tuple of types. The decorators below attach
     further functions of that same signature.
+
+    The inference of a core op reads nothing of its operands but their types.
 
     An op that is not `pure` is never folded, merged or evaluated ahead of time.
     """
@@ -69,11 +71,13 @@ class Op(IROpDef, Generic[P, R]):
         kinds = [(p.name, p.kind) for p in signature.parameters.values()]
         self.graph_parameters = tuple(name for name, kind in kinds if kind is Kind.GRAPH)
         self.dim_parameters = tuple(name for name, kind in kinds if kind in (Kind.DIM, Kind.DIMS))
+        are_hashable = all(kind not in (Kind.GRAPH, Kind.TENSOR) for _, kind in kinds)
+        self.is_inference_reusable = are_hashable and tier is not Tier.CUSTOM
 
     def __call__(self, *operands: P.args, **params: P.kwargs) -> R:
         """Emit the op."""
         results = current_builder().apply(self, operands, params)
-        return cast(R, results if self.signature.returns_tuple else results[0])
+        return results if self.signature.returns_tuple else results[0]  # type: ignore[return-value]
 
     def kernel(self, function: F) -> F:
         """Attach the NumPy reference. Its result is cast to the inferred dtype."""

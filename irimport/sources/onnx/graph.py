@@ -1,4 +1,7 @@
-"""Views of ONNX's graphs, nodes, values and attributes."""
+"""Views of ONNX's graphs, nodes, values and attributes.
+
+Repeated fields are read as `field[:]`, which is several times as fast as iterating over them.
+"""
 
 from __future__ import annotations
 
@@ -51,14 +54,15 @@ _READERS: Mapping[Kind, Callable[[onnx.AttributeProto, Scope], Any]] = {
     Kind.SPARSE_TENSOR: lambda proto, scope: scope.tensors.sparse(proto.sparse_tensor),
     Kind.GRAPH: lambda proto, scope: scope.subgraph(proto.g),
     Kind.TYPE: lambda proto, _: read_type(proto.tp),
-    Kind.FLOATS: lambda proto, _: tuple(proto.floats),
-    Kind.INTS: lambda proto, _: tuple(proto.ints),
+    Kind.FLOATS: lambda proto, _: tuple(proto.floats[:]),
+    Kind.INTS: lambda proto, _: tuple(proto.ints[:]),
     Kind.STRINGS: lambda proto, _: tuple(map(decode_text, proto.strings)),
     Kind.TENSORS: lambda proto, scope: tuple(map(scope.tensors.dense, proto.tensors)),
     Kind.SPARSE_TENSORS: lambda p, scope: tuple(map(scope.tensors.sparse, p.sparse_tensors)),
     Kind.GRAPHS: lambda proto, scope: tuple(map(scope.subgraph, proto.graphs)),
     Kind.TYPES: lambda proto, _: tuple(map(read_type, proto.type_protos)),
 }
+_GRAPH_KINDS = frozenset({Kind.GRAPH, Kind.GRAPHS})
 _NO_ATTRIBUTES: Mapping[str, IRAttribute] = MappingProxyType({})
 
 
@@ -107,32 +111,34 @@ class Scope:
 class OnnxAttribute(IRAttribute):
     """A view of an `AttributeProto`."""
 
-    __slots__ = ("_scope", "_value", "kind", "name", "proto")
+    __slots__ = ("_scope", "_value", "kind", "name", "proto", "reference")
     name: str
     kind: Kind
+    reference: str | None
 
     def __init__(self, proto: onnx.AttributeProto, scope: Scope) -> None:
         self.proto = proto
         self.name = decode_text(proto.name)
-        if proto.type not in KINDS:
+        if (kind := KINDS.get(proto.type)) is None:
             raise InvalidModelError(
                 f"attribute {quoted(self.name)} has unknown kind {_kind_code(proto)}"
             )
-        self.kind = KINDS[proto.type]
+        self.kind = kind
+        self.reference = decode_text(name) if (name := proto.ref_attr_name) else None
         self._scope = scope
         self._value: Any = None
 
     @property
     def value(self) -> Any:
         """The value, from the one field that the kind names; None for a reference."""
-        if self._value is None and not self.proto.ref_attr_name:
+        if self._value is None and self.reference is None:
             self._value = _READERS[self.kind](self.proto, self._scope)
         return self._value
 
     @property
-    def reference(self) -> str | None:
-        """The function's attribute that this one stands for."""
-        return decode_text(self.proto.ref_attr_name) or None
+    def graphs(self) -> tuple[IRGraph, ...]:
+        """The graphs that the attribute holds; none for most kinds."""
+        return super().graphs if self.kind in _GRAPH_KINDS else ()
 
 
 def _kind_code(proto: onnx.AttributeProto) -> int:
@@ -184,12 +190,14 @@ class OnnxNode(IRNode):
     def __init__(self, proto: onnx.NodeProto, scope: Scope) -> None:
         self.proto = proto
         self.op_type = decode_text(proto.op_type)
-        self.domain = standard_domain(proto.domain)
-        self.inputs = list(map(scope.values.get, proto.input))
-        self.outputs = [scope.define(name, self) if name else None for name in proto.output]
+        self.domain = standard_domain(domain) if (domain := proto.domain) else ""
+        self.inputs = [*map(scope.values.get, proto.input[:])]
+        self.outputs = outputs = []
+        for name in proto.output[:]:
+            outputs.append(scope.define(name, self) if name else None)
         self.attributes = _NO_ATTRIBUTES
         if protos := proto.attribute:
-            self.attributes = read_attributes(protos, scope)
+            self.attributes = read_attributes(protos[:], scope)
             if len(self.attributes) != len(protos):
                 raise InvalidModelError(f"node {quoted(self.label)} sets an attribute twice")
 
@@ -197,6 +205,14 @@ class OnnxNode(IRNode):
     def name(self) -> str:
         """The name."""
         return decode_text(self.proto.name)
+
+    @property
+    def subgraphs(self) -> Sequence[IRGraph]:
+        """The graphs in the node's attributes."""
+        for attribute in self.attributes.values():
+            if attribute.kind in _GRAPH_KINDS:
+                return super().subgraphs
+        return ()
 
     @property
     def overload(self) -> str:
@@ -214,8 +230,11 @@ class OnnxNode(IRNode):
 
 def read_attributes(protos: Iterable[onnx.AttributeProto], scope: Scope) -> dict[str, IRAttribute]:
     """Views of `protos`, by name."""
-    attributes = (OnnxAttribute(proto, scope) for proto in protos)
-    return {attribute.name: attribute for attribute in attributes}
+    attributes: dict[str, IRAttribute] = {}
+    for proto in protos:
+        attribute = OnnxAttribute(proto, scope)
+        attributes[attribute.name] = attribute
+    return attributes
 
 
 class OnnxGraph(IRGraph):
@@ -240,13 +259,13 @@ class OnnxGraph(IRGraph):
             infos = list(proto.value_info)
         self.nodes = [OnnxNode(node, scope) for node in proto.node]
         # A name that is not defined when it is read belongs to a later node or an outer graph.
-        unresolved = [node for node in self.nodes if None in node.inputs]
+        unresolved = [node for node in self.nodes if not all(node.inputs)]
         for node in unresolved:
-            node.inputs = [scope.find(name, node) if name else None for name in node.proto.input]
+            node.inputs = [scope.find(name, node) if name else None for name in node.proto.input[:]]
         self.outputs = [scope.find(name, None) for name in output_names]
         for info in infos:
-            if info.name in scope.values:
-                scope.values[info.name].info = info
+            if value := scope.values.get(info.name):
+                value.info = info
         self.is_sorted = not unresolved and not any(n.subgraphs for n in self.nodes if n.attributes)
         topological_order(self)  # It reads every subgraph, and refuses a cycle.
 
