@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
 from collections.abc import Iterable
 
@@ -63,7 +64,13 @@ class IRTensor(abc.ABC):
     @property
     def type(self) -> TensorType:
         """The dtype and shape."""
-        return TensorType(self.dtype, self.shape)
+        return _static_type(self.dtype, tuple(self.shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def _static_type(dtype: DType, shape: tuple[int, ...]) -> TensorType:
+    """Tensors that are alike share one type, so that what is inferred for one serves for all."""
+    return TensorType(dtype, map(int, shape))
 
 
 def checked_shape(dims: Iterable[int], name: str) -> tuple[int, ...]:

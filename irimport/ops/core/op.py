@@ -17,6 +17,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_UNFIT_AS_KEYS = frozenset({Kind.GRAPH, Kind.TENSOR, Kind.TYPE, Kind.DIM, Kind.DIMS})
+"""Parameters that cannot be hashed, or of which equal ones may differ in their bounds."""
+
 
 class Tier(enum.Enum):
     """What an op asks of a target."""
@@ -71,8 +74,8 @@ class Op(IROpDef, Generic[P, R]):
         kinds = [(p.name, p.kind) for p in signature.parameters.values()]
         self.graph_parameters = tuple(name for name, kind in kinds if kind is Kind.GRAPH)
         self.dim_parameters = tuple(name for name, kind in kinds if kind in (Kind.DIM, Kind.DIMS))
-        are_hashable = all(kind not in (Kind.GRAPH, Kind.TENSOR) for _, kind in kinds)
-        self.is_inference_reusable = are_hashable and tier is not Tier.CUSTOM
+        are_plain = _UNFIT_AS_KEYS.isdisjoint(kind for _, kind in kinds)
+        self.is_inference_reusable = are_plain and tier is not Tier.CUSTOM
 
     def __call__(self, *operands: P.args, **params: P.kwargs) -> R:
         """Emit the op."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from irimport.ir import Type
+from irimport.ir import Expr, TensorType, Type
 from irimport.ops.core.graph import Value
 
 if TYPE_CHECKING:
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 class Typer:
     """Remembers what inference gave, since a model repeats a few layers many times.
 
-    Equal types that it gives are one object, which makes comparing them cheap.
+    Equal dimensions may have different bounds, some of which hold only inside one branch. So
+    types and symbolic dimensions count as the same here only if they are one object.
     """
 
     def __init__(self) -> None:
-        self._results: dict[tuple[Any, ...], tuple[Type, ...]] = {}
-        self._types: dict[Type, Type] = {}
+        self._results: dict[Hashable, tuple[Type, ...]] = {}
+        self._types: dict[Hashable, Type] = {}
+        self._kept_alive: list[Type] = []  # An `id` is unique only while its object lives.
 
     def result_types(
         self, op: AnyOp, operands: Sequence[Value | None], params: Mapping[str, Any]
@@ -28,12 +30,12 @@ class Typer:
         """The type of each result. `params` are canonical, so each is of its one kind."""
         if not op.is_inference_reusable:
             return self._infer(op, operands, params)
-        parts = [op, *params.values()]
+        key = (op, *params.values())
         for operand in operands:
-            parts.append(operand and operand.type)
-        key = tuple(parts)
+            key += (operand and id(operand.type),)
         if (types := self._results.get(key)) is None:
             types = self._results[key] = self._infer(op, operands, params)
+            self._kept_alive += [operand.type for operand in operands if operand]
         return types
 
     def _infer(
@@ -41,5 +43,13 @@ class Typer:
     ) -> tuple[Type, ...]:
         assert op.infer is not None
         inferred = op.infer(*operands, **params)
-        types = inferred if op.signature.returns_tuple else (inferred,)
-        return tuple(map(self._types.setdefault, types, types))
+        if op.signature.returns_tuple:
+            return tuple(map(self._shared, inferred))
+        return (self._shared(inferred),)
+
+    def _shared(self, type_: Type) -> Type:
+        """The first type that had the very same dimensions."""
+        if type(type_) is not TensorType or type_.shape is None:
+            return type_
+        dims = [(id(dim),) if type(dim) is Expr else dim for dim in type_.shape]
+        return self._types.setdefault((type_.dtype, *dims), type_)
