@@ -8,7 +8,7 @@ from pathlib import Path
 
 from irimport import plugins
 from irimport.api.converting import as_core, convert
-from irimport.api.loading import IRM_SUFFIX
+from irimport.api.loading import IRM_SUFFIX, load
 from irimport.ir import IRModel
 from irimport.ir.errors import FileError
 from irimport.ops.core.graph import CORE
@@ -33,7 +33,7 @@ def save(
             if they came from one, or if the model is above 2 GB.
         progress: Told how many bytes of weights are written, out of how many.
     """
-    path = Path(path)
+    model, path = load(model), Path(path)
     suffix = path.suffix.lower()
     if suffix == IRM_SUFFIX:
         if external_data:

@@ -61,7 +61,7 @@ class Copier:
         return Node(
             self.functions.get((old.domain, old.op_type, old.overload), old.op_type),
             [value and self.values[value] for value in old.inputs],
-            [value and self.value(value) for value in old.outputs],
+            [self.value(value) if value else None for value in old.outputs],
             {key: self._attribute(attribute) for key, attribute in old.attributes.items()},
             old.domain,
             old.name if name is None else name,

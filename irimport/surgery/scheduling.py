@@ -23,6 +23,9 @@ _MAX_SHUFFLED_RUNS = 64
 _MAX_MISFITS = 32
 """How many tasks that are too heavy a part passes over before it is closed."""
 
+_Heap = list[tuple[float, int]]
+"""Ranks, each with its task."""
+
 
 @attrs.define(eq=False)
 class Task:
@@ -129,7 +132,7 @@ class _Run:
         self._waiting = [task.predecessors for task in tasks]
         self._placed = [False] * len(tasks)
         # For each device, a heap each for weightless tasks at home and away, then for the others.
-        self._ready: list[list[list[tuple[float, int]]]] = [[[], [], [], []] for _ in limits]
+        self._ready: list[list[_Heap]] = [[[], [], [], []] for _ in limits]
         for index, task in enumerate(tasks):
             if not task.predecessors:
                 self._offer(index)
@@ -154,18 +157,19 @@ class _Run:
             heap = self._ready[device][2 * bool(task.weights) + (device != task.hosts[0])]
             heapq.heappush(heap, (self._ranks[index], index))
 
-    def _pruned(self, heap: list[tuple[float, int]]) -> bool:
+    def _pruned(self, heap: _Heap) -> bool:
         """Drop from the top what another device took, and tell whether anything is left."""
         while heap and self._placed[heap[0][1]]:
             heapq.heappop(heap)
         return bool(heap)
 
     def _fill(self, device: int) -> Group:
-        group, heaps, misfits = Group(device), self._ready[device], []
-        capacity = self._limits[device].capacity
-        while heap := next(
-            filter(self._pruned, heaps[: 4 if len(misfits) < _MAX_MISFITS else 2]), None
-        ):
+        group, capacity = Group(device), self._limits[device].capacity
+        misfits: list[tuple[_Heap, tuple[float, int]]] = []
+        while True:
+            heaps = self._ready[device][: 4 if len(misfits) < _MAX_MISFITS else 2]
+            if (heap := next((each for each in heaps if self._pruned(each)), None)) is None:
+                break
             entry = heapq.heappop(heap)
             task = self._tasks[entry[1]]
             if task.weights:

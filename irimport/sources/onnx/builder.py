@@ -38,7 +38,7 @@ from irimport.ir.types import contradicts
 from irimport.sources.onnx.format import ONNX
 from irimport.sources.onnx.inference import result_types
 
-TypeLike: TypeAlias = Type | DType | npt.DTypeLike
+TypeLike: TypeAlias = Type | DType | npt.DTypeLike | None
 ShapeLike: TypeAlias = Sequence[Dim | str | None] | None
 
 _SINGULAR: Sequence[tuple[Any, Kind, Kind]] = (
@@ -298,7 +298,9 @@ def _dtype(dtype: Any) -> DType:
     try:
         if dtype is None:
             raise TypeError
-        return DType(dtype) if isinstance(dtype, DType | str) else DType.from_numpy(dtype)
+        if isinstance(dtype, DType | str):
+            return DType(str(dtype))
+        return DType.from_numpy(dtype)
     except (ValueError, TypeError) as error:
         raise InvalidModelError(f'{dtype!r} is not a dtype, such as "float32"') from error
 

@@ -298,13 +298,13 @@ def type_proto(type_: Type | None) -> onnx.TypeProto:
     """A proto of `type_`. A dimension that the model did not name is left open."""
     match type_:
         case TensorType() | SparseTensorType():
-            shape = type_.shape and [
+            shape = [
                 dim if isinstance(dim, int) else None if dims.is_anonymous(dim) else _text(str(dim))
-                for dim in type_.shape
+                for dim in type_.shape or ()
             ]
             dense = isinstance(type_, TensorType)
             make = helper.make_tensor_type_proto if dense else helper.make_sparse_tensor_type_proto
-            return make(DTYPE_CODES[type_.dtype], shape)
+            return make(DTYPE_CODES[type_.dtype], None if type_.shape is None else shape)
         case SequenceType():
             return helper.make_sequence_type_proto(type_proto(type_.element))
         case OptionalType():

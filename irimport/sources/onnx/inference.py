@@ -64,7 +64,7 @@ def result_types(node: IRNode, opsets: Mapping[str, int]) -> list[Type | None]:
         raise InvalidModelError(" ".join(str(error).split())) from error
     found = {info.name: _read(info) for info in proto.graph.value_info}
     names = {dim for value in read for dim in _dims(value.type)}
-    types = [value and found.get(value.name) for value in node.outputs]
+    types = [found.get(value.name) if value else None for value in node.outputs]
     return [type_ and _restricted(type_, names) for type_ in types]
 
 
