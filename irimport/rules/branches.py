@@ -8,17 +8,21 @@ often the rest can run in only one of them, so that a mere check remains.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 from irimport import ops
 from irimport.ir import Graph, TensorType
-from irimport.ir.errors import OperandError
+from irimport.ir.errors import LimitError, OperandError
 from irimport.ops.core.builder import Builder
 from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.ops.core.rebuild import Rebuilder, Visitor, rebuild
 
 _MAX_SPLITS = 8
 """Each split copies the rest of a graph once more, which bounds the work."""
+
+_SPARE_COPIES = 4096
+"""A split that pays settles most cases, and so copies few nodes more than the graph has."""
 
 
 def recover_ranks(graph: CoreGraph) -> CoreGraph:
@@ -27,9 +31,17 @@ def recover_ranks(graph: CoreGraph) -> CoreGraph:
     # A copy of a random node would have a stream of its own, and repeat the numbers of the other.
     if not any(map(_loses_rank, nodes)) or not all(node.op.pure for node in nodes):
         return graph
+    copies = itertools.count()
+
+    def within_budget(*_: object) -> None:
+        if next(copies) > len(nodes) + _SPARE_COPIES:
+            raise LimitError("splitting does not pay")
+
     try:
-        split = rebuild(graph, rebuilder_type=_Splitter)
+        split = rebuild(graph, within_budget, rebuilder_type=_Splitter)
     except OperandError:  # No path is valid, which the run will report for the one that it takes.
+        return graph
+    except LimitError:
         return graph
     return split if len(all_nodes(split)) < len(nodes) else graph
 
