@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -12,6 +13,7 @@ from irimport.ir.dims import is_anonymous, symbol
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ir.types import map_dims, shape_text
+from irimport.ops.core.graph import Value
 
 _MAX_SIZE = 2**63 - 1
 
@@ -36,7 +38,11 @@ class Pins:
 
     def input_types(self, inputs: Iterable[IRValue]) -> dict[str, Type]:
         """The pinned type of each tensor input. Raises `InputError` if the pins do not fit."""
-        types = {v.name: _dense(v.type) for v in inputs if v.type and v.initializer is None}
+        formals = [v for v in inputs if v.initializer is None]
+        types = {v.name: _dense(v.type) for v in formals if v.type}
+        # A converted model has relied on the dimensions of one name being equal.
+        if not any(isinstance(v, Value) for v in formals):
+            types |= self._told_apart(types)
         named = _named_dimensions(types.values())
         pinned: dict[str, tuple[Dim, str]] = {}
         for name, size in self.dims.items():
@@ -55,6 +61,24 @@ class Pins:
             return size if isinstance(size, int) else renamed
 
         return {name: map_dims(t, replace) for name, t in types.items() if _tensor_in(t)}
+
+    def _told_apart(self, types: Mapping[str, Type]) -> dict[str, Type]:
+        """The types in which dimensions of one name, being given different names, have those."""
+        renamed = {
+            (name, axis): (old, new)
+            for name, shape in self.shapes.items()
+            if isinstance(type_ := types.get(name), TensorType) and isinstance(shape, Sequence)
+            for axis, (old, new) in enumerate(zip(type_.shape or (), shape, strict=False))
+            if _name_of(old) and isinstance(new, str) and new.isidentifier()
+        }
+        counts = collections.Counter(old for old, _ in set(renamed.values()))
+        result: dict[str, Type] = {}
+        for (name, axis), (old, new) in renamed.items():
+            type_ = result.get(name, types[name])
+            if counts[old] > 1 and isinstance(type_, TensorType) and type_.shape:
+                shape = [symbol(new) if i == axis else dim for i, dim in enumerate(type_.shape)]
+                result[name] = TensorType(type_.dtype, shape)
+        return result
 
 
 def _with_shape(

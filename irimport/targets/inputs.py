@@ -101,7 +101,8 @@ class InputChecker:
                 if self.sizes.setdefault(symbol, size) != size:
                     raise InputError(
                         f"dimension {dim} is {size} in input {quoted(name)}, "
-                        f"but {self.sizes[symbol]} in input {quoted(origin)}"
+                        f"but {self.sizes[symbol]} in input {quoted(origin)}. If the model means "
+                        "two dimensions, convert it with shapes that name them apart"
                     )
 
 

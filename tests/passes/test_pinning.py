@@ -174,3 +174,16 @@ def test_a_slice_to_a_billion_goes_only_if_no_tensor_could_be_longer(width, node
         y = Relu(all)
     }}""")
     assert op_types(irimport.convert(model)) == nodes
+
+
+def test_dimensions_of_one_name_can_be_named_apart():
+    model = parse("untidy (float[n, n] x, float[n] y) => (float[] z) { z = MatMul(x, y) }")
+    given = {"x": random_array((2, 3)), "y": random_array((3,))}
+    with pytest.raises(InputError, match="name them apart"):
+        irimport.build(model)(**given)
+    for shapes in ({"x": ["rows", "k"], "y": ["k"]}, {"x": ["rows", "n"]}):
+        converted = irimport.convert(model, shapes=shapes)
+        assert str(converted.graph.outputs[0].type) == "float32[rows]"
+        assert_gives(converted, given, oracle(model, given))
+    with pytest.raises(InputError, match=r'"n" is given as rows.* as k'):
+        irimport.convert(irimport.convert(model), shapes={"x": ["rows", "k"]})
