@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from irimport.api.extensions import Rules, find_target, lookup_for, rule_sets
 from irimport.api.loading import Source, load
+from irimport.collector import collector_paused
 from irimport.ir import IRModel, Model, Type
 from irimport.ir.errors import InputError, OperandError, UnsupportedError
 from irimport.ops.core.graph import CORE, CoreGraph, CoreModel, all_nodes
@@ -25,19 +24,7 @@ from irimport.rules.refusals import Refusals
 from irimport.targets import Target
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A growing graph is all alive, and searching it for garbage again and again is wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def convert(
     source: Source,
     target: str | Target | None = None,
@@ -80,7 +67,7 @@ def convert(
 
     graph = _pinned(typed_as, pins, model) if pins else typed_as(None)
     if (core is None or pins) and not refusals.summary():
-        graph = simplify(graph, passes)
+        graph = simplify(graph, passes, consume=core is None)
     if target is not None:
         if "fusion" in passes:
             graph = rewrite_graph(graph, target.patterns, keep_dead="dead_code" not in passes)

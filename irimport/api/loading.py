@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from irimport import plugins
+from irimport.collector import collector_paused
 from irimport.ir import IRModel, SourceFormat
 from irimport.ir.errors import FileError, PluginError
 from irimport.storage import read_irm
@@ -18,6 +19,7 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | IRModel | Any
 IRM_SUFFIX = ".irm"
 
 
+@collector_paused()
 def load(source: Source, *, format: str | SourceFormat | None = None) -> IRModel:
     """Open a model without converting it, and without reading its weights.
 

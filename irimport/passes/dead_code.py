@@ -32,7 +32,7 @@ def _find_dead(graph: CoreGraph, live: set[Value | str | None], dead: set[CoreNo
     """Walk backward, adding to `live` the values and the symbols that are needed."""
     live.update(graph.outputs)
     for node in reversed(graph.nodes):
-        if node.outputs and not _is_needed(node, live):
+        if live.isdisjoint(node.outputs) and node.outputs and not _binds_any(node, live):
             dead.add(node)
             continue
         live.update(node.inputs)
@@ -42,8 +42,9 @@ def _find_dead(graph: CoreGraph, live: set[Value | str | None], dead: set[CoreNo
             _find_dead(subgraph, live, dead)
 
 
-def _is_needed(node: CoreNode, live: set[Value | str | None]) -> bool:
+def _binds_any(node: CoreNode, live: set[Value | str | None]) -> bool:
     for value in node.outputs:
-        if value in live or any(symbol in live for symbol, _ in value.binds):
-            return True
+        for symbol, _ in value.binds:
+            if symbol in live:
+                return True
     return False

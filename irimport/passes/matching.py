@@ -5,8 +5,8 @@ from __future__ import annotations
 import abc
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -23,19 +23,19 @@ COMMUTATIVE = frozenset(
 )
 
 
-class Match(NamedTuple):
+@attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
+class Match:
     """A match so far: what is captured, the nodes that it covers, and how often values are read."""
 
     captures: Mapping[str, Any]
     nodes: tuple[CoreNode, ...]
     uses: Mapping[Value | None, int]
 
-    def capturing(self, name: str, found: Any) -> Iterator[Match]:
+    def capturing(self, name: str, found: Any) -> Iterable[Match]:
         """This match with `found` captured, unless `name` stands for something else already."""
         if name not in self.captures:
-            yield Match({**self.captures, name: found}, self.nodes, self.uses) if name else self
-        elif _same(self.captures[name], found):
-            yield self
+            return (Match({**self.captures, name: found}, self.nodes, self.uses) if name else self,)
+        return (self,) if _same(self.captures[name], found) else ()
 
     def covering(self, *nodes: CoreNode) -> Match:
         """This match with `nodes` as part of it."""
@@ -56,17 +56,38 @@ def scalar_of(value: Value | None) -> float | None:
     return int(item) if dtype.is_integer or dtype is DType.BOOL else None
 
 
+Origin: TypeAlias = AnyOp | Literal["scalar"] | None
+"""A value at a glance: a constant of one element, or else the op that makes it, if any does."""
+
+
+def origin_of(value: Value | None) -> Origin:
+    """The origin of `value`."""
+    if value is None:
+        return None
+    if value.known is not None and value.known.size == 1:
+        return "scalar"
+    return value.producer and value.producer.op
+
+
 class Expression(abc.ABC):
     """Describes how a value is computed. `a | b` matches either, and tries `a` first."""
 
     __slots__ = ()
 
     @abc.abstractmethod
-    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+    def matches(self, value: Any, match: Match) -> Iterable[Match]:
         """Each way to extend `match` so that this describes `value`."""
 
     def admits(self, value: Any) -> bool:  # noqa: ARG002
         """A quick test that every value that matches passes."""
+        return True
+
+    def allows(self, origin: Origin) -> bool:
+        """Whether a value of `origin` could match."""
+        return self.roots is None or origin == "scalar" or origin in self.roots
+
+    def allows_operands(self, op: AnyOp, origins: Sequence[Origin]) -> bool:  # noqa: ARG002
+        """Whether the result of `op` on operands of `origins` could match."""
         return True
 
     def is_possible(self, among: Collection[AnyOp]) -> bool:  # noqa: ARG002
@@ -95,7 +116,7 @@ class Expression(abc.ABC):
 class _Var(Expression):
     name: str
 
-    def matches(self, value: Any, match: Match) -> Iterator[Match]:
+    def matches(self, value: Any, match: Match) -> Iterable[Match]:
         return match.capturing(self.name, value)
 
     @property
@@ -111,6 +132,9 @@ class _Number(_Var):
 
     def admits(self, value: Any) -> bool:
         return value is not None and value.known is not None
+
+    def allows(self, origin: Origin) -> bool:
+        return origin == "scalar"
 
 
 @attrs.frozen
@@ -131,6 +155,9 @@ class _Literal(Expression):
             return found == self.number
         wanted = self._as(value.dtype, self.number)
         return found == wanted and math.copysign(1, found) == math.copysign(1, wanted)
+
+    def allows(self, origin: Origin) -> bool:
+        return origin == (None if self.number is None else "scalar")
 
     def _as(self, dtype: DType, number: float) -> float:
         if dtype not in self._rounded:
@@ -156,6 +183,9 @@ class _Named(Expression):
     def admits(self, value: Any) -> bool:
         return self.inner.admits(value)
 
+    def allows_operands(self, op: AnyOp, origins: Sequence[Origin]) -> bool:
+        return self.inner.allows_operands(op, origins)
+
     def is_possible(self, among: Collection[AnyOp]) -> bool:
         return self.inner.is_possible(among)
 
@@ -179,6 +209,9 @@ class _Either(Expression):
 
     def admits(self, value: Any) -> bool:
         return self.first.admits(value) or self.second.admits(value)
+
+    def allows_operands(self, op: AnyOp, origins: Sequence[Origin]) -> bool:
+        return any(part.allows_operands(op, origins) for part in (self.first, self.second))
 
     def is_possible(self, among: Collection[AnyOp]) -> bool:
         return self.first.is_possible(among) or self.second.is_possible(among)
@@ -205,13 +238,14 @@ class _Call(Expression):
             return
         for name, wanted in self.params.items():
             if isinstance(wanted, _Var):
-                if (captured := next(wanted.matches(node.params[name], match), None)) is None:
+                if not (captured := [*wanted.matches(node.params[name], match)]):
                     return
-                match = captured
+                (match,) = captured
             elif not _same(node.params[name], self._canonical(name, wanted, node)):
                 return
+        match = match.covering(node)
         for operands in self.orders:
-            yield from match_each(operands, node.inputs, match.covering(node))
+            yield from match_each(operands, node.inputs, match)
 
     def _canonical(self, name: str, wanted: Any, node: CoreNode) -> Any:
         """A node holds its axes counted from the start."""
@@ -234,6 +268,12 @@ class _Call(Expression):
                 return True
         return False
 
+    def allows_operands(self, op: AnyOp, origins: Sequence[Origin]) -> bool:
+        return op is self.op and any(
+            all(operand.allows(origin) for operand, origin in zip(operands, origins, strict=False))
+            for operands in self.orders
+        )
+
     def is_possible(self, among: Collection[AnyOp]) -> bool:
         return self.op in among and all(operand.is_possible(among) for operand in self.orders[0])
 
@@ -253,9 +293,11 @@ def match_each(
     """Each way to extend `match` so that every expression describes the value in its place."""
     if not expressions:
         yield match
-        return
-    for extended in expressions[0].matches(values[0], match):
-        yield from match_each(expressions[1:], values[1:], extended)
+    elif len(expressions) == 1:
+        yield from expressions[0].matches(values[0], match)
+    else:
+        for extended in expressions[0].matches(values[0], match):
+            yield from match_each(expressions[1:], values[1:], extended)
 
 
 def var(name: str = "") -> Expression:

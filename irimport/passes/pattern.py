@@ -9,9 +9,9 @@ import attrs
 
 from irimport.ir import TensorType
 from irimport.ir.errors import IRImportError, OperandError, RuleError
-from irimport.ops.core.graph import NotStaticError, Value
+from irimport.ops.core.graph import CoreNode, NotStaticError, Value
 from irimport.ops.core.op import AnyOp
-from irimport.passes.matching import Expression, Match
+from irimport.passes.matching import Expression, Match, Origin, origin_of
 
 
 @attrs.frozen(eq=False)
@@ -23,13 +23,7 @@ class Pattern:
     _shared: bool
     _arguments: Sequence[str]
 
-    def _results(self, root: Value, uses: Mapping[Value | None, int]) -> Iterator[Value | None]:
-        for match in self._expression.matches(root, Match({}, (), uses)):
-            if self._shared or _is_self_contained(match, root):
-                yield self._emit(match)
-
     def _emit(self, match: Match) -> Value | None:
-        what = f"pattern {self._replace.__name__}"
         try:
             result = self._replace(**{name: match.captures.get(name) for name in self._arguments})
         except (OperandError, NotStaticError):
@@ -37,10 +31,13 @@ class Pattern:
         except IRImportError:
             raise
         except Exception as error:
-            raise RuleError(f"{what} failed: {type(error).__name__}: {error}") from error
+            raise RuleError(f"{self} failed: {type(error).__name__}: {error}") from error
         if result is not None and not isinstance(result, Value):
-            raise RuleError(f"{what} returns a {type(result).__name__}, not a Value or None")
+            raise RuleError(f"{self} returns a {type(result).__name__}, not a Value or None")
         return result
+
+    def __str__(self) -> str:
+        return f"pattern {self._replace.__name__}"
 
 
 def rewrite(
@@ -71,8 +68,11 @@ def rewrite(
 def _is_self_contained(match: Match, root: Value) -> bool:
     nodes = set(match.nodes)
     inside = [value for node in nodes for value in node.inputs]
-    results = [node.outputs[0] for node in nodes if node is not root.producer]
-    return all(match.uses.get(value) == inside.count(value) for value in results)
+    for node in nodes:
+        result = node.outputs[0]
+        if result is not root and match.uses.get(result) != inside.count(result):
+            return False
+    return True
 
 
 class PatternTable:
@@ -82,20 +82,33 @@ class PatternTable:
         self._patterns = [(pattern, pattern._expression.roots or ()) for pattern in patterns]
         self._seen: set[AnyOp] = set()
         self._by_root: dict[AnyOp, list[Pattern]] = {}
+        self._by_origins: dict[tuple[Origin, ...], list[Pattern]] = {}
 
-    def candidates(self, op: AnyOp, results: Sequence[Value]) -> Collection[Pattern]:
-        """The patterns, in order, that may match a node. Ask for every node, in running order."""
+    def candidates(self, node: CoreNode) -> Collection[Pattern]:
+        """The patterns, in order, that may match `node`. Ask for every node, in running order."""
+        op = node.op
         patterns = self._by_root.get(op)
         if patterns is None:
-            if op not in self._seen:
-                self._seen.add(op)
-                self._by_root.clear()
-            patterns = self._by_root[op] = [
-                pattern
-                for pattern, roots in self._patterns
-                if op in roots and pattern._expression.is_possible(self._seen)
-            ]
-        return patterns and [p for p in patterns if p._expression.admits(results[0])]
+            patterns = self._by_root[op] = self._ending_in(op)
+        if not patterns:
+            return ()
+        key = (op, *map(origin_of, node.inputs))
+        fitting = self._by_origins.get(key)
+        if fitting is None:
+            fitting = [p for p in patterns if p._expression.allows_operands(op, key[1:])]
+            self._by_origins[key] = fitting
+        return fitting and [p for p in fitting if p._expression.admits(node.outputs[0])]
+
+    def _ending_in(self, op: AnyOp) -> list[Pattern]:
+        if op not in self._seen:  # More patterns may be possible from here on.
+            self._seen.add(op)
+            self._by_root.clear()
+            self._by_origins.clear()
+        return [
+            pattern
+            for pattern, roots in self._patterns
+            if op in roots and pattern._expression.is_possible(self._seen)
+        ]
 
 
 def attempts(
@@ -104,5 +117,8 @@ def attempts(
     """Emit the replacement of each match in turn. Gives None for one that will not do."""
     if isinstance(root.type, TensorType) and not root.has_rank:
         return  # Equal types would not show that the shapes are equal.
-    for result in pattern._results(root, uses):
-        yield result if result and result is not root and result.type == root.type else None
+    for match in pattern._expression.matches(root, Match({}, (), uses)):
+        if pattern._shared or _is_self_contained(match, root):
+            result = pattern._emit(match)
+            fits = result and (result.type is root.type or result.type == root.type)
+            yield result if fits and result is not root else None

@@ -24,9 +24,11 @@ def passes_without(skip: str | Iterable[str]) -> frozenset[str]:
     return frozenset(PASSES).difference(skipped)
 
 
-def simplify(graph: CoreGraph, passes: Collection[str] = PASSES) -> CoreGraph:
-    """`graph` after `passes`."""
+def simplify(
+    graph: CoreGraph, passes: Collection[str] = PASSES, *, consume: bool = False
+) -> CoreGraph:
+    """`graph` after `passes`. With `consume` it is used up, which is faster than copying it."""
     keep_dead, merge = "dead_code" not in passes, "common_subexpressions" in passes
     patterns = IDENTITIES * ("identities" in passes) + FUSIONS * ("fusion" in passes)
     graph = graph if keep_dead else remove_dead_code(graph)
-    return rewrite_graph(graph, patterns, merge=merge, keep_dead=keep_dead)
+    return rewrite_graph(graph, patterns, merge=merge, keep_dead=keep_dead, consume=consume)

@@ -13,7 +13,7 @@ from typing import Any
 
 from irimport.ir import Graph, Type
 from irimport.ops.core.builder import Builder
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_nodes
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_uses
 from irimport.ops.core.op import AnyOp
 from irimport.ops.core.rebuild import Rebuilder, first_free_symbol
 from irimport.passes.dead_code import dead_nodes
@@ -22,30 +22,27 @@ from irimport.passes.subexpressions import Subexpressions
 
 
 def rewrite_graph(
-    graph: CoreGraph, patterns: Sequence[Pattern], *, merge: bool = False, keep_dead: bool = False
+    graph: CoreGraph,
+    patterns: Sequence[Pattern],
+    *,
+    merge: bool = False,
+    keep_dead: bool = False,
+    consume: bool = False,
 ) -> CoreGraph:
     """`graph` with `patterns` applied, and with equal nodes as one if `merge`.
 
     What a rewrite leaves unused goes. With `keep_dead`, what was unused before stays.
+    With `consume` the caller gives `graph` up, and its nodes are moved instead of copied.
     """
     if not (patterns or merge):
         return graph
-    uses = _count_uses(graph)
+    uses = collections.Counter(all_uses(graph))
     with Builder().active():  # It takes what the patterns emit on trial.
         if not _would_change(graph, PatternTable(patterns), Subexpressions(merge), uses):
             return graph
     rewriter = _Rewriter(patterns, merge, uses, first_free_symbol(graph))
     with rewriter.active():
-        return rewriter.rewritten(graph, keep_dead)
-
-
-def _count_uses(graph: CoreGraph) -> Mapping[Value | None, int]:
-    read: list[Value | None] = list(graph.outputs)
-    for node in all_nodes(graph):
-        read += node.inputs
-        for subgraph in node.subgraphs:
-            read += subgraph.outputs
-    return collections.Counter(read)
+        return rewriter.rewritten(graph, keep_dead, consume)
 
 
 def _would_change(
@@ -55,7 +52,7 @@ def _would_change(
         may_repeat = not node.inputs or uses[node.inputs[0]] > 1
         if may_repeat and earlier.find_or_add(node) is not node:
             return True
-        for pattern in table.candidates(node.op, node.outputs):
+        for pattern in table.candidates(node):
             if any(attempts(pattern, node.outputs[0], uses)):
                 return True
         for subgraph in node.subgraphs:
@@ -87,10 +84,13 @@ class _Rewriter(Builder):
         self._applying: list[Pattern] = []
         self._merged: dict[Hashable, list[CoreNode]] = collections.defaultdict(list)
         self._unread: list[Value] = []
+        self._movable: set[CoreNode] = set()
 
-    def rewritten(self, graph: CoreGraph, keep_dead: bool) -> CoreGraph:
+    def rewritten(self, graph: CoreGraph, keep_dead: bool, consume: bool) -> CoreGraph:
         rebuilder = Rebuilder(self, self._visit)
-        inputs = [rebuilder.input(old, None) for old in graph.inputs]
+        inputs = [old if consume else rebuilder.input(old, None) for old in graph.inputs]
+        if consume:  # Not the nodes of subgraphs, which may be emitted more than once.
+            self._movable.update(node for node in graph.nodes if not node.subgraphs)
         outputs = rebuilder.inline(graph, inputs)
         wanted = outputs + self._unread if keep_dead else outputs
         self._prune(self.nodes, dead_nodes(Graph(inputs, wanted, self.nodes)))
@@ -112,37 +112,45 @@ class _Rewriter(Builder):
         params: Mapping[str, Any],
         outputs: Sequence[Value],
     ) -> tuple[Value, ...]:
-        node = CoreNode(op, operands, params, outputs, self.sources)
+        return tuple(self._add(CoreNode(op, operands, params, outputs, self.sources)))
+
+    def _add(self, node: CoreNode) -> Sequence[Value]:
+        """The results of `node`, or those that take their place."""
         if (equal := self._earlier.find_or_add(node)) is not node:
             self._merged[equal].append(node)
-            return tuple(equal.outputs)
+            return equal.outputs
         self.nodes.append(node)
         uses = self._uses
-        for value in operands:
+        for value in node.inputs:
             if value in uses:
                 uses[value] += 1
-        for value in outputs:
+        for value in node.outputs:
             uses[value] = 0
-        for pattern in self._table.candidates(op, outputs):
+        for pattern in self._table.candidates(node):
             if pattern not in self._applying and (result := self._apply(pattern, node)):
                 return (result,)
-        return tuple(outputs)
+        return node.outputs
 
     def _visit(self, old: CoreNode, rebuilder: Rebuilder) -> Sequence[Value]:
-        """Copy `old`, and hand its claims on values over to the nodes that it becomes."""
+        """Move or copy `old`, and hand its claims on values over to the nodes that it becomes."""
         uses, operands = self._uses, rebuilder.operands(old)
         for value in operands:
             if value in uses:
                 uses[value] -= 1
-        results = rebuilder.copy(old, operands)
+        if old in self._movable and rebuilder.is_unaffected(old, operands):
+            old.inputs = tuple(operands)
+            results = self._add(old)
+        else:
+            results = rebuilder.copy(old, operands)
         for before, after in zip(old.outputs, results):  # noqa: B905 (the keyword is slow)
             if not (count := self._old_uses[before]):
                 self._unread.append(after)
             elif after in uses:
                 uses[after] += count
-        for value in operands:
-            if uses.get(value) == 0:
-                self._retire([value])
+        if results is not old.outputs:
+            for value in operands:
+                if uses.get(value) == 0:
+                    self._retire([value])
         return results
 
     def _apply(self, pattern: Pattern, node: CoreNode) -> Value | None:

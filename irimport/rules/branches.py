@@ -47,8 +47,9 @@ def recover_ranks(graph: CoreGraph) -> CoreGraph:
 
 
 def _loses_rank(node: CoreNode) -> bool:
-    tensors = (value for value in node.outputs if isinstance(value.type, TensorType))
-    return node.op is ops.if_ and not all(value.has_rank for value in tensors)
+    if node.op is not ops.if_:
+        return False
+    return not all(value.has_rank for value in node.outputs if isinstance(value.type, TensorType))
 
 
 class _Splitter(Rebuilder):

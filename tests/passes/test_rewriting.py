@@ -6,6 +6,7 @@ import pytest
 
 import irimport
 from irimport import DType, TensorType, ops
+from irimport.ir import Model
 from irimport.passes.pipeline import PASSES, simplify
 from tests.support.models import assert_gives, assert_matches_oracle, oracle, parse, random_array
 from tests.support.simplifying import only, op_types, simplified
@@ -161,3 +162,21 @@ def test_a_long_chain_collapses_without_recursion():
         return x
 
     assert op_types(simplified(function, X, exact=True)) == ["reshape"]
+
+
+def test_a_graph_that_is_given_up_is_simplified_to_the_same():
+    kept, given_up = (irimport.convert(UNTIDY, skip=PASSES).graph for _ in range(2))
+    nodes = set(given_up.nodes)
+    copied, moved = simplify(kept), simplify(given_up, consume=True)
+    assert str(Model("core", moved)) == str(Model("core", copied))
+    assert [node.sources for node in moved.nodes] == [node.sources for node in copied.nodes]
+    assert not nodes.isdisjoint(moved.nodes)
+
+
+def test_a_collector_that_the_caller_stopped_stays_stopped():
+    gc.disable()
+    try:
+        irimport.convert(UNTIDY)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -33,8 +32,12 @@ def is_small(type_: Type) -> bool:
     """Whether a value of `type_` is small enough to be folded."""
     if not isinstance(type_, TensorType) or type_.shape is None:
         return False
-    sizes = [max(dim, 1) for dim in type_.shape if isinstance(dim, int)]
-    return len(sizes) == len(type_.shape) and math.prod(sizes) <= MAX_FOLDED_ELEMENTS
+    size = 1
+    for dim in type_.shape:
+        if not isinstance(dim, int):
+            return False
+        size *= max(dim, 1)
+    return size <= MAX_FOLDED_ELEMENTS
 
 
 def fold_constants(

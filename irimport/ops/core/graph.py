@@ -288,6 +288,17 @@ def all_nodes(graph: CoreGraph) -> list[CoreNode]:
     return nodes
 
 
+def all_uses(graph: CoreGraph) -> list[Value | None]:
+    """Every operand and output in `graph` and its subgraphs, as often as it is one."""
+    used: list[Value | None] = []
+    for node in all_nodes(graph):
+        used += node.inputs
+        for subgraph in node.subgraphs:
+            used += subgraph.outputs
+    used += graph.outputs
+    return used
+
+
 def all_values(graph: CoreGraph) -> list[Value]:
     """Every input and result in `graph` and its subgraphs; not the constants."""
     values = list(graph.inputs)

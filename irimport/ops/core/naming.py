@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import itertools
 
-from irimport.ops.core.graph import CoreGraph, Value, all_nodes, all_values
+from irimport.ops.core.graph import CoreGraph, Value, all_uses, all_values
 
 
 def stored_values(graph: CoreGraph) -> list[Value]:
     """The constants that `graph` and its subgraphs use, in order of first use."""
-    used: list[Value | None] = []
-    for node in all_nodes(graph):
-        used += node.inputs
-        for subgraph in node.subgraphs:
-            used += subgraph.outputs
-    used += graph.outputs
-    return [v for v in dict.fromkeys(used) if v is not None and v.initializer is not None]
+    used = [v for v in all_uses(graph) if v is not None and v.initializer is not None]
+    return list(dict.fromkeys(used))
 
 
 def assign_names(graph: CoreGraph) -> None:

@@ -1,4 +1,7 @@
-"""Copying a core graph through a builder. Every transformation is one: graphs never change."""
+"""Copying a core graph through a builder. Every transformation is one: graphs never change.
+
+Only a graph that nobody else holds may have its nodes moved into the new one instead.
+"""
 
 from __future__ import annotations
 
@@ -65,7 +68,7 @@ class Rebuilder:
 
     def operands(self, node: CoreNode) -> list[Any]:
         """The new operands of an old node."""
-        return [self._values.get(old, old) for old in node.inputs]
+        return [*map(self._values.get, node.inputs, node.inputs)]
 
     def params(self, node: CoreNode) -> dict[str, Any]:
         """The parameters of an old node, with new dimensions."""
@@ -95,7 +98,8 @@ class Rebuilder:
             self.builder.sources = node.sources
             try:
                 results = self._visit(node, self) if self._visit else None
-                self._record(node.outputs, self.copy(node) if results is None else results)
+                if results is not node.outputs:
+                    self._record(node.outputs, self.copy(node) if results is None else results)
             except (OperandError, ValueError, IndexError, ArithmeticError) as error:
                 raise OperandError(f"{_where(node)}: {error}") from error
             except (TypeError, AttributeError, KeyError, AssertionError) as error:
@@ -108,8 +112,8 @@ class Rebuilder:
         op, operands = node.op, self.operands(node) if operands is None else operands
         if op.graph_parameters:
             return self._copy_control(node, operands)
-        if self._is_unaffected(node, operands):
-            return self.builder.append(op, operands, node.params, [_twin(v) for v in node.outputs])
+        if self.is_unaffected(node, operands):
+            return self.builder.append(op, operands, node.params, [*map(_twin, node.outputs)])
         if op.infer is None:  # A target's own op, read from a file without its definition.
             outputs = [self.builder.new_value(self._type(old)) for old in node.outputs]
             return self.builder.append(op, operands, self.params(node), outputs)
@@ -124,10 +128,10 @@ class Rebuilder:
         (body,) = node.subgraphs
         return ops.repeat(operands[0], operands[1:], lambda *state: self.inline(body, state))
 
-    def _is_unaffected(self, node: CoreNode, operands: Sequence[Value | None]) -> bool:
+    def is_unaffected(self, node: CoreNode, operands: Sequence[Value | None]) -> bool:
         """Whether inference and folding would find nothing new, which spares running them."""
         varies = False
-        for old, new in zip(node.inputs, operands, strict=True):
+        for old, new in zip(node.inputs, operands):  # noqa: B905 (the keyword is slow)
             if old is None or new is None:
                 continue
             if new.known is None:
@@ -150,7 +154,7 @@ class Rebuilder:
         return map_dims(old.type, renew)
 
     def _record(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
-        for old, new in zip(olds, news, strict=False):
+        for old, new in zip(olds, news):  # noqa: B905 (the keyword is slow)
             self._values[old] = new
             if not new.name:
                 new.name = old.name

@@ -34,7 +34,11 @@ def normalize_axis(axis: int, rank: int) -> int:
 
 def normalize_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     """`axes` counted from the start, in the given order. They must be distinct."""
-    result = tuple([normalize_axis(axis, rank) for axis in axes])
+    result = tuple(axes)
+    for axis in axes:
+        if not 0 <= axis < rank:
+            result = tuple([normalize_axis(axis, rank) for axis in axes])
+            break
     if len(set(result)) != len(result):
         raise OperandError(f"axes {list(axes)} name one axis twice")
     return result

@@ -207,6 +207,12 @@ class OnnxNode(IRNode):
         return decode_text(self.proto.name)
 
     @property
+    def label(self) -> str:
+        """What to call the node in a message: its name, or else that of its first output."""
+        name = self.proto.name
+        return name if name and type(name) is str else super().label
+
+    @property
     def subgraphs(self) -> Sequence[IRGraph]:
         """The graphs in the node's attributes."""
         for attribute in self.attributes.values():
@@ -257,7 +263,7 @@ class OnnxGraph(IRGraph):
             self.inputs = [scope.define(name) for name in proto.input]
             output_names = list(proto.output)
             infos = list(proto.value_info)
-        self.nodes = [OnnxNode(node, scope) for node in proto.node]
+        self.nodes = [OnnxNode(node, scope) for node in proto.node[:]]
         # A name that is not defined when it is read belongs to a later node or an outer graph.
         unresolved = [node for node in self.nodes if not all(node.inputs)]
         for node in unresolved:

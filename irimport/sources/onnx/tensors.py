@@ -91,7 +91,7 @@ class OnnxTensor(IRTensor):
         self.reader = reader
         self.name = decode_text(proto.name)
         self.dtype = dtype_from_code(proto.data_type)
-        self.shape = checked_shape(proto.dims, self.name)
+        self.shape = checked_shape(proto.dims[:], self.name)
         self._bytes: PackedTensor | None = None
 
     def numpy(self) -> Array:
