@@ -1,0 +1,46 @@
+"""Every one of ONNX's node cases passes on every target, but for those in exceptions.toml."""
+
+import fnmatch
+import tomllib
+from pathlib import Path
+
+import attrs
+import pytest
+
+import irimport
+from irimport.testing import conformance, node_cases, run_case
+from tests.support.corpus import needs
+
+EXCEPTIONS = tomllib.loads(Path(__file__).with_name("exceptions.toml").read_text())["exception"]
+
+
+@pytest.mark.parametrize(
+    ("target", "least"), [("numpy", 2200), ("primitives", 2150), ("torch", 2100)]
+)
+def test_node_cases(target, least):
+    if target == "torch":
+        needs("torch")
+    report = conformance(target)
+    names = [outcome.case.name for outcome in report.outcomes]
+    expected = {}
+    for exception in EXCEPTIONS:
+        for pattern in exception["cases"] if target in exception["targets"] else ():
+            assert fnmatch.filter(names, pattern), f"no case is called {pattern}"
+            expected |= dict.fromkeys(fnmatch.filter(names, pattern), exception["status"])
+    surprises = [
+        f"{outcome.case}: {outcome.status} {outcome.detail}"
+        for outcome in report.outcomes
+        if outcome.status != expected.get(outcome.case.name, "passed")
+    ]
+    assert surprises == []
+    assert len(report.having("passed")) >= least
+
+
+def test_every_case_gives_the_same_graph_after_a_round_trip_through_a_file(tmp_path):
+    for case in node_cases():
+        converted = irimport.convert(case.model)
+        irimport.save(converted, tmp_path / "m.irm")
+        loaded = irimport.load(tmp_path / "m.irm")
+        assert str(loaded) == str(converted), case.name
+        outcome = run_case(attrs.evolve(case, model=loaded))
+        assert outcome.status in ("passed", "random"), f"{case}: {outcome.detail}"
