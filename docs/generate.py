@@ -1,0 +1,85 @@
+"""Write the pages that are made from the code: `python docs/generate.py`."""
+
+import inspect
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from irimport import ops
+from irimport.api.coverage import coverage
+from irimport.sources.onnx import ONNX
+from irimport_mappings import rules
+
+DOCS = Path(__file__).parent
+NOTICE = "<!-- Written by docs/generate.py. -->\n"
+TIERS = {
+    ops.Tier.PRIMITIVE: "Every target implements these; `Program` runs the structural ones.",
+    ops.Tier.COMPOSITE: "A target takes those that it has. The rest are decomposed for it.",
+    ops.Tier.EXTENSION: "Tensors cannot express these, and a target may decline them.",
+}
+
+
+def _paragraph(doc: str) -> str:
+    return " ".join(doc.split()).replace("|", "\\|")
+
+
+def _call(op: ops.Op) -> str:
+    operands = [("*" * o.variadic) + o.name + ("?" * o.optional) for o in op.inputs]
+    params = [
+        f"{a.name}: {' / '.join(a.choices) or a.kind}" + ("" if a.required else f" = {a.default}")
+        for a in op.attributes.values()
+    ]
+    return f"`{op.name}({', '.join(operands + params)})`"
+
+
+def core_ops_page() -> Iterator[str]:
+    """The lines of core-ops.md."""
+    yield f"{NOTICE}\n# The core ops\n"
+    yield "Operands come first; `?` marks an optional one and `*` any number. Parameters have a"
+    yield "kind; a `dim` is an int or a symbolic expression. In a node, axes count from the start."
+    for tier, summary in TIERS.items():
+        listed = [op for op in ops.core_ops().values() if op.tier is tier]
+        yield f"\n## {len(listed)} {tier.value}s\n\n{summary}\n\n| Op | Meaning |\n| --- | --- |"
+        yield from (f"| {_call(op)} | {_paragraph(op.doc)} |" for op in listed)
+    yield "\n## Shorthands\n\nThese functions of `irimport.ops` are not ops themselves.\n"
+    yield "| Function | Meaning |\n| --- | --- |"
+    for name, function in sorted(vars(ops).items()):
+        if inspect.isfunction(function):
+            formals = inspect.signature(function).parameters.values()
+            names = ["*" * (p.kind is p.VAR_POSITIONAL) + p.name for p in formals]
+            yield f"| `{name}({', '.join(names)})` | {_paragraph(function.__doc__ or '')} |"
+
+
+def coverage_page() -> Iterator[str]:
+    """The lines of coverage.md."""
+    table = coverage(ONNX, [rules])
+    exceptions = tomllib.loads((DOCS.parent / "tests/conformance/exceptions.toml").read_text())
+    yield f"{NOTICE}\n# Coverage\n"
+    yield "`irimport ops` lists the same for what is installed, plug-ins included."
+    yield "[Limits](limits.md#what-is-refused) names the features that are refused.\n"
+    yield "## Node cases that do not pass\n"
+    yield "All of ONNX's other node cases pass ([the counts](performance.md#conformance)).\n"
+    yield "| Cases | Targets | Outcome | Reason |\n| --- | --- | --- | --- |"
+    for entry in exceptions["exception"]:
+        cases = ", ".join(f"`{case}`" for case in entry["cases"])
+        yield f"| {cases} | {', '.join(entry['targets'])} | {entry['status']} | {entry['reason']} |"
+    marks = {"rule": "", "function body": " (by its function body)", None: " (not imported)"}
+    for domain in dict.fromkeys(name.rpartition("::")[0] for name in table):
+        listed = {
+            n.rpartition("::")[2]: v for n, v in table.items() if n.rpartition("::")[0] == domain
+        }
+        yield f"\n## {domain or 'ai.onnx'}: {len(listed)} operators\n"
+        yield "| Operator | Versions |\n| --- | --- |"
+        for name, versions in listed.items():
+            yield f"| {name} | {', '.join(f'{v.number}{marks[v.way]}' for v in versions)} |"
+
+
+def pages() -> dict[Path, str]:
+    """The text of each page."""
+    made = {"core-ops.md": core_ops_page(), "coverage.md": coverage_page()}
+    return {DOCS / name: "\n".join(lines) + "\n" for name, lines in made.items()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")

@@ -1,0 +1,74 @@
+"""A released name and its signature stay. public_api.txt gains lines, and never loses one.
+
+After adding to the API on purpose: `python -m tests.test_public_api`.
+"""
+
+import enum
+import inspect
+from pathlib import Path
+
+import typer
+
+import irimport
+from irimport import backend, cli, dims, ops, patterns, queries, testing
+
+RECORD = Path(__file__).with_name("public_api.txt")
+
+
+def parameters(function):
+    """One line for each, so that a further optional parameter only adds a line."""
+    for position, formal in enumerate(inspect.signature(function).parameters.values()):
+        place = {formal.KEYWORD_ONLY: "keyword", formal.VAR_KEYWORD: "**"}.get(
+            formal.kind, position
+        )
+        default = formal.default
+        plain = isinstance(default, int | float | str | tuple | None | enum.Enum)
+        suffix = "" if default is formal.empty else f"={default!r}" if plain else "=..."
+        yield f"({place}: {'*' * (formal.kind is formal.VAR_POSITIONAL)}{formal.name}{suffix})"
+
+
+def describe(path, thing):
+    yield path
+    if isinstance(thing, ops.Op):
+        yield from (
+            f"{path}({position}: {formal.name})" for position, formal in enumerate(thing.inputs)
+        )
+        for formal in thing.attributes.values():
+            default = "" if formal.required else f"={formal.default!r}"
+            yield f"{path}(keyword: {formal.name}: {formal.kind}{default})"
+    elif inspect.isfunction(thing):
+        yield from (path + line for line in parameters(thing))
+    elif inspect.isclass(thing) and thing.__module__.startswith("irimport"):
+        ours = [base for base in thing.__mro__ if base.__module__.startswith("irimport")]
+        if inspect.isfunction(thing.__init__) and not issubclass(thing, enum.Enum):
+            yield from (path + line for line in parameters(thing))
+        for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
+            member = inspect.getattr_static(thing, name)
+            yield from describe(f"{path}.{name}", member if inspect.isfunction(member) else None)
+
+
+def public_api():
+    for module in (irimport, backend, dims, patterns, queries, testing):
+        prefix = module.__name__.rpartition(".")[2]
+        for name in module.__all__:
+            yield from describe(f"{prefix}.{name}", getattr(module, name))
+    for name, thing in vars(ops).items():
+        if name[0] != "_" and not inspect.ismodule(thing):
+            yield from describe(f"ops.{name}", thing)
+    for name, command in typer.main.get_command(cli.app).commands.items():
+        yield from (
+            f"$ irimport {name} {flag}" for option in command.params for flag in option.opts
+        )
+
+
+def test_the_public_api_is_the_recorded_one():
+    now, recorded = set(public_api()), set(RECORD.read_text().splitlines())
+    assert sorted(recorded - now) == [], "these were released, and must stay"
+    assert sorted(now - recorded) == [], (
+        "these are new: record them, if they are meant to be public"
+    )
+
+
+if __name__ == "__main__":
+    earlier = RECORD.read_text().splitlines() if RECORD.exists() else []
+    RECORD.write_text("\n".join(sorted({*earlier, *public_api()})) + "\n")
