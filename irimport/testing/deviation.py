@@ -30,7 +30,7 @@ def largest_error(actual: Any, expected: Any) -> float:
 
 
 def beyond_rounding(actual: Any, expected: Array, inputs: Iterable[Array]) -> str | None:
-    """How one node's result differs by more than its rounding could make it; None if it does not."""
+    """How one node's result differs by more than its rounding explains; None if it does not."""
     dtype = DType.from_numpy(expected.dtype)
     floats = [x for x in inputs if x.dtype.kind == "f"]
     if dtype in _ROUNDING:

@@ -17,7 +17,7 @@ _MAX_ELEMENTS = 2**27
 
 
 def candidate_inputs(formals: Sequence[IRValue]) -> Iterator[dict[str, Array]]:
-    """Seeded inputs at several sizes. Floats are normal; integers are 0 or 1, the safest indices."""
+    """Seeded inputs at several sizes. Floats are normal, and integers 0 or 1: safe indices."""
     rng = np.random.default_rng(0)
     for first, other in _SIZES:
         sizes: dict[Dim, int] = {}
