@@ -168,6 +168,32 @@ def repeat(
         types = wider
 
 
+def repeat_or_skip(
+    condition: Value,
+    state: Sequence[Value],
+    body: Callable[..., Sequence[Value]],
+    pieces: Sequence[Type],
+) -> tuple[Value, ...]:
+    """`repeat`, given the types of the joined pieces, which are all that skipping it needs.
+
+    So one that never starts leaves nothing, and an invalid body fails only those who enter it.
+    """
+    if condition.known is None or condition.known:
+        try:
+            return repeat(condition, state, body)
+        except OperandError as fault:
+            if condition.known is not None:
+                raise
+            check(~condition, message=f"the inputs lead into a loop that cannot run: {fault}")
+
+    def empty(type_: Type) -> Value:
+        assert isinstance(type_, TensorType)
+        shape = [0 if dim is None else dim for dim in type_.shape or [None]]
+        return ops.full(shape, "" if type_.dtype is DType.STRING else 0, type_.dtype)
+
+    return (*state, *map(empty, pieces))
+
+
 def _traced_pass(body: Callable[..., Sequence[Value]], types: Sequence[Type]) -> CoreGraph:
     graph = current_builder().trace(body, types)
     expect(len(graph.outputs) > len(types), "a loop's body returns too few values")

@@ -6,7 +6,7 @@ import pytest
 import irimport
 from irimport import InvalidModelError, RunError
 from tests.support.control import assert_runs, op_types, output_types, programs
-from tests.support.models import oracle, parse, random_array
+from tests.support.models import assert_gives, oracle, parse, random_array
 
 X = random_array((2, 3))
 
@@ -191,6 +191,26 @@ def test_a_counted_loop_knows_the_length_of_its_outputs():
     }""")
     assert_runs(model, [X], [X[:0]], expected=[[X], [X[:0]]])
     assert output_types(model) == ["float32[n, 3]"]
+
+
+def test_a_body_that_pinning_makes_invalid_fails_only_if_it_runs():
+    model = parse("""g (int64 m, float[n, 3] x) => (float[] y, float[] ys) <int64[1] six = {6}> {
+        y, ys = Loop(m, "", x) <body = b (int64 i, bool c, float[] a)
+                                     => (bool c, float[] a, float[] b) { b = Reshape(a, six) }>
+    }""")
+    pinned = irimport.convert(irimport.convert(model), dims={"n": 1})
+    assert_gives(pinned, [np.array(0), X[:1]], [X[:1], np.zeros((0, 6), np.float32)])
+    assert_fails(pinned, [1, X[:1]], "cannot run")
+
+
+def test_a_loop_that_never_starts_is_gone():
+    model = parse("""g (float[n, 3] x) => (float[] ys) {
+        m = Shape<end=1>(x)
+        ys = Loop(m, "") <body = b (int64 i, bool c) => (bool c, float[] y) { y = Gather(x, i) }>
+    }""")
+    pinned = irimport.convert(irimport.convert(model), dims={"n": 0})
+    assert "while" not in op_types(pinned)
+    assert_gives(pinned, [X[:0]], [X[:0]])
 
 
 def test_an_invalid_body_fails_only_if_it_runs():

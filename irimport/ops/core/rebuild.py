@@ -13,6 +13,7 @@ from irimport.ir import Dim, Expr, SparseTensorType, TensorType, Type, dims
 from irimport.ir.errors import OperandError, RuleError
 from irimport.ir.polynomial import ANONYMOUS
 from irimport.ir.types import map_dims
+from irimport.ops.control import repeat_or_skip
 from irimport.ops.core.builder import Builder
 from irimport.ops.core.folding import dims_of
 from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_nodes, all_values
@@ -126,7 +127,9 @@ class Rebuilder:
                 operands[0], lambda: self.inline(then, ()), lambda: self.inline(otherwise, ())
             )
         (body,) = node.subgraphs
-        return ops.repeat(operands[0], operands[1:], lambda *state: self.inline(body, state))
+        condition, *start = operands
+        pieces = [self._type(old) for old in node.outputs[len(start) :]]
+        return repeat_or_skip(condition, start, lambda *state: self.inline(body, state), pieces)
 
     def is_unaffected(self, node: CoreNode, operands: Sequence[Value | None]) -> bool:
         """Whether inference and folding would find nothing new, which spares running them."""
