@@ -17,6 +17,7 @@ from irimport.api.devices import Device, read_devices
 from irimport.api.drawing import draw
 from irimport.api.extensions import Rules, rule_sets
 from irimport.api.loading import Source
+from irimport.collector import collector_paused
 from irimport.ir import IRModel, IRNode, Type
 from irimport.ir.errors import InputError, InvalidModelError, UnsupportedError
 from irimport.rules import RuleSet
@@ -47,6 +48,7 @@ class Partition:
         draw(self.model, path, parts=self.parts)
 
 
+@collector_paused()
 def partition(
     source: Source,
     devices: Sequence[Device] | str | os.PathLike[str],
