@@ -89,6 +89,7 @@ def test_what_jax_lets_pass_is_an_error(jax, node, good, expected, bad, message)
         ("<float c = {3}> { y = Div (x, c) }", np.float32([5, 10]), np.float32([5, 10]) / 3),
         ("{ h = Cast <to = 16> (x)  y = Cast <to = 1> (h) }", np.float32([1.001]), np.float32([1])),
         ("{ y = ReduceMax (x) }", np.float32([np.nan, *range(9999)]), np.float32([np.nan])),
+        ("{ y = Tanh (x) }", np.float32([-5, 7]), np.tanh([-5.0, 7]).astype(np.float32)),
         ("<int64 c = {65}> { y = Pow (x, c) }", np.int64([2, -1]), np.int64([0, -1])),
         ("<int64 c = {-3}> { y = Pow (x, c) }", np.int64([2, -1]), np.int64([0, -1])),
     ],

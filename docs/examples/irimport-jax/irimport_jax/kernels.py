@@ -43,6 +43,12 @@ def _power(x: Array, y: Array) -> Array:
     return result
 
 
+def _tanh(x: Array) -> Array:
+    """Near 1 and -1 XLA's is off by several units in the last place, which GELU magnifies."""
+    tail = jnp.exp(-2 * jnp.abs(x))
+    return jnp.where(jnp.abs(x) < 1, jnp.tanh(x), jnp.sign(x) * (1 - 2 * tail / (1 + tail)))
+
+
 def _cast(x: Array, *, dtype: DType) -> Array:
     if dtype.is_integer and dtype.bits < 32 and DType.from_numpy(x.dtype).is_float:
         # Out of range XLA saturates. The reference wraps around, or gives 0 below eight bits.
@@ -95,7 +101,7 @@ KERNELS: dict[ops.Op[..., Any], Callable[..., Array]] = {
     ops.sqrt: jnp.sqrt,
     ops.sin: jnp.sin,
     ops.cos: jnp.cos,
-    ops.tanh: jnp.tanh,
+    ops.tanh: widened(_tanh),
     ops.erf: lax.erf,
     ops.atan2: jnp.arctan2,
     ops.equal: jnp.equal,
