@@ -55,7 +55,11 @@ def slice_(
     lasts = spread(axes, data.rank, ops.as_dims(ends), _FAR)
     strides = spread(axes, data.rank, ops.as_dims(steps), 1) if steps else [1] * data.rank
     lasts = [_FAR if _is_beyond(data, axis, last) else last for axis, last in enumerate(lasts)]
-    cuts = list(map(python_slice, data.shape, firsts, lasts, strides))
+    lengths = data.shape
+    if not all(dims.at_most(0, length) for length in lengths):
+        # Read from the shape, even a length that is spelt h - 2 is known not to be negative.
+        lengths = ops.as_dims(ops.shape_of(data))
+    cuts = list(map(python_slice, lengths, firsts, lasts, strides))
     return ops.strided_slice(
         data,
         axes=range(data.rank),

@@ -3,6 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import irimport
+from tests.support.models import assert_matches_oracle, parse
 from tests.support.single_nodes import (
     assert_node,
     assert_node_fails,
@@ -83,3 +85,16 @@ def test_split_into_a_number_of_pieces(length, options, sizes):
 @pytest.mark.parametrize("sizes", [None, [2, 2], [6, -1], [3, 3]])
 def test_split_that_does_not_add_up(sizes):
     assert_node_fails("Split", [counting([5]), sizes and ints(sizes)], opset=13, outputs=2)
+
+
+def test_a_slice_after_an_unpadded_window_has_a_plain_size():
+    model = parse("""
+        sliced (float[n, 2, h] x) => (float[] y)
+        <int64[1] zero = {0}, int64[1] end = {9223372036854775807}, int64[1] two = {2}> {
+            pooled = MaxPool <kernel_shape = [3]> (x)
+            y = Slice (pooled, zero, end, two, two)
+        }
+    """)
+    assert str(irimport.convert(model).graph.outputs[0].type) == "float32[n, 2, (h + 1) // 2 - 1]"
+    for length in (3, 8):
+        assert_matches_oracle(model, {"x": counting((2, 2, length))})
