@@ -31,7 +31,7 @@ def _holding(codes: DType, reals: DType) -> DType:
 def quantize(
     x: Value, scale: Value, zero_point: Value | None = None, *, dtype: DType
 ) -> TensorType:
-    """`round_even(x / scale) + zero_point`, clipped to the integer type `dtype`."""
+    """`round_even(x / scale) + zero_point`, clipped to the integer type `dtype`; NaN is its least."""
     common_dtype(x, scale, among=FLOATS)
     expect(dtype.is_integer and dtype.bits <= 32, f"cannot give {dtype}")
     expect(zero_point is None or zero_point.dtype is dtype, f"the zero point must be {dtype}")
@@ -45,7 +45,8 @@ def _(x: Array, scale: Array, zero_point: Array | None, *, dtype: DType) -> Any:
     np.rint(codes, out=codes)
     if zero_point is not None:
         codes += zero_point.astype(wide)
-    return codes.clip(*dtype.finite_range, out=codes).astype(dtype.numpy)
+    low, high = dtype.finite_range
+    return np.fmin(np.fmax(codes, low, out=codes), high, out=codes).astype(dtype.numpy)
 
 
 @quantize.decomposition
@@ -53,7 +54,8 @@ def _(x: Value, scale: Value, zero_point: Value | None, *, dtype: DType) -> Valu
     codes = ops.round_even(ops.cast(x / scale, dtype=_holding(dtype, x.dtype)))
     if zero_point is not None:
         codes = codes + ops.cast(zero_point, dtype=codes.dtype)
-    return ops.cast(ops.clip(codes, *dtype.finite_range), dtype=dtype)
+    low, high = dtype.finite_range
+    return ops.cast(ops.select(codes > low, ops.minimum(codes, high), low), dtype=dtype)
 
 
 @composite
