@@ -1,6 +1,7 @@
 """The command `conformance`."""
 
 import json
+import typing
 from typing import Annotated
 
 import typer
@@ -21,12 +22,13 @@ def conformance(
 ) -> None:
     """Run ONNX's node cases on a target. Exit 1 if any gives a wrong result without an error."""
     from irimport import testing  # It imports onnx, which the other commands may do without.
+    from irimport.testing.cases import Status
 
     with progress_bar("Running cases") as progress:
         report = testing.conformance(
             target or "numpy", operators=op or (), sample=sample, progress=progress
         )
-    groups = {status: report.having(status) for status in ("passed", "refused", "wrong", "random")}
+    groups = {status: report.having(status) for status in typing.get_args(Status)}
     totals = {status: len(outcomes) for status, outcomes in groups.items()}
     failures = {o.case.name: f"{o.status}: {o.detail}" for o in report.outcomes if o.detail}
     if as_json:

@@ -85,10 +85,10 @@ def _detail(name: str, table: Table, target: Target | None) -> dict[str, Any]:
 
 def _version(version: Version) -> dict[str, Any]:
     rule = version.rule
-    signature = {"inputs": [], "attributes": {}} | (
-        _signature(version.definition) if version.definition else {}
-    )
-    if rule and not version.definition:
+    if version.definition is not None:
+        signature = _signature(version.definition)
+    else:
+        assert rule is not None
         signature = {
             "inputs": list(map(_operand, rule.signature.operands)),
             "attributes": {

@@ -17,6 +17,7 @@ from irimport.cli.options import (
     conversion_options,
 )
 from irimport.cli.terminal import progress_bar, show
+from irimport.ir.errors import FileError
 
 
 def run(
@@ -32,6 +33,8 @@ def run(
     skip_pass: SkippedPasses = None,
 ) -> None:
     """Run a model on arrays."""
+    if output.exists() and model.exists() and output.samefile(model):
+        raise FileError(f"{output}: the outputs would replace the model. Name another file")
     options = conversion_options(rules, dim, shape, skip_pass)
     with progress_bar("Running") as progress:
         runner = ArrayRunner(model, target or "numpy", progress=progress, **options)

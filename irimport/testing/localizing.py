@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from irimport.api import queries
 from irimport.api.extensions import lookup_for
@@ -128,7 +129,7 @@ class Localizer:
             results = runner(inputs)
         except IRImportError as error:
             return self._divergence(group, float("inf"), str(error))
-        arrays = [x for value in read if hasattr(x := self._known.get(value), "dtype")]
+        arrays = [x for value in read if isinstance(x := self._known.get(value), np.ndarray)]
         for value, result in zip(outputs, results, strict=True):
             expected = self._known[value]
             if not runner.is_random and (difference := beyond_rounding(result, expected, arrays)):
@@ -146,7 +147,8 @@ class Localizer:
 
     def _closure(self, group: Sequence[IRNode]) -> tuple[list[IRNode], list[IRValue]]:
         """`group` with the nodes whose results the oracle cannot show, and the values they read."""
-        nodes, read, pending = set(group), {}, list(group)
+        nodes, pending = set(group), list(group)
+        read: dict[IRValue, None] = {}
         while pending:
             for value in pending.pop().dependencies:
                 if value.producer not in nodes and value in self._known:

@@ -119,3 +119,9 @@ def test_a_terminal_shows_progress():
     run = [sys.executable, "-m", "irimport", "convert", SAMPLE, "-o", "d.irm"]
     subprocess.run(run, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
     assert b"Converting" in os.read(reader, 65536)
+
+
+def test_outputs_never_replace_the_model():
+    command("convert", SAMPLE, "-o", "d.irm")
+    assert command("run", "d.irm", "--inputs", SAMPLE_INPUTS, "-o", "./d.irm").code == 1
+    assert command("verify", "d.irm").code == 0
