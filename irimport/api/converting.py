@@ -81,6 +81,7 @@ def convert(
     return Model(CORE, graph, metadata=model.metadata)
 
 
+@collector_paused()
 def build(source: Source, target: str | Target = "numpy", **options: Any) -> Any:
     """A model as a callable of `target`; for "torch", a `torch.nn.Module`.
 

@@ -24,7 +24,8 @@ def load(source: Source, *, format: str | SourceFormat | None = None) -> IRModel
     """Open a model without converting it, and without reading its weights.
 
     Args:
-        source: A path (.onnx, .irm), bytes or a `ModelProto`. A model is returned as it is.
+        source: A path (.onnx, .irm), bytes or a `ModelProto`, which is viewed, so must not be
+            changed afterwards. A model is returned as it is.
         format: The source format, where the file's suffix does not tell it.
     """
     if isinstance(source, IRModel):

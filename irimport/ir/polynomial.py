@@ -97,19 +97,26 @@ class Expr:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
+        if isinstance(other, int) and other == 0:
+            return self
         low, high = bounds(other)
         return within(from_terms(self.terms + terms_of(other)), self.low + low, self.high + high)
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
+        if isinstance(other, int) and other == 1:
+            return self
         if isinstance(other, Expr) and len(self.terms) * len(other.terms) > MAX_TERMS:
             raise LimitError(f"a product of dimensions has more than {MAX_TERMS} terms")
-        product = from_terms(
-            (tuple(sorted(m + n, key=_key)), c * d)
-            for m, c in self.terms
-            for n, d in terms_of(other)
-        )
+        if isinstance(other, int) and other:  # The terms keep their order.
+            product: Dim = Expr(tuple([(m, c * other) for m, c in self.terms]))
+        else:
+            product = from_terms(
+                (tuple(sorted(m + n, key=_key)), c * d)
+                for m, c in self.terms
+                for n, d in terms_of(other)
+            )
         corners = [end * other_end for end in bounds(self) for other_end in bounds(other)]
         return within(product, min(corners), max(corners))
 

@@ -76,7 +76,7 @@ def _static_type(dtype: DType, shape: tuple[int, ...]) -> TensorType:
 def checked_shape(dims: Iterable[int], name: str) -> tuple[int, ...]:
     """The shape of the stored tensor `name`, which must be one that an array can have."""
     shape = tuple(dims)
-    if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**59:
+    if len(shape) > 32 or (shape and min(shape) < 0) or math.prod(filter(None, shape)) >= 2**59:
         raise InvalidModelError(
             f"tensor {quoted(name)} has the impossible shape {list(shape[:32])}"
         )

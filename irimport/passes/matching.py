@@ -66,7 +66,7 @@ def origin_of(value: Value | None) -> Origin:
         return None
     if value.known is not None and value.known.size == 1:
         return "scalar"
-    return value.producer and value.producer.op
+    return value.producer.op if value.producer else None
 
 
 class Expression(abc.ABC):
@@ -258,11 +258,12 @@ class _Call(Expression):
 
     def admits(self, value: Any) -> bool:
         node = None if value is None else value.producer
-        if node is None or node.op is not self.op:
+        if node is None or node.op is not self.op or len(node.inputs) != len(self.orders[0]):
             return False
+        inputs = node.inputs
         for operands in self.orders:
-            for operand, given in zip(operands, node.inputs):  # noqa: B905 (the keyword is slow)
-                if not operand.admits(given):
+            for index, operand in enumerate(operands):
+                if not operand.admits(inputs[index]):
                     break
             else:
                 return True

@@ -142,12 +142,12 @@ class _Rewriter(Builder):
             results = self._add(old)
         else:
             results = rebuilder.copy(old, operands)
-        for before, after in zip(old.outputs, results):  # noqa: B905 (the keyword is slow)
-            if not (count := self._old_uses[before]):
-                self._unread.append(after)
-            elif after in uses:
-                uses[after] += count
-        if results is not old.outputs:
+        for index, result in enumerate(results):
+            if not (count := self._old_uses[old.outputs[index]]):
+                self._unread.append(result)
+            elif result in uses:
+                uses[result] += count
+        if not results or results is not old.outputs:
             for value in operands:
                 if uses.get(value) == 0:
                     self._retire([value])

@@ -7,7 +7,9 @@ from typing import Any
 from irimport import ops
 from irimport.ir import IRNode, TensorType
 from irimport.ir.errors import IRImportError, OperandError, RuleError, UnsupportedError
+from irimport.ops.core.builder import current_builder
 from irimport.ops.core.graph import NotStaticError, Value
+from irimport.ops.core.op import Op
 from irimport.rules.context import NodeContext
 from irimport.rules.hooks import Values
 from irimport.rules.plan import Attributes, Plan
@@ -21,6 +23,8 @@ def apply_rule(
     rule = plan.rule
     try:
         operands, params = plan.arguments(inputs, attributes)
+        if type(rule.to) is Op:
+            return current_builder().apply(rule.to, tuple(operands), params)
         if rule.context:
             params[rule.context] = context
         results: Any = rule.to(*operands, **params)

@@ -136,9 +136,9 @@ class Importer:
         way, opset = self._lookup.find(node, frame.opsets)
         source = Source(node.label, node.op_type, node.domain, opset)
         self.builder.sources = (source,)
-        inputs: Values = [*map(values.__getitem__, node.inputs)]
+        inputs: Values = [values[value] for value in node.inputs]
         try:
-            if (hooks := self._lookup.hooks) and REFUSED not in inputs:
+            if (hooks := self._lookup.hooks) and not _any_refused(inputs):
                 inputs = run_hooks(hooks, "before", node, inputs)
             results = self._results(node, way, opset, inputs, frame)
             if hooks:
@@ -164,7 +164,7 @@ class Importer:
         attributes = self._attributes(node, frame) if node.attributes else node.attributes
         if type(way) is Plan:
             way.check_node(inputs, attributes)
-        if REFUSED in inputs:
+        if _any_refused(inputs):
             raise DependsOnRefusedError
         if isinstance(way, Plan):
             context = None
@@ -189,7 +189,7 @@ class Importer:
         defaults = {name: self._closed(a, frame) for name, a in function.attributes.items() if a}
         frame.attributes.update(defaults | dict(attributes))
         results = self.graph(function.body, frame, [*inputs, *[None] * omitted])
-        if REFUSED in results:
+        if _any_refused(results):
             raise DependsOnRefusedError
         return results
 
@@ -227,7 +227,7 @@ class Importer:
         def close(graph: IRGraph) -> Subgraph:
             def emit(arguments: Sequence[Value]) -> tuple[Value, ...]:
                 results = self.graph(graph, frame, arguments)
-                if REFUSED in results:
+                if _any_refused(results):
                     raise DependsOnRefusedError
                 return tuple(result_at(results, index) for index in range(len(results)))
 
@@ -236,6 +236,13 @@ class Importer:
         closed = tuple(map(close, attribute.graphs))
         single = attribute.kind is Kind.GRAPH
         return Attribute(attribute.name, attribute.kind, closed[0] if single else closed)
+
+
+def _any_refused(values: Values) -> bool:
+    for value in values:  # noqa: SIM110 (`any` and `in` are both slower)
+        if value is REFUSED:
+            return True
+    return False
 
 
 def _schema_body(

@@ -128,6 +128,9 @@ class _Decoder:
             for key, dtype, shape in document["tensors"]
         ]
         self._types = list(map(decode_type, document["types"]))
+        self._incomplete_types = {
+            t for t in self._types if isinstance(t, TensorType) and None in (t.shape or ())
+        }
         self._sources = [
             Source(_text(name), _text(op_type), _text(domain), operator.index(version))
             for name, op_type, domain, version in document["sources"]
@@ -143,11 +146,11 @@ class _Decoder:
 
     def _define(self, name: str, type_: int, binds: Mapping[str, int] | None = None) -> Value:
         value = Value(self._types[type_], _text(name))
-        for symbol, position in (binds or {}).items():
+        for symbol, position in binds.items() if binds else ():
             if not re.fullmatch(r"\?[0-9]{1,18}", symbol):
                 raise ValueError("a value binds a symbol that is not anonymous")
             value.binds += ((symbol, operator.index(position)),)
-        if isinstance(value.type, TensorType) and None in (value.type.shape or ()):
+        if value.type in self._incomplete_types:
             raise ValueError("a tensor has a dimension without a symbol")
         self._values.append(value)
         return value
@@ -160,9 +163,17 @@ class _Decoder:
 
     def _node(self, name: str, inputs: Any, encoded: Any, outputs: Any, sources: Any) -> CoreNode:
         operands = [None if index is None else self._values[index] for index in inputs]
+        op = ops.core_ops().get(name)
+        params: Mapping[str, Any] = {}
+        if op is None or op.signature.parameters or encoded != {}:
+            op, params = self._op_and_params(name, encoded, len(outputs))
+        results = [self._define(*entry) for entry in outputs]
+        return CoreNode(op, operands, params, results, tuple([self._sources[i] for i in sources]))
+
+    def _op_and_params(self, name: str, encoded: Any, results: int) -> tuple[AnyOp, dict[str, Any]]:
         kinds = {key: Kind(kind) for key, (kind, _) in encoded.items()}
         given = {key: self._parameter(kinds[key], data) for key, (_, data) in encoded.items()}
-        op = _custom_op(name, kinds, len(outputs)) if "::" in name else ops.core_ops().get(name)
+        op = _custom_op(name, kinds, results) if "::" in name else ops.core_ops().get(name)
         if op is None:
             raise FileError(
                 f"the file uses the core op {quoted(name)}, which needs a newer irimport"
@@ -176,8 +187,7 @@ class _Decoder:
         }
         if op.graph_parameters and not (op.infer and all(map(params.get, op.graph_parameters))):
             raise ValueError("a node has the wrong subgraphs")
-        results = [self._define(*entry) for entry in outputs]
-        return CoreNode(op, operands, params, results, tuple(self._sources[i] for i in sources))
+        return op, params
 
     def _parameter(self, kind: Kind, data: Any) -> Any:
         match kind:

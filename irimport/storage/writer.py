@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import attrs
 import numpy as np
 
+from irimport.collector import collector_paused
 from irimport.files import replacing
 from irimport.ir import Array, DType, IRTensor, Kind, Type
 from irimport.ir.errors import FileError
@@ -25,6 +26,7 @@ T = TypeVar("T", bound=Hashable)
 _CHUNK_BYTES = 1 << 20
 
 
+@collector_paused()
 def write_irm(
     model: CoreModel, path: Path, progress: Callable[[int, int], None] | None = None
 ) -> None:
@@ -148,13 +150,16 @@ class _Encoder:
         return [
             node.op.full_name,
             [None if value is None else self._values.items[value] for value in node.inputs],
-            {
-                name: [attribute.kind.value, self._parameter(attribute.kind, attribute.value)]
-                for name, attribute in node.attributes.items()
-            },
+            self._parameters(node) if node.params else {},
             [self._define(value) for value in node.outputs],
             [self._sources[source] for source in node.sources],
         ]
+
+    def _parameters(self, node: CoreNode) -> dict[str, Any]:
+        return {
+            name: [attribute.kind.value, self._parameter(attribute.kind, attribute.value)]
+            for name, attribute in node.attributes.items()
+        }
 
     def _parameter(self, kind: Kind, value: Any) -> Any:
         match kind:

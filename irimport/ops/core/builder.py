@@ -68,7 +68,7 @@ class Builder:
         self._next_symbol = first_symbol
         self._constants: dict[object, Value] = {}
         self._typer = Typer()
-        self._complete_types: set[Type] = set()
+        self._complete_types: dict[int, Type] = {}  # By `id`: those that need no new symbol.
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Builder]:
@@ -82,7 +82,7 @@ class Builder:
     def new_value(self, type_: Type, name: str = "") -> Value:
         """A value of `type_`, with a new symbol for each dimension that is unknown."""
         value = Value(type_, name)
-        if type_ not in self._complete_types and isinstance(type_, TensorType) and type_.shape:
+        if id(type_) not in self._complete_types and isinstance(type_, TensorType) and type_.shape:
             if len(type_.shape) > MAX_TENSOR_RANK:
                 raise OperandError(f"a tensor cannot have more than {MAX_TENSOR_RANK} dimensions")
             for dim in type_.shape:
@@ -91,7 +91,7 @@ class Builder:
                     return value
                 if isinstance(dim, int) and dim < 0:
                     raise OperandError(f"the result would be {type_}")
-            self._complete_types.add(type_)
+            self._complete_types[id(type_)] = type_
         return value
 
     def constant(self, array: Array) -> Value:
@@ -119,7 +119,8 @@ class Builder:
             raise TypeError(f"{op.name}: {error}") from error
         if arrays is not None and not _keeps_weight(operands, arrays):
             return tuple(map(self.constant, arrays))
-        results = self.append(op, operands, params, [*map(self.new_value, types)])
+        outputs = (self.new_value(types[0]),) if len(types) == 1 else (*map(self.new_value, types),)
+        results = self.append(op, operands, params, outputs)
         if arrays is not None:
             for value, array in zip(results, arrays, strict=False):
                 if value.producer is not None:

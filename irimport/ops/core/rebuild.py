@@ -69,7 +69,7 @@ class Rebuilder:
 
     def operands(self, node: CoreNode) -> list[Any]:
         """The new operands of an old node."""
-        return [*map(self._values.get, node.inputs, node.inputs)]
+        return [self._values.get(old, old) for old in node.inputs]
 
     def params(self, node: CoreNode) -> dict[str, Any]:
         """The parameters of an old node, with new dimensions."""
@@ -134,7 +134,8 @@ class Rebuilder:
     def is_unaffected(self, node: CoreNode, operands: Sequence[Value | None]) -> bool:
         """Whether inference and folding would find nothing new, which spares running them."""
         varies = False
-        for old, new in zip(node.inputs, operands):  # noqa: B905 (the keyword is slow)
+        for index, new in enumerate(operands):
+            old = node.inputs[index]
             if old is None or new is None:
                 continue
             if new.known is None:

@@ -30,9 +30,10 @@ class Typer:
         """The type of each result. `params` are canonical, so each is of its one kind."""
         if not op.is_inference_reusable:
             return self._infer(op, operands, params)
-        key = (op, *params.values())
+        parts: list[Any] = [op, *params.values()] if params else [op]
         for operand in operands:
-            key += (operand and id(operand.type),)
+            parts.append(operand and id(operand.type))
+        key = tuple(parts)
         if (types := self._results.get(key)) is None:
             types = self._results[key] = self._infer(op, operands, params)
             self._kept_alive += [operand.type for operand in operands if operand]

@@ -6,6 +6,7 @@ Repeated fields are read as `field[:]`, which is several times as fast as iterat
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -62,6 +63,8 @@ _READERS: Mapping[Kind, Callable[[onnx.AttributeProto, Scope], Any]] = {
     Kind.GRAPHS: lambda proto, scope: tuple(map(scope.subgraph, proto.graphs)),
     Kind.TYPES: lambda proto, _: tuple(map(read_type, proto.type_protos)),
 }
+_PLAIN_KINDS = (Kind.FLOAT, Kind.INT, Kind.INTS, Kind.STRING)
+_PLAIN_CODES = frozenset(code for code, kind in KINDS.items() if kind in _PLAIN_KINDS)
 _GRAPH_KINDS = frozenset({Kind.GRAPH, Kind.GRAPHS})
 _NO_ATTRIBUTES: Mapping[str, IRAttribute] = MappingProxyType({})
 
@@ -78,10 +81,23 @@ class Scope:
         self.tensors: TensorReader = tensors
         self.outer = outer
         self.values: dict[str, OnnxValue] = {}
+        self._shared: dict[tuple[bytes, ...], Mapping[str, IRAttribute]] = {}
 
     def subgraph(self, proto: onnx.GraphProto) -> OnnxGraph:
         """A graph that sees this scope."""
         return OnnxGraph(proto, Scope(self.tensors, self))
+
+    def attributes(self, protos: Sequence[onnx.AttributeProto]) -> Mapping[str, IRAttribute]:
+        """Views of `protos`, by name. Nodes that set the same plain values share them."""
+        parts = []
+        for proto in protos:
+            if proto.type not in _PLAIN_CODES:
+                return read_attributes(protos, self)
+            parts.append(proto.SerializeToString())
+        key = tuple(parts)
+        if key not in self._shared:
+            self._shared[key] = read_attributes(protos, self)
+        return self._shared[key]
 
     def define(self, name: str, producer: OnnxNode | None = None) -> OnnxValue:
         """A new value. It may hide an outer one, but not one of this scope."""
@@ -180,37 +196,45 @@ class OnnxValue(IRValue):
 class OnnxNode(IRNode):
     """A view of a `NodeProto`."""
 
-    __slots__ = ("attributes", "domain", "inputs", "op_type", "outputs", "proto")
+    __slots__ = (
+        "_index",
+        "_protos",
+        "attributes",
+        "domain",
+        "inputs",
+        "name",
+        "op_type",
+        "outputs",
+    )
+    name: str
     op_type: str
     domain: str
     inputs: Sequence[OnnxValue | None]
     outputs: Sequence[OnnxValue | None]
     attributes: Mapping[str, IRAttribute]
 
-    def __init__(self, proto: onnx.NodeProto, scope: Scope) -> None:
-        self.proto = proto
-        self.op_type = decode_text(proto.op_type)
+    def __init__(self, protos: Sequence[onnx.NodeProto], index: int, scope: Scope) -> None:
+        self._protos, self._index = protos, index
+        proto = protos[index]
+        self.name = decode_text(proto.name)
+        self.op_type = sys.intern(decode_text(proto.op_type))
         self.domain = standard_domain(domain) if (domain := proto.domain) else ""
-        self.inputs = [*map(scope.values.get, proto.input[:])]
-        self.outputs = outputs = []
+        inputs, outputs = [], []  # On so few items, a comprehension is slower than a loop.
+        for name in proto.input[:]:
+            inputs.append(scope.values.get(name))
         for name in proto.output[:]:
             outputs.append(scope.define(name, self) if name else None)
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.attributes = _NO_ATTRIBUTES
-        if protos := proto.attribute:
-            self.attributes = read_attributes(protos[:], scope)
-            if len(self.attributes) != len(protos):
+        if attributes := proto.attribute[:]:
+            self.attributes = scope.attributes(attributes)
+            if len(self.attributes) != len(attributes):
                 raise InvalidModelError(f"node {quoted(self.label)} sets an attribute twice")
 
     @property
-    def name(self) -> str:
-        """The name."""
-        return decode_text(self.proto.name)
-
-    @property
-    def label(self) -> str:
-        """What to call the node in a message: its name, or else that of its first output."""
-        name = self.proto.name
-        return name if name and type(name) is str else super().label
+    def proto(self) -> onnx.NodeProto:
+        """The node's proto. Protobuf is slow to keep an object for each, so it is found anew."""
+        return self._protos[self._index]
 
     @property
     def subgraphs(self) -> Sequence[IRGraph]:
@@ -263,11 +287,13 @@ class OnnxGraph(IRGraph):
             self.inputs = [scope.define(name) for name in proto.input]
             output_names = list(proto.output)
             infos = list(proto.value_info)
-        self.nodes = [OnnxNode(node, scope) for node in proto.node[:]]
+        protos = proto.node
+        self.nodes = [OnnxNode(protos, index, scope) for index in range(len(protos))]
         # A name that is not defined when it is read belongs to a later node or an outer graph.
         unresolved = [node for node in self.nodes if not all(node.inputs)]
         for node in unresolved:
-            node.inputs = [scope.find(name, node) if name else None for name in node.proto.input[:]]
+            names = node.proto.input[:]
+            node.inputs = tuple([scope.find(name, node) if name else None for name in names])
         self.outputs = [scope.find(name, None) for name in output_names]
         for info in infos:
             if value := scope.values.get(info.name):

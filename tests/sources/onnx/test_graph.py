@@ -140,3 +140,16 @@ def test_schemas():
 def test_an_unsound_graph_is_refused_on_loading(nodes, message):
     with pytest.raises(InvalidModelError, match=message):
         irimport.load(parse(f"g (float x) => (y) {{ {nodes} }}"))
+
+
+def test_nodes_share_attributes_only_if_they_are_the_very_same():
+    slopes = [0.0, -0.0, 0.0]
+    nodes = [
+        onnx.helper.make_node("LeakyRelu", ["x"], [f"y{index}"], alpha=slope)
+        for index, slope in enumerate(slopes)
+    ]
+    x = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
+    model = onnx.helper.make_model(onnx.helper.make_graph(nodes, "slopes", [x], []))
+    loaded = irimport.load(model).graph.nodes
+    assert [repr(node.attributes["alpha"].value) for node in loaded] == ["0.0", "-0.0", "0.0"]
+    assert loaded[0].attributes is loaded[2].attributes
