@@ -31,7 +31,7 @@ def _holding(codes: DType, reals: DType) -> DType:
 def quantize(
     x: Value, scale: Value, zero_point: Value | None = None, *, dtype: DType
 ) -> TensorType:
-    """`round_even(x / scale) + zero_point`, clipped to the integer type `dtype`; NaN is its least."""
+    """`round_even(x / scale) + zero_point`, clipped to the integer `dtype`; NaN is its least."""
     common_dtype(x, scale, among=FLOATS)
     expect(dtype.is_integer and dtype.bits <= 32, f"cannot give {dtype}")
     expect(zero_point is None or zero_point.dtype is dtype, f"the zero point must be {dtype}")
