@@ -23,7 +23,7 @@ def test_a_page(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\(([^):#]+)[)#]", BLOCK.sub("", text)):
         assert (page.parent / target).exists(), target
-    for module in re.findall(r"^import (torch|jax)$", text, re.MULTILINE):
+    for module in re.findall(r"^(?:import|from) (torch|jax|irimport_jax)\b", text, re.MULTILINE):
         needs(module)
     if ".svg" in text and not shutil.which("dot"):
         unavailable("Graphviz is not installed")

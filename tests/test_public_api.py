@@ -14,6 +14,14 @@ from irimport import backend, cli, dims, ops, patterns, queries, testing
 
 RECORD = Path(__file__).with_name("public_api.txt")
 
+# Members that other modules of the package need, and that are promised to nobody else.
+INTERNAL = {
+    "Expr": {"atom", "complexity", "high", "key", "low", "terms"},
+    "Expression": {"admits", "allows", "allows_operands", "is_possible", "matches", "names", "roots"},
+    "Op": {"content", "shortcut"},
+    "Value": {"known", "symbolic"},
+}
+
 
 def parameters(function):
     """One line for each, so that a further optional parameter only adds a line."""
@@ -42,7 +50,8 @@ def describe(path, thing):
         ours = [base for base in thing.__mro__ if base.__module__.startswith("irimport")]
         if inspect.isfunction(thing.__init__) and not issubclass(thing, enum.Enum):
             yield from (path + line for line in parameters(thing))
-        for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
+        names = {name for base in ours for name in vars(base) if name[0] != "_"}
+        for name in sorted(names - INTERNAL.get(thing.__name__, set())):
             member = inspect.getattr_static(thing, name)
             yield from describe(f"{path}.{name}", member if inspect.isfunction(member) else None)
 
