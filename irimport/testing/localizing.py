@@ -67,9 +67,9 @@ class Localizer:
         self._given = {v: inputs[v.name] for v in graph.inputs if v.name in inputs}
         results = (v for node in self.nodes for v in node.outputs if v and not is_stored(v))
         self._watched = [value for value in results if can_return(types.get(value))]
-        self._exposed = self._submodel(self.nodes, self._watched, self._given, ())
+        exposed = self._submodel(self.nodes, self._watched, self._given, ())
         self._inputs = inputs
-        expected = Oracle(self._exposed)({v.name: x for v, x in self._given.items()})
+        expected = Oracle(exposed)({v.name: x for v, x in self._given.items()})
         self._known: dict[IRValue, Any] = self._given | dict(
             zip(self._watched, expected, strict=True)
         )
@@ -79,7 +79,7 @@ class Localizer:
                 self._varying.update(filter(None, node.outputs))
 
     def first_divergence(
-        self, converted: CoreGraph | None, progress: Callable[[int, int], None] | None
+        self, converted: CoreGraph, progress: Callable[[int, int], None] | None
     ) -> Divergence | None:
         """Check each node alone, and then each group of nodes that `converted` has fused."""
         groups = [*([node] for node in self.nodes), *self._fused(converted)]
@@ -90,31 +90,32 @@ class Localizer:
                 progress(done + 1, len(groups))
         return None
 
-    def first_drift(self, differs: Callable[[Any, Any], str | None]) -> IRNode | Divergence | None:
-        """The first node whose result `differs` when the nodes feed one another.
+    def first_drift(
+        self, converted: CoreGraph, differs: Callable[[Any, Any], str | None]
+    ) -> IRNode | Divergence | None:
+        """The first node whose result `differs` when the nodes feed one another, as in `converted`.
 
-        If its own inputs had not drifted at all, rounding is not the cause, and it diverges.
+        It only amplifies an earlier difference if the oracle gives that same result on our inputs.
         """
-        outputs = ArrayRunner(self._exposed, self._target, **self._options)(self._inputs)
-        actual = dict(zip(self._watched, outputs, strict=True))
-        for value, result in actual.items():
-            if value.producer and (difference := differs(result, self._known[value])):
-                node = value.producer
-                read = [v for v in self._closure([node])[1] if v in actual]
-                drifted = any(largest_error(actual[v], self._known[v]) for v in read)
-                inputs = [self._known[v] for v in read]
-                if drifted or not beyond_rounding(result, self._known[value], inputs):
-                    return node
-                if not self._runner([node], [value])[0].is_random:
-                    return self._divergence(
-                        [node], largest_error(result, self._known[value]), difference
-                    )
-                return node
-        return None
+        # Watching a value that `converted` has fused away would prevent that fusion.
+        watched = [value for value in self._watched if value.name in converted.values]
+        model = self._submodel(self.nodes, watched, self._given, ())
+        outputs = ArrayRunner(model, self._target, **self._options)(self._inputs)
+        ours = dict(zip(watched, outputs, strict=True))
+        value = next((v for v in watched if differs(ours[v], self._known[v])), None)
+        if value is None or value.producer is None:
+            return None
+        nodes, known = self._closure([value.producer], self._given | ours)
+        alone = self._submodel(nodes, [value], known, ())
+        (expected,) = Oracle(alone)({formal.name: x for formal, x in known.items()})
+        difference = beyond_rounding(ours[value], expected, _arrays(known.values()))
+        if difference is None or ArrayRunner(alone, self._target, **self._options).is_random:
+            return value.producer
+        return self._divergence([value.producer], largest_error(ours[value], expected), difference)
 
-    def _fused(self, converted: CoreGraph | None) -> Iterator[list[IRNode]]:
+    def _fused(self, converted: CoreGraph) -> Iterator[list[IRNode]]:
         by_label = {node.label: node for node in self.nodes}
-        for sources in dict.fromkeys(n.sources for n in (converted.nodes if converted else ())):
+        for sources in dict.fromkeys(n.sources for n in converted.nodes):
             group = {by_label[source.name] for source in sources if source.name in by_label}
             if len(group) > 1:
                 yield sorted(group, key=self._position.__getitem__)
@@ -129,7 +130,7 @@ class Localizer:
             results = runner(inputs)
         except IRImportError as error:
             return self._divergence(group, float("inf"), str(error))
-        arrays = [x for value in read if isinstance(x := self._known.get(value), np.ndarray)]
+        arrays = _arrays(map(self._known.get, read))
         for value, result in zip(outputs, results, strict=True):
             expected = self._known[value]
             if not runner.is_random and (difference := beyond_rounding(result, expected, arrays)):
@@ -138,27 +139,27 @@ class Localizer:
         return None
 
     def _runner(self, group: Sequence[IRNode], outputs: Sequence[Any]) -> tuple[ArrayRunner, Any]:
-        nodes, read = self._closure(group)
-        known = {value: self._known[value] for value in read}
+        nodes, known = self._closure(group, self._known)
         fixed = {v for v, x in known.items() if v not in self._varying or _is_list(x)}
         model = self._submodel(nodes, outputs, known, fixed)
         inputs = {value.name: x for value, x in known.items() if value not in fixed}
         return ArrayRunner(model, self._target, **self._options), inputs
 
-    def _closure(self, group: Sequence[IRNode]) -> tuple[list[IRNode], list[IRValue]]:
-        """`group` with the nodes whose results the oracle cannot show, and the values they read."""
+    def _closure(
+        self, group: Sequence[IRNode], known: Mapping[IRValue, Any]
+    ) -> tuple[list[IRNode], dict[IRValue, Any]]:
+        """`group` with the nodes between it and `known` values, and the known values they read."""
         nodes, pending = set(group), list(group)
-        read: dict[IRValue, None] = {}
+        read: list[IRValue] = []
         while pending:
             for value in pending.pop().dependencies:
-                if value.producer not in nodes and value in self._known:
-                    read[value] = None
+                if value in known:
+                    read.append(value)
                 elif value.producer is not None and value.producer not in nodes:
                     nodes.add(value.producer)
                     pending.append(value.producer)
-        return sorted(nodes, key=self._position.__getitem__), [
-            v for v in read if v.producer not in nodes
-        ]
+        ordered = sorted(nodes, key=self._position.__getitem__)
+        return ordered, {value: known[value] for value in read if value.producer not in nodes}
 
     def _submodel(
         self,
@@ -194,6 +195,10 @@ class Localizer:
                 f"a pass or pattern that joins the {len(group)} nodes from {quoted(group[0].label)}"
             )
         return Divergence(node.label, op_name(node), rule, error, detail)
+
+
+def _arrays(values: Iterable[Any]) -> list[Array]:
+    return [value for value in values if isinstance(value, np.ndarray)]
 
 
 def _is_list(data: Array) -> bool:

@@ -96,7 +96,7 @@ def verify(
     right = f"each of the {len(localizer.nodes)} nodes matches onnxruntime on its inputs"
     if found is None and difference is None:
         return Verification(True, errors, None, f"the outputs match, and {right}")
-    cause = found or (None if failure else localizer.first_drift(differs))
+    cause = found or (None if failure else localizer.first_drift(runner.graph, differs))
     if isinstance(cause, Divergence):
         return Verification(False, errors, cause, str(cause))
     if cause is None:

@@ -37,10 +37,13 @@ def test_node_cases(target, least):
 
 
 def test_every_case_gives_the_same_graph_after_a_round_trip_through_a_file(tmp_path):
+    listed = [p for entry in EXCEPTIONS if "numpy" in entry["targets"] for p in entry["cases"]]
     for case in node_cases():
+        if any(fnmatch.fnmatch(case.name, pattern) for pattern in listed):
+            continue
         converted = irimport.convert(case.model)
         irimport.save(converted, tmp_path / "m.irm")
         loaded = irimport.load(tmp_path / "m.irm")
         assert str(loaded) == str(converted), case.name
         outcome = run_case(attrs.evolve(case, model=loaded))
-        assert outcome.status in ("passed", "random"), f"{case}: {outcome.detail}"
+        assert outcome.status == "passed", f"{case}: {outcome.detail}"
