@@ -17,7 +17,15 @@ RECORD = Path(__file__).with_name("public_api.txt")
 # Members that other modules of the package need, and that are promised to nobody else.
 INTERNAL = {
     "Expr": {"atom", "complexity", "high", "key", "low", "terms"},
-    "Expression": {"admits", "allows", "allows_operands", "is_possible", "matches", "names", "roots"},
+    "Expression": {
+        "admits",
+        "allows",
+        "allows_operands",
+        "is_possible",
+        "matches",
+        "names",
+        "roots",
+    },
     "Op": {"content", "shortcut"},
     "Value": {"known", "symbolic"},
 }

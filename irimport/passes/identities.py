@@ -13,7 +13,7 @@ from irimport import ops
 from irimport.ir import Dim, DType
 from irimport.ops.core.graph import Value
 from irimport.ops.core.op import AnyOp
-from irimport.passes.matching import COMMUTATIVE, call, number, var
+from irimport.passes.matching import COMMUTATIVE, call, literal, number, var
 from irimport.passes.pattern import Pattern, rewrite
 
 X, Y, Z = var("x"), var("y"), var("z")
@@ -35,6 +35,11 @@ _NEUTRAL = [
 
 def _itself(x: Value) -> Value:
     return x
+
+
+def _without_neutral(x: Value, neutral: Value) -> Value | None:
+    """A weight stays even while it does nothing, since training may change it."""
+    return None if neutral.is_weight else x
 
 
 @rewrite(call(ops.bit_and, X, 1))
@@ -144,7 +149,10 @@ _BROADCASTING = (
 )
 
 IDENTITIES = (
-    *(rewrite(call(op, X, neutral))(_itself) for op, neutral in _NEUTRAL),
+    *(
+        rewrite(call(op, X, literal(neutral).named("neutral")))(_without_neutral)
+        for op, neutral in _NEUTRAL
+    ),
     *(rewrite(call(op, call(op, X)), shared=True)(_itself) for op in (ops.neg, ops.bit_not)),
     *(
         rewrite(call(op, call(op, var()).named("x")), shared=True)(_itself)

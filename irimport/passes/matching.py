@@ -311,6 +311,11 @@ def number(name: str) -> Expression:
     return _Number(name)
 
 
+def literal(number: float) -> Expression:
+    """A constant whose one element is `number`."""
+    return _Literal(number)
+
+
 def call(op: AnyOp, /, *operands: Expression | float | None, **params: Any) -> Expression:
     """The result of `op`, on operands in either order if it is commutative.
 
