@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import functools
+import importlib
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -19,7 +20,6 @@ class DType(enum.Enum):
     one byte for each element.
     """
 
-    numpy: np.dtype[Any]
     bits: int
     is_float: bool
     is_integer: bool
@@ -59,7 +59,6 @@ class DType(enum.Enum):
         member = object.__new__(cls)
         member._value_ = name
         member.bits = bits
-        member.numpy = np.dtype(object if name == "string" else getattr(ml_dtypes, name, name))
         member.is_float = "float" in name
         member.is_integer = "int" in name
         member.is_unsigned = name.startswith("uint")
@@ -77,9 +76,19 @@ class DType(enum.Enum):
     def from_numpy(cls, dtype: npt.DTypeLike) -> DType:
         """The element type of arrays of `dtype`. Raises `ValueError` if there is none."""
         dtype = np.dtype(dtype)
-        if dtype in _BY_NUMPY:
-            return _BY_NUMPY[dtype]
-        return cls.STRING if dtype.kind in "SUT" else cls(dtype.name)
+        if dtype.kind in "OSUT":
+            return cls.STRING
+        if dtype not in _BY_NUMPY:
+            _BY_NUMPY[dtype] = cls(dtype.name)
+        return _BY_NUMPY[dtype]
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """The dtype of arrays of this type."""
+        if self is DType.STRING:
+            return np.dtype(object)
+        dtype: np.dtype[Any] = np.dtype(getattr(_home(self), self.value))
+        return dtype
 
     @property
     def finite_range(self) -> tuple[float, float]:
@@ -87,9 +96,9 @@ class DType(enum.Enum):
         if self is DType.BOOL:
             return False, True
         if self.is_integer:
-            integers = ml_dtypes.iinfo(self.numpy)
+            integers = _home(self).iinfo(self.numpy)
             return int(integers.min), int(integers.max)
-        floats = ml_dtypes.finfo(self.numpy)
+        floats = float_info(self)
         return float(floats.min), float(floats.max)
 
     @property
@@ -98,4 +107,14 @@ class DType(enum.Enum):
         return DType.FLOAT32 if self.is_float and self.bits < 32 else self
 
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+def _home(dtype: DType) -> Any:
+    """The module that defines `dtype`. ml_dtypes is slow to import, so it waits for a use."""
+    return np if hasattr(np, dtype.value) else importlib.import_module("ml_dtypes")
+
+
+def float_info(dtype: DType) -> Any:
+    """What `numpy.finfo` tells, for any float type."""
+    return _home(dtype).finfo(dtype.numpy)
+
+
+_BY_NUMPY: dict[np.dtype[Any], DType] = {}

@@ -7,10 +7,9 @@ import math
 import operator
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from irimport import ops
 from irimport.ir import Dim, DType
+from irimport.ir.dtypes import float_info
 from irimport.ops.core.graph import Value
 from irimport.ops.core.op import AnyOp
 from irimport.passes.matching import COMMUTATIVE, call, literal, number, var
@@ -123,7 +122,7 @@ def _holds(wide: DType, narrow: DType) -> bool:
     if wide.is_integer:
         return wide.finite_range[0] <= low and high <= wide.finite_range[1]
     if wide.is_float and wide.bits >= 16:
-        return bool(max(-low, high) <= 2 ** (ml_dtypes.finfo(wide.numpy).nmant + 1))
+        return bool(max(-low, high) <= 2 ** (float_info(wide).nmant + 1))
     return False
 
 

@@ -111,7 +111,7 @@ def test_help_and_inspect_import_nothing_heavy():
         run = [sys.executable, "-X", "importtime", "-m", "irimport", *arguments]
         report = subprocess.run(run, capture_output=True, text=True, check=True).stderr
         imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-        assert imported & {"numpy", "onnx", "torch", "irimport_mappings"} == {"numpy"}
+        assert imported & {"numpy", "onnx", "torch", "irimport_mappings", "ml_dtypes"} == {"numpy"}
 
 
 def test_a_terminal_shows_progress():

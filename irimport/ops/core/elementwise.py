@@ -18,7 +18,9 @@ Unary: TypeAlias = Op[[Value], Value]
 Binary: TypeAlias = Op[[Operand, Operand], Value]
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NARROW_FLOATS = frozenset(dtype.numpy for dtype in DType if dtype.widened is not dtype)
+
+def _is_narrow_float(array: Any) -> bool:
+    return array is not None and array.itemsize < 4 and DType.from_numpy(array.dtype).is_float
 
 
 def elementwise(
@@ -48,11 +50,8 @@ def in_float32(kernel: F) -> F:
 
     @functools.wraps(kernel)
     def widened(*arrays: Any, **params: Any) -> Any:
-        if arrays[0].dtype in _NARROW_FLOATS:
-            arrays = tuple(
-                a.astype(np.float32) if a is not None and a.dtype in _NARROW_FLOATS else a
-                for a in arrays
-            )
+        if _is_narrow_float(arrays[0]):
+            arrays = tuple(a.astype(np.float32) if _is_narrow_float(a) else a for a in arrays)
         return kernel(*arrays, **params)
 
     return cast(F, widened)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from irimport import ops
 from irimport.ir import DType
+from irimport.ir.dtypes import float_info
 from irimport.ops.core.graph import Value
 from irimport.passes.fusion.triangles import triangle_of
 from irimport.passes.matching import Expression, call, number, scalar_of, var
@@ -98,7 +97,7 @@ def attention(
 
 
 def _hides(fill: float, dtype: DType) -> bool:
-    return fill * float(ml_dtypes.finfo(dtype.numpy).eps) < -4 * _LARGEST_SCORE
+    return fill * float(float_info(dtype).eps) < -4 * _LARGEST_SCORE
 
 
 def _is_causal(mask: Value, dots: Value, factor: float, *, alone: bool) -> bool:

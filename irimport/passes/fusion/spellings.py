@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from irimport import ops
 from irimport.ir import Dim, DType
+from irimport.ir.dtypes import float_info
 from irimport.ops.core.graph import Value
 from irimport.ops.core.op import AnyOp
 from irimport.passes.matching import Expression, call, var
@@ -16,7 +15,7 @@ from irimport.passes.matching import Expression, call, var
 
 def is_close(found: float, exact: float, dtype: DType) -> bool:
     """Whether `found`, made of a few constants of `dtype`, is `exact` but for their rounding."""
-    tolerance = 1.5 * float(ml_dtypes.finfo(dtype.numpy).eps) if dtype.bits >= 16 else 0
+    tolerance = 1.5 * float(float_info(dtype).eps) if dtype.bits >= 16 else 0
     return math.isclose(found, exact, rel_tol=tolerance)
 
 

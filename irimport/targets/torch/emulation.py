@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-import ml_dtypes
 import numpy as np
 import torch
 
 from irimport.ir import DType
+from irimport.ir.dtypes import float_info
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
 from irimport.targets.torch.tracing import Traced
 
@@ -43,7 +43,7 @@ def narrow(x: Traced, dtype: DType) -> Traced:
 
 def _rounded(x: Traced, dtype: DType) -> Traced:
     """PyTorch's own casts saturate in some versions and not in others, and round float64 twice."""
-    info, largest = ml_dtypes.finfo(dtype.numpy), dtype.finite_range[1]
+    info, largest = float_info(dtype), dtype.finite_range[1]
     exponent = (torch.frexp(x)[1] - 1).clamp(info.minexp, info.maxexp - 1)
     spacing = torch.exp2((exponent - info.nmant).type_as(x))
     nearest = torch.round(x / spacing) * spacing
