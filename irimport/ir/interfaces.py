@@ -17,6 +17,9 @@ from irimport.ir.quoting import quoted
 from irimport.ir.tensors import IRTensor
 from irimport.ir.types import Type
 
+MAX_DEPTH = 48
+"""How deeply subgraphs and calls of functions may nest."""
+
 
 class IRValue(abc.ABC):
     """An edge of a graph: an input, an initializer, or an output of a node."""

@@ -6,14 +6,12 @@ from collections.abc import Mapping
 
 from irimport.ir import IRFunction, IRGraph, IRModel
 from irimport.ir.errors import InvalidModelError, LimitError
+from irimport.ir.interfaces import MAX_DEPTH
 from irimport.ir.quoting import quoted
 from irimport.ops.core.graph import Source
 from irimport.rules.lookup import Lookup, Missing
 from irimport.rules.plan import Plan
 from irimport.rules.refusals import Refusals
-
-MAX_DEPTH = 48
-"""How deeply subgraphs and calls of functions may nest."""
 
 MAX_EXPANDED_NODES = 250_000
 """How many nodes the calls of functions may add to a model."""

@@ -24,7 +24,8 @@ from irimport.ir import (
     Type,
     topological_order,
 )
-from irimport.ir.errors import InvalidModelError
+from irimport.ir.errors import InvalidModelError, LimitError
+from irimport.ir.interfaces import MAX_DEPTH
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import decode_text
 from irimport.sources.onnx.tensors import TensorReader
@@ -80,6 +81,9 @@ class Scope:
     def __init__(self, tensors: TensorReader, outer: Scope | None = None) -> None:
         self.tensors: TensorReader = tensors
         self.outer = outer
+        self.depth: int = outer.depth + 1 if outer else 0
+        if self.depth > MAX_DEPTH:
+            raise LimitError(f"subgraphs nest more than {MAX_DEPTH} deep")
         self.values: dict[str, OnnxValue] = {}
         self._shared: dict[tuple[bytes, ...], Mapping[str, IRAttribute]] = {}
 

@@ -13,7 +13,7 @@ from onnx import serialization
 from irimport.diagnosis import diagnose
 from irimport.files import map_file
 from irimport.ir import Array
-from irimport.ir.errors import FileError
+from irimport.ir.errors import FileError, LimitError
 from irimport.sources.onnx.model import OnnxModel
 from irimport.sources.onnx.tensors import TensorReader
 from irimport.sources.onnx.wire import cut_raw_data, missing_bytes
@@ -38,6 +38,9 @@ def _from_binary(data: Array, path: Path | None) -> OnnxModel:
     try:
         proto = onnx.ModelProto.FromString(skeleton.data)
     except DecodeError as error:
+        if "MaxDepth" in str(error):
+            problem = "subgraphs nest deeper than protobuf reads, which is about 32 levels"
+            raise LimitError(f"{path or 'the bytes'}: {problem}") from error
         raise FileError(f"{path or 'the bytes'}: {_why_unreadable(data.data)}") from error
     # Opsets are written after the graph, so a file that is cut between the two lacks them.
     if not proto.HasField("graph") or (proto.ir_version > 2 and not proto.opset_import):

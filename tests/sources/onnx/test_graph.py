@@ -153,3 +153,13 @@ def test_nodes_share_attributes_only_if_they_are_the_very_same():
     loaded = irimport.load(model).graph.nodes
     assert [repr(node.attributes["alpha"].value) for node in loaded] == ["0.0", "-0.0", "0.0"]
     assert loaded[0].attributes is loaded[2].attributes
+
+
+def test_subgraphs_that_nest_too_deeply():
+    model = parse("g (bool c) => (c) {}")
+    graph = model.graph
+    for _ in range(400):
+        graph = graph.node.add(op_type="If", input=["c"]).attribute.add(name="a", type=5).g
+    for source in (model, model.SerializeToString()):
+        with pytest.raises(irimport.LimitError, match="subgraphs nest"):
+            irimport.load(source)
