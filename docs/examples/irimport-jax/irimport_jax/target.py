@@ -7,20 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from irimport import (
-    Array,
-    CoreModel,
-    CoreNode,
-    DType,
-    OptionalType,
-    Program,
-    SequenceType,
-    Target,
-    TensorType,
-    Type,
-    UnsupportedError,
-    ops,
-)
+import irimport
+from irimport import DType, OptionalType, SequenceType, Target, TensorType, ops
 from irimport_jax import control
 from irimport_jax.kernels import KERNELS
 from irimport_jax.program import JaxProgram
@@ -50,17 +38,17 @@ class JaxTarget(Target):
         self.implement(ops.sequence_concat, _guarded(ops.sequence_concat, _joined))
         self.implement(ops.is_present, lambda x: _from_numpy(np.array(x is not None)))
 
-    def accepts(self, node: CoreNode) -> bool:
+    def accepts(self, node: irimport.CoreNode) -> bool:
         """Whether the target takes `node` as it is."""
         values = filter(None, (*node.inputs, *node.outputs))
         return all(_is_held(value.type) for value in values) and super().accepts(node)
 
-    def build(self, model: CoreModel) -> Program:
+    def build(self, model: irimport.CoreModel) -> irimport.Program:
         """The model as a function on JAX's arrays."""
         graph = model.graph
         for value in (*graph.inputs, *graph.initializers):
             if not _is_held(value.type):
-                raise UnsupportedError(f"{value.name!r} is {value.type}, which JAX lacks")
+                raise irimport.UnsupportedError(f"{value.name!r} is {value.type}, which JAX lacks")
         return JaxProgram(graph, self)
 
 
@@ -77,7 +65,7 @@ def _guarded(op: ops.Op[..., Any], kernel: Callable[..., Any]) -> Callable[..., 
     return run
 
 
-def _from_numpy(array: Array) -> jax.Array:
+def _from_numpy(array: irimport.Array) -> jax.Array:
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         return jax.device_put(np.asarray(array), may_alias=False)
 
@@ -86,7 +74,7 @@ def _joined(xs: list[jax.Array], *, axis: int, stack: bool) -> jax.Array:
     return jnp.stack(xs, axis) if stack else jnp.concatenate(xs, axis)
 
 
-def _is_held(type_: Type) -> bool:
+def _is_held(type_: irimport.Type) -> bool:
     if isinstance(type_, SequenceType | OptionalType):
         return _is_held(type_.element)
     return isinstance(type_, TensorType) and type_.dtype not in _LACKING
