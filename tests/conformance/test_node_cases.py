@@ -12,6 +12,8 @@ from irimport.testing import conformance, node_cases, run_case
 from tests.support.corpus import needs
 
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("exceptions.toml").read_text())["exception"]
+# Ten unseeded draws do now and then equal the expected ten.
+ALLOWED = {"random": {"random", "passed"}} | {s: {s} for s in ("passed", "refused", "wrong")}
 
 
 @pytest.mark.parametrize(
@@ -30,7 +32,7 @@ def test_node_cases(target, least):
     surprises = [
         f"{outcome.case}: {outcome.status} {outcome.detail}"
         for outcome in report.outcomes
-        if outcome.status != expected.get(outcome.case.name, "passed")
+        if outcome.status not in ALLOWED[expected.get(outcome.case.name, "passed")]
     ]
     assert surprises == []
     assert len(report.having("passed")) >= least
