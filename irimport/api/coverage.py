@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from irimport.ir import IROpDef, SourceFormat
+from irimport.ir.quoting import qualified
 from irimport.rules import Rule, RuleSet
 
 
@@ -35,7 +36,7 @@ def coverage(format: SourceFormat, sets: Iterable[RuleSet]) -> dict[str, Sequenc
     for (domain, op_type), candidates in sorted(rules.items()):
         definitions = {d.version: d for d in format.definitions(domain, op_type)}
         custom = (r.since for r in candidates if r.schemaless or not definitions)
-        table[f"{domain}::{op_type}" if domain else op_type] = [
+        table[qualified(domain, op_type)] = [
             Version(n, definitions.get(n), next((r for r in candidates if r.covers(n)), None))
             for n in sorted({*definitions, *custom})
         ]

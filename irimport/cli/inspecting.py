@@ -12,6 +12,7 @@ from irimport import api
 from irimport.cli.options import Json, ModelPath
 from irimport.cli.terminal import show, show_table
 from irimport.ir import IRModel, IRValue, SparseTensorType, TensorType, dims
+from irimport.ir.quoting import qualified
 
 
 def inspect(
@@ -37,7 +38,7 @@ def inspect(
 
 def _summary(model: IRModel) -> dict[str, Any]:
     graph, nodes = model.graph, list(model.graph.walk())
-    counts = collections.Counter(f"{n.domain}::{n.op_type}".removeprefix("::") for n in nodes)
+    counts = collections.Counter(qualified(n.domain, n.op_type) for n in nodes)
     graphs = [graph, *(subgraph for node in nodes for subgraph in node.subgraphs)]
     weights = [v.initializer for each in graphs for v in each.initializers if v.initializer]
     return {

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from irimport.ir.interfaces import IRGraph, IRNode, IRValue
 from irimport.ir.ordering import topological_order
-from irimport.ir.quoting import printable
+from irimport.ir.quoting import printable, qualified
 from irimport.ir.types import Type
 
 _COLOURS = ("#a6d8a8", "#a9cdf2", "#f9cf8f", "#e3b8e6", "#f4aaa4", "#9fe0dc", "#e8e48f", "#d3c0ae")
@@ -76,7 +76,7 @@ class _Drawing:
         return shape
 
     def _node(self, node: IRNode, colour: str | None) -> None:
-        lines = [f"{node.domain}::{node.op_type}" if node.domain else node.op_type, node.name]
+        lines = [qualified(node.domain, node.op_type), node.name]
         if node in self._places:
             device, part = self._places[node]
             colour = self._colours[device]

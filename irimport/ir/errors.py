@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from irimport.ir.quoting import quoted
+from irimport.ir.quoting import qualified, quoted
 
 
 class IRImportError(Exception):
@@ -65,7 +65,7 @@ class Refusal:
     missing_op: str = ""
 
     def __str__(self) -> str:
-        op = quoted(f"{self.domain}::{self.op_type}" if self.domain else self.op_type)[1:-1]
+        op = quoted(qualified(self.domain, self.op_type))[1:-1]
         version = f"version {self.version}" if self.domain else f"opset {self.version}"
         nodes = "1 node," if self.count == 1 else f"{self.count} nodes, first"
         return f"{op} ({version}), {nodes} {quoted(self.first_node)}: {self.reason}"

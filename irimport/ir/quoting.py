@@ -20,3 +20,8 @@ def quoted(text: str) -> str:
 def quoted_if_odd(text: str) -> str:
     """`text` as it is if it reads as one word, otherwise quoted."""
     return text if _PLAIN.fullmatch(text) else quoted(text)
+
+
+def qualified(domain: str, op_type: str) -> str:
+    """An op type, after its domain if it has one: `Relu`, `com.acme::Scale`."""
+    return f"{domain}::{op_type}" if domain else op_type

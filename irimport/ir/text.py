@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from irimport.ir.attributes import IRAttribute
 from irimport.ir.interfaces import IRGraph, IRNode, IRValue
-from irimport.ir.quoting import quoted, quoted_if_odd
+from irimport.ir.quoting import qualified, quoted, quoted_if_odd
 from irimport.ir.tensors import IRTensor
 
 _SHOWN_ELEMENTS = 8
@@ -28,7 +28,7 @@ def _graph_lines(graph: IRGraph, title: str) -> Iterator[str]:
 
 
 def _node_lines(node: IRNode) -> Iterator[str]:
-    op = quoted_if_odd(f"{node.domain}::{node.op_type}" if node.domain else node.op_type)
+    op = quoted_if_odd(qualified(node.domain, node.op_type))
     arguments = [_listed(node.inputs)] if node.inputs else []
     arguments += [_attribute_text(a) for a in node.attributes.values() if not a.graphs]
     results = f"{_listed(node.outputs, typed=True)} = " if node.outputs else ""

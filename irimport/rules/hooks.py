@@ -10,6 +10,7 @@ import attrs
 
 from irimport.ir import IRNode
 from irimport.ir.errors import IRImportError, RuleError
+from irimport.ir.quoting import qualified
 from irimport.ops.core.graph import Value
 
 Values: TypeAlias = Sequence[Value | None]
@@ -27,7 +28,7 @@ class Hook:
 
     def matches(self, node: IRNode) -> bool:
         """Whether the hook is for `node`."""
-        operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        operator = qualified(node.domain, node.op_type)
         if self.operator not in (None, operator):
             return False
         return self.name in (None, node.label) or fnmatch.fnmatchcase(node.label, self.name or "")

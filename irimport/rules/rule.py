@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from irimport.ir.quoting import qualified
 from irimport.ops.core.op import Op
 from irimport.ops.core.signature import Signature
 from irimport.rules.conversions import Conversions
@@ -43,7 +44,7 @@ class Rule:
     @property
     def operator(self) -> str:
         """The op type, after its domain if it has one."""
-        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
+        return qualified(self.domain, self.op_type)
 
     @property
     def name(self) -> str:

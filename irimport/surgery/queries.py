@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import NamedTuple, TypeAlias
 
 from irimport.ir import IRFunction, IRGraph, IRModel, IRNode, IRTensor, IRValue, topological_order
+from irimport.ir.quoting import qualified
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 """A domain, a name and an overload."""
@@ -65,7 +66,7 @@ def is_stored(value: IRValue) -> bool:
 
 def op_name(node: IRNode) -> str:
     """The op type, after its domain if it has one: `Relu`, `com.acme::Scale`."""
-    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+    return qualified(node.domain, node.op_type)
 
 
 def nested(nodes: Iterable[IRNode]) -> Iterator[IRNode]:

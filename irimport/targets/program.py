@@ -10,10 +10,10 @@ import attrs
 import numpy as np
 
 from irimport import ops
-from irimport.ir import Expr, dims
+from irimport.ir import Dim, Expr, dims
 from irimport.ir.errors import InputError, PluginError, RunError
 from irimport.ir.quoting import quoted
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value, binds_elements
 from irimport.targets.inputs import InputChecker, in_order
 
 if TYPE_CHECKING:
@@ -100,15 +100,14 @@ class Program:
             except RunError:
                 raise
             except Exception as error:
-                where = ", ".join(map(str, step.node.sources)) or "the model"
-                raise RunError(f"{where} failed in {step.node.op_type}: {error}") from error
+                raise RunError(f"{failure_of(step.node)}: {error}") from error
             for value in step.last_uses:
                 del frame[value]
 
     def _bind(self, values: Sequence[Value], frame: Frame) -> None:
         for value in values:
             if value.binds:
-                reads = value.producer is not None and value.producer.op is ops.read_dims
+                reads = binds_elements(value)
                 sizes = self.target.to_numpy(frame[value]).tolist() if reads else frame[value].shape
                 frame.update((name, sizes[position]) for name, position in value.binds)
 
@@ -189,15 +188,25 @@ class Program:
 
     def _join(self, value: Value, pieces: Sequence[Any], frame: Frame) -> Any:
         if not pieces:
-            unknown = {axis for _, axis in value.binds}
-            declared = enumerate(value.shape if value.has_rank else [0])
-            shape = [0 if axis in unknown else dims.evaluate(dim, frame) for axis, dim in declared]
+            shape = [dims.evaluate(dim, frame) for dim in shape_after_no_pass(value)]
             return self.target.from_numpy(np.zeros(shape, value.dtype.numpy))
         like = CoreNode(ops.concat, [value, value], {"axis": 0}, [Value(value.type)], ())
         concat = self.target.kernel(like)
         if concat is None:
             raise NotImplementedError(f"the target has no concat for {value.dtype}")
         return concat(*pieces, axis=0)
+
+
+def failure_of(node: CoreNode) -> str:
+    """How the message begins when `node` fails at run time."""
+    return f"{', '.join(map(str, node.sources)) or 'the model'} failed in {node.op_type}"
+
+
+def shape_after_no_pass(joined: Value) -> list[Dim]:
+    """The shape of a loop's joined pieces when there are none: 0 for each size that they bind."""
+    unknown = {axis for _, axis in joined.binds}
+    declared = enumerate(joined.shape if joined.has_rank else [0])
+    return [0 if axis in unknown else dim for axis, dim in declared]
 
 
 def _sized(parameter: Any, sizes: Mapping[str, int]) -> Any:

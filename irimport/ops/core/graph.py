@@ -278,6 +278,11 @@ def symbols_in(op: AnyOp, params: Mapping[str, Any]) -> frozenset[str]:
     return symbols
 
 
+def binds_elements(value: Value) -> bool:
+    """Whether the positions in `value.binds` are those of elements, and not of axes."""
+    return value.producer is not None and value.producer.op is ops.read_dims
+
+
 def all_nodes(graph: CoreGraph) -> list[CoreNode]:
     """Every node, each followed by those of its subgraphs."""
     nodes = []

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
 from irimport.ir import AttributeDef, IROpDef, Kind, OperandDef, Type
+from irimport.ir.quoting import qualified
 from irimport.ops.core.builder import current_builder
 from irimport.ops.core.graph import Value
 from irimport.ops.core.signature import REQUIRED, Signature, read_signature
@@ -124,7 +125,7 @@ class Op(IROpDef, Generic[P, R]):
     @functools.cached_property
     def full_name(self) -> str:
         """The name, after the domain if there is one. It identifies the op in files and targets."""
-        return f"{self.domain}::{self.name}" if self.domain else self.name
+        return qualified(self.domain, self.name)
 
     def __repr__(self) -> str:
         return f"<op {self.full_name}>"

@@ -16,7 +16,14 @@ from irimport.ir.types import map_dims
 from irimport.ops.control import repeat_or_skip
 from irimport.ops.core.builder import Builder
 from irimport.ops.core.folding import dims_of
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_nodes, all_values
+from irimport.ops.core.graph import (
+    CoreGraph,
+    CoreNode,
+    Value,
+    all_nodes,
+    all_values,
+    binds_elements,
+)
 
 Visitor: TypeAlias = Callable[[CoreNode, "Rebuilder"], Sequence[Value] | None]
 """Given an old node, emits and returns its new results. None copies it, and `()` drops it."""
@@ -163,7 +170,7 @@ class Rebuilder:
             if not new.name:
                 new.name = old.name
             for name, position in old.binds:
-                reads = old.producer is not None and old.producer.op is ops.read_dims
+                reads = binds_elements(old)
                 content = dims_of(new) if reads else None
                 dim = new.shape[position] if content is None else content.flat[position]
                 if isinstance(dim, Expr) and dim.name == name:

@@ -12,8 +12,9 @@ import torch
 from irimport import ops
 from irimport.ir import Dim, Expr, OptionalType, SequenceType, TensorType, dims
 from irimport.ops.core.folding import dims_of
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_values
+from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_values, binds_elements
 from irimport.ops.core.op import AnyOp
+from irimport.targets.program import failure_of, shape_after_no_pass
 from irimport.targets.target import Target
 from irimport.targets.torch.control import If, While
 from irimport.targets.torch.emulation import narrow
@@ -118,8 +119,7 @@ class _Emitter:
 
     def emit(self, nodes: Sequence[CoreNode]) -> None:
         for node in nodes:
-            where = ", ".join(map(str, node.sources)) or "the model"
-            self._scope.origin = f"{where} failed in {node.op_type}"
+            self._scope.origin = failure_of(node)
             self._scope.params = node.params
             for value, proxy in zip(node.outputs, self._results(node), strict=True):
                 self._define(value, proxy)
@@ -134,7 +134,7 @@ class _Emitter:
     def _define(self, value: Value, proxy: Traced) -> None:
         self._scope.define(value, proxy)
         if value.binds:
-            reads = value.producer is not None and value.producer.op is ops.read_dims
+            reads = binds_elements(value)
             holder = proxy.tolist() if reads else proxy
             for symbol, position in value.binds:
                 axis_size = operator.methodcaller("size", position)
@@ -208,7 +208,5 @@ class _Emitter:
         return self._scope.call_module(While(body), condition, count, state, captured, empty)
 
     def _empty(self, joined: Value) -> Traced:
-        unknown = {axis for _, axis in joined.binds}
-        declared = enumerate(joined.shape if joined.has_rank else [0])
-        shape = [0 if axis in unknown else self._scope.size(dim) for axis, dim in declared]
+        shape = [self._scope.size(dim) for dim in shape_after_no_pass(joined)]
         return create(torch.empty, shape, dtype=TORCH_DTYPES[joined.dtype])
