@@ -111,7 +111,7 @@ def torch(folder):
                         raise
                     rivals.pop(name, None)
                     print(f"  {name} fails on {work}: {str(error).splitlines()[0][:80]}")
-            report(f"Run {work} in torch", side_by_side(rivals, 7, burst=3))
+            report(f"Run {work} in torch", side_by_side(rivals, 21, burst=3))
     for name, rounds in (("minilm", 7), ("piper", 3)):
         rivals = {key: functools.partial(b, corpus_model(name)) for key, b in builders.items()}
         slow = side_by_side({"onnx2fx": rivals.pop("onnx2fx")}, 1) if name == "piper" else {}

@@ -87,6 +87,15 @@ def random_array(shape, dtype=np.float32, seed=0):
     return np.asarray(rng.standard_normal(shape)).astype(dtype)
 
 
+def with_weights(text, **weights):
+    """`parse(text)`, with a positive random initializer of each shape given."""
+    model = parse(text)
+    for seed, (name, shape) in enumerate(weights.items()):
+        array = np.abs(random_array(shape, seed=seed))
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
 def model_with_initializer(tensor):
     """A model that only returns the `TensorProto` given."""
     graph = helper.make_graph([], "stored", [], [onnx.ValueInfoProto(name=tensor.name)], [tensor])

@@ -16,6 +16,7 @@ from irimport.ir.errors import RunError
 from irimport.ops.core.graph import Value
 from irimport.targets.inputs import InputChecker, in_order
 from irimport.targets.target import Target
+from irimport.targets.torch.inference import for_inference, is_plain_inference
 from irimport.targets.torch.tracing import ANCHOR, ORIGIN
 
 
@@ -45,18 +46,34 @@ class Block(fx.GraphModule):  # type: ignore[misc]
         code = super().recompile()
         # fx's wrapper prints generated code on errors, and takes inputs called `self` or `obj`.
         del type(self).__call__
+        type(self)._inference = None  # Each graph module has a class of its own.
         return code
 
     def __call__(self, /, *args: Any) -> Any:
         """Run the graph."""
+        running = self._for_inference() if is_plain_inference(self, args) else self
         try:
-            return nn.Module.__call__(self, *args)
+            if running is self:
+                return nn.Module.__call__(self, *args)
+            return running.forward(self, *args)
         except (RuntimeError, LookupError, ValueError, ArithmeticError) as error:
             # Callers catch PyTorch's own subclasses, such as the one for lack of memory.
             is_special = type(error).__module__ != "builtins"
-            if is_special or not (origin := self._origin_of(error)):
+            if is_special or not (origin := running._origin_of(error)):
                 raise
             raise RunError(f"{origin}: {error}") from error
+
+    def _for_inference(self) -> Block:
+        """Made at its first use, and kept on the class so that no copy or pickle takes it."""
+        block: Block | None = self._inference
+        if block is None:
+            block = type(self)._inference = Block(for_inference(self.graph))
+        return block
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        """After `to` and its kin, no view may keep the old weights alive."""
+        type(self)._inference = None
+        return super()._apply(*args, **kwargs)
 
     def _origin_of(self, error: Exception) -> str:
         """Reading the traceback costs nothing until something fails."""

@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import torch
@@ -72,6 +72,7 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         self._values: dict[Value, Traced] = {}
         self._symbols: dict[str, tuple[Traced, Callable[[Traced], Size]]] = {}
         self._sizes: dict[object, Size] = {}
+        self._recorded: dict[Hashable, Traced] = {}
         self._last_input: fx.Node | None = None
 
     @contextlib.contextmanager
@@ -105,6 +106,12 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         name = f"_{type(submodule).__name__.lower()}{len(self.submodules)}"
         self.submodules[name] = submodule
         return self.create_proxy("call_module", name, args, {})
+
+    def once(self, role: Hashable, record: Callable[[], Traced]) -> Traced:
+        """What `record` gives, unless an earlier kernel has recorded something in that `role`."""
+        if role not in self._recorded:
+            self._recorded[role] = record()
+        return self._recorded[role]
 
     def input(self, parameter: str, name: str | None = None) -> Traced:
         """A further parameter of the graph's function."""

@@ -14,17 +14,16 @@ from onnx import helper, numpy_helper
 import irimport
 from irimport import InputError, RunError, UnsupportedError
 from tests.support.corpus import corpus_inputs, corpus_model
-from tests.support.models import assert_gives, assert_same, oracle, parse, random_array
+from tests.support.models import (
+    assert_gives,
+    assert_same,
+    oracle,
+    parse,
+    random_array,
+    with_weights,
+)
 
 torch = pytest.importorskip("torch")
-
-
-def with_weights(text, **weights):
-    model = parse(text)
-    for seed, (name, shape) in enumerate(weights.items()):
-        array = np.abs(random_array(shape, seed=seed))
-        model.graph.initializer.append(numpy_helper.from_array(array, name))
-    return model
 
 
 def network():

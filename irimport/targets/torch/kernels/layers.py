@@ -14,7 +14,7 @@ from irimport.targets.torch.kernels.conditions import first, given
 from irimport.targets.torch.kernels.precision import in_float32_on_cpu
 from irimport.targets.torch.state import stored_behind
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Traced, call, create
+from irimport.targets.torch.tracing import Operand, Traced, call, create, current_scope
 
 # In float16 `softmax` rounds at each step, and PyTorch's does not. Its `log_softmax` is left out
 # altogether: it rounds the logarithm of a probability near 1 to 0.
@@ -89,9 +89,16 @@ def _(
     result = attend(query, key, value, full, scale=scale)
     if zero_masked_rows:
         return result
-    hidden = ~full if is_bool else torch.isneginf(full)
-    is_blind = hidden.all(-1, True)
-    if not dims.at_most(1, mask.value.shape[-1] if mask.ndim else 1):
-        is_blind = is_blind & hidden.any(-1, True)  # With no key at all the result is 0.
+
+    def nan_in_blind_rows() -> Traced:
+        hidden = ~full if is_bool else torch.isneginf(full)
+        is_blind = hidden.all(-1, True)
+        if not dims.at_most(1, mask.value.shape[-1] if mask.ndim else 1):
+            is_blind = is_blind & hidden.any(-1, True)  # With no key at all the result is 0.
+        return torch.where(is_blind, math.nan, 0.0).type_as(result)
+
+    # A model's layers share their mask.
+    sizes = (query.value.shape[-2], key.value.shape[-2]) if causal else None
+    role = ops.attention, mask.value, query.ndim, query.value.dtype, sizes
     # PyTorch gives such a row zeros. A sum keeps the result's layout, which `masked_fill` does not.
-    return result + torch.where(is_blind, math.nan, 0.0).type_as(result)
+    return result + current_scope().once(role, nan_in_blind_rows)
