@@ -112,20 +112,24 @@ class _Rewriter(Builder):
         params: Mapping[str, Any],
         outputs: Sequence[Value],
     ) -> tuple[Value, ...]:
+        self._count_reads(operands, 1)
         return tuple(self._add(CoreNode(op, operands, params, outputs, self.sources)))
 
+    def _count_reads(self, operands: Sequence[Value | None], change: int) -> None:
+        uses = self._uses
+        for value in operands:
+            if value in uses:
+                uses[value] += change
+
     def _add(self, node: CoreNode) -> Sequence[Value]:
-        """The results of `node`, or those that take their place."""
+        """The results of `node`, whose reads are counted, or those that take their place."""
         if (equal := self._earlier.find_or_add(node)) is not node:
             self._merged[equal].append(node)
+            self._count_reads(node.inputs, -1)
             return equal.outputs
         self.nodes.append(node)
-        uses = self._uses
-        for value in node.inputs:
-            if value in uses:
-                uses[value] += 1
         for value in node.outputs:
-            uses[value] = 0
+            self._uses[value] = 0
         for pattern in self._table.candidates(node):
             if pattern not in self._applying and (result := self._apply(pattern, node)):
                 return (result,)
@@ -134,13 +138,11 @@ class _Rewriter(Builder):
     def _visit(self, old: CoreNode, rebuilder: Rebuilder) -> Sequence[Value]:
         """Move or copy `old`, and hand its claims on values over to the nodes that it becomes."""
         uses, operands = self._uses, rebuilder.operands(old)
-        for value in operands:
-            if value in uses:
-                uses[value] -= 1
         if old in self._movable and rebuilder.is_unaffected(old, operands):
-            old.inputs = tuple(operands)
+            old.inputs = operands
             results = self._add(old)
         else:
+            self._count_reads(operands, -1)
             results = rebuilder.copy(old, operands)
         for index, result in enumerate(results):
             if not (count := self._old_uses[old.outputs[index]]):
@@ -148,9 +150,9 @@ class _Rewriter(Builder):
             elif result in uses:
                 uses[result] += count
         if not results or results is not old.outputs:
-            for value in operands:
-                if uses.get(value) == 0:
-                    self._retire([value])
+            for operand in operands:
+                if operand is not None and uses.get(operand) == 0:
+                    self._retire([operand])
         return results
 
     def _apply(self, pattern: Pattern, node: CoreNode) -> Value | None:

@@ -7,35 +7,51 @@ from typing import Any
 
 import numpy as np
 
-from irimport.ops.core.graph import CoreNode
+from irimport.ops.core.graph import CoreNode, Value
 
 
 class Subexpressions:
-    """The nodes whose results can be read at one place: its graph's, and those around it."""
+    """The nodes whose results can be read at one place: its graph's, and those around it.
 
-    def __init__(self, enabled: bool, outer: tuple[dict[Hashable, CoreNode], ...] = ()) -> None:
+    Equal nodes have the same first operand, and most values have one reader. So nodes are filed
+    under that operand, and get a key only once there are two.
+    """
+
+    def __init__(self, enabled: bool, outer: tuple[Subexpressions, ...] = ()) -> None:
         self._enabled = enabled
         self._outer = outer
-        self._own: dict[Hashable, CoreNode] = {}
+        self._readers: dict[Value | None, CoreNode | dict[Hashable, CoreNode]] = {}
 
     def inner(self) -> Subexpressions:
         """The same for a subgraph that begins here, whose nodes stay its own."""
-        return Subexpressions(self._enabled, (*self._outer, self._own))
+        return Subexpressions(self._enabled, (*self._outer, self))
 
     def find_or_add(self, node: CoreNode) -> CoreNode:
         """The earlier node that is equal to `node`, or else `node` itself."""
         if not (self._enabled and node.op.pure) or node.op.graph_parameters:
             return node
-        key = _key(node)
-        for nodes in self._outer:
-            if key in nodes:
-                return nodes[key]
-        return self._own.setdefault(key, node)
+        operand = node.inputs[0] if node.inputs else None
+        for scope in self._outer:
+            if operand in scope._readers and (equal := scope._by_key(operand).get(_key(node))):
+                return equal
+        if self._readers.setdefault(operand, node) is node:
+            return node
+        return self._by_key(operand).setdefault(_key(node), node)
 
     def forget(self, node: CoreNode) -> None:
         """Offer `node` no longer."""
-        if self._own:
-            self._own.pop(_key(node), None)
+        operand = node.inputs[0] if node.inputs else None
+        readers = self._readers.get(operand)
+        if readers is node:
+            del self._readers[operand]
+        elif isinstance(readers, dict):
+            readers.pop(_key(node), None)
+
+    def _by_key(self, operand: Value | None) -> dict[Hashable, CoreNode]:
+        readers = self._readers[operand]
+        if not isinstance(readers, dict):
+            readers = self._readers[operand] = {_key(readers): readers}
+        return readers
 
 
 def _key(node: CoreNode) -> Hashable:

@@ -58,18 +58,19 @@ def files(folder):
 
 def nodes(folder):
     small, large = folder / "small.onnx", folder / "large.onnx"
-    synthetic.write_chain(small, 10_000)
-    synthetic.write_chain(large, 100_000)
-    irimport.convert(small)
     rivals = {
         "irimport": lambda: irimport.convert(large),
         "onnx_ir.load": lambda: onnx_ir.load(large),
         "irimport on 10,000": lambda: irimport.convert(small),
     }
-    times = side_by_side(rivals, 5)
-    growth = times["irimport"] / times.pop("irimport on 10,000")
-    report("Convert 100,000 nodes", times)
-    print(f"  {growth:.1f} times the cost of 10,000")
+    for name, steps in synthetic.CHAINS.items():
+        synthetic.write_chain(small, 10_000, steps)
+        synthetic.write_chain(large, 100_000, steps)
+        irimport.convert(small)
+        times = side_by_side(rivals, 9)
+        growth = times["irimport"] / times.pop("irimport on 10,000")
+        report(f"Convert 100,000 nodes, {name}", times)
+        print(f"  {growth:.1f} times the cost of 10,000")
 
 
 def workloads():

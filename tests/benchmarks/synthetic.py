@@ -46,9 +46,10 @@ def write_external(path, size):
     onnx.save(_products(weights), path)
 
 
-def write_chain(path, count):
-    """`count` small named nodes in one chain, with work in it for every pass."""
-    steps = [
+CHAINS = {
+    "elementwise": [("Add", ["b"], {}), ("Relu", [], {}), ("Mul", ["b"], {}), ("Tanh", [], {})],
+    "half constants": [("Constant", [], {}), ("Add", [], {})],
+    "a fifth rewritten": [
         ("MatMul", ["w"], {}),
         ("Add", ["b"], {}),
         ("Relu", [], {}),
@@ -59,12 +60,21 @@ def write_chain(path, count):
         ("Tanh", [], {}),
         ("Sub", ["v0"], {}),
         ("Softmax", [], {"axis": -1}),
-    ]
-    nodes = []
+    ],
+}
+"""Steps that repeat: an operator, its further inputs and its attributes."""
+
+
+def write_chain(path, count, steps):
+    """`count` small named nodes in one chain. Each Constant is a new number for the next node."""
+    nodes, unread = [], ["v0"]
     for index in range(count):
         op_type, more, attributes = steps[index % len(steps)]
-        inputs, outputs = [f"v{index}", *more], [f"v{index + 1}"]
-        nodes.append(helper.make_node(op_type, inputs, outputs, f"node{index}", **attributes))
+        output, inputs = f"v{index + 1}", [*unread, *more]
+        unread = [*unread, output] if op_type == "Constant" else [output]
+        if op_type == "Constant":
+            inputs, attributes = [], {"value": numpy_helper.from_array(np.float32(index + 1))}
+        nodes.append(helper.make_node(op_type, inputs, [output], f"node{index}", **attributes))
     arrays = {"w": np.eye(8, dtype=np.float32), "b": np.arange(8, dtype=np.float32)}
     stored = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
     onnx.save(_model(nodes, f"v{count}", 8, stored), path)

@@ -74,9 +74,13 @@ class Rebuilder:
         """The new dimension."""
         return dims.substitute(old, self._dims)
 
-    def operands(self, node: CoreNode) -> list[Any]:
+    def operands(self, node: CoreNode) -> Sequence[Any]:
         """The new operands of an old node."""
-        return [self._values.get(old, old) for old in node.inputs]
+        olds, values = node.inputs, self._values
+        for old in olds:
+            if old in values:
+                return tuple(map(values.get, olds, olds))
+        return olds
 
     def params(self, node: CoreNode) -> dict[str, Any]:
         """The parameters of an old node, with new dimensions."""
