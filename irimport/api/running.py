@@ -32,7 +32,8 @@ class ArrayRunner:
         formals, checker = self.graph.inputs, InputChecker(self._target)
         args, named = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
         pairs = zip(formals, in_order(formals, args, named), strict=True)
-        results = self._built(*(checker.check(v.name, v.type, given) for v, given in pairs))
+        with self._target._without_gradients():
+            results = self._built(*(checker.check(v.name, v.type, given) for v, given in pairs))
         results = [results] if len(self.graph.outputs) == 1 else results
         return [self._arrays(*pair) for pair in zip(results, self.graph.outputs, strict=True)]
 

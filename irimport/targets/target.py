@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
@@ -112,6 +113,10 @@ class Target:
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """A callable for a model whose nodes are all accepted. Override it to emit code instead."""
         return Program(model.graph, self)
+
+    def _without_gradients(self) -> contextlib.AbstractContextManager[Any]:
+        """The context for a call whose results become arrays at once."""
+        return contextlib.nullcontext()
 
     def _taking(self, op: AnyOp) -> list[_Implementation]:
         if not isinstance(op, Op):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
+
+import torch
 
 from irimport import ops
 from irimport.ir import DType, SparseTensorType, TensorType, Type
@@ -60,6 +63,10 @@ class TorchTarget(Target):
             if not _is_held(value.type):
                 raise UnsupportedError(f"{quoted(value.name)} is {value.type}, which PyTorch lacks")
         return build_module(graph, self)
+
+    def _without_gradients(self) -> contextlib.AbstractContextManager[Any]:
+        """Autograd would keep the intermediate values until the call ends."""
+        return torch.no_grad()  # type: ignore[no-any-return]
 
     def __reduce__(self) -> str:
         """A saved module refers to its target, and does not hold it."""

@@ -187,6 +187,12 @@ def test_training_between_calls_in_inference_mode():
         assert_is_current(module)
 
 
+def test_another_device_gets_the_plain_calls():
+    module, x = dense().to("meta"), X.to("meta")
+    assert module(x).shape == (8, 512)
+    assert "aten::bmm" not in operators_of(lambda: module(x))
+
+
 def test_a_converted_module_lets_go_of_its_old_weights():
     module = dense()
     module(X)

@@ -120,6 +120,15 @@ def test_gradients_flow_through_loops_and_branches():
     torch.testing.assert_close(module.w.grad, 3 * 3 * module.w.detach() ** 2)
 
 
+def test_the_backend_keeps_nothing_for_gradients():
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
+        irimport.backend.prepare(network(), target="torch").run([X.numpy()])
+        assert not kept
+        irimport.build(network(), "torch")(X)
+    assert kept
+
+
 def test_a_state_dict_loads():
     trained, fresh = (irimport.build(network(), "torch") for _ in range(2))
     for tensor in trained.state_dict().values():
