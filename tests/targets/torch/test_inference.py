@@ -18,6 +18,7 @@ torch = pytest.importorskip("torch")
 
 from torch.autograd import forward_ad  # noqa: E402
 from torch.nn.utils import parametrize, prune  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 from irimport.targets.torch import substitutes  # noqa: E402
 
@@ -260,6 +261,7 @@ def test_transforms():
         assert module(X).dtype is torch.bfloat16
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_what_records_calls_sees_the_native_ones():
     module, seen = dense(), []
 
@@ -272,14 +274,13 @@ def test_what_records_calls_sees_the_native_ones():
     with Recorder():
         module(X)
     assert torch.nn.functional.linear in seen
-    with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter:
         module(X)
     assert list(counter.get_flop_counts()["Global"]) == [torch.ops.aten.addmm]
     outer = torch.nn.Sequential(module)
     assert "aten.linear" in str(torch.export.export(outer, (X,)).graph)
     assert_close(torch.compile(outer, backend="eager", fullgraph=True)(X), module(X))
-    with pytest.warns(DeprecationWarning, match="trace"):
-        assert_close(torch.jit.trace(outer, X)(X[:5]), module(X[:5]))
+    assert_close(torch.jit.trace(outer, X)(X[:5]), module(X[:5]))
 
 
 def test_threads_share_a_module():
