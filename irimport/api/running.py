@@ -10,7 +10,7 @@ from irimport.api.extensions import find_target
 from irimport.api.loading import Source
 from irimport.ops.core.graph import Value, all_nodes
 from irimport.targets import Target
-from irimport.targets.inputs import InputChecker, in_order, map_tensors
+from irimport.targets.inputs import InputChecker, map_tensors
 
 
 class ArrayRunner:
@@ -29,11 +29,10 @@ class ArrayRunner:
 
     def __call__(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """Every output, for inputs in order or by name."""
-        formals, checker = self.graph.inputs, InputChecker(self._target)
         args, named = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
-        pairs = zip(formals, in_order(formals, args, named), strict=True)
+        checked = InputChecker(self._target).check_call(self.graph.inputs, args, named)
         with self._target._without_gradients():
-            results = self._built(*(checker.check(v.name, v.type, given) for v, given in pairs))
+            results = self._built(*checked)
         results = [results] if len(self.graph.outputs) == 1 else results
         return [self._arrays(*pair) for pair in zip(results, self.graph.outputs, strict=True)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -53,11 +54,15 @@ def _cut(text: str, pattern: str, between: bool, min_length: int) -> list[str]:
     return [text[start:end] for start, end in spans if end - start >= min_length]
 
 
-def _longest_matches(text: str, pattern: str, min_length: int) -> Iterator[tuple[int, int]]:
+@functools.lru_cache(maxsize=64)
+def _first_match_is_longest(pattern: str) -> bool:
     """Python takes the first way to match. That is the longest if there is one choice, a repeat."""
-    compiled = compile_re2(pattern)
     operators = re.findall(r"[*+?{|(]", re.sub(r"\\.|\(\?s:\.\)", "", pattern))
-    is_longest = operators in ([], ["*"], ["+"], ["?"], ["{"])
+    return operators in ([], ["*"], ["+"], ["?"], ["{"])
+
+
+def _longest_matches(text: str, pattern: str, min_length: int) -> Iterator[tuple[int, int]]:
+    compiled, is_longest = compile_re2(pattern), _first_match_is_longest(pattern)
     position = 0
     while position <= len(text) and (match := compiled.search(text, position)):
         start, end = match.span()

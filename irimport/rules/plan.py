@@ -14,7 +14,7 @@ from irimport.ir.errors import InvalidModelError, RuleError, UnsupportedError
 from irimport.ir.quoting import quoted
 from irimport.ops.core.graph import Value
 from irimport.ops.core.op import Op
-from irimport.ops.core.signature import REQUIRED, Parameter
+from irimport.ops.core.signature import REQUIRED, Parameter, unchanged
 from irimport.rules.bindings import Binding
 from irimport.rules.rule import Rule
 
@@ -154,7 +154,7 @@ class Plan:
 
     def _conversion(self, kind: Kind, parameter: Parameter | None) -> Callable[[Any], Any] | None:
         wanted = parameter.kind if parameter else Kind.TENSOR
-        return self.rule.conversions.get((kind, wanted), _unchanged if kind is wanted else None)
+        return self.rule.conversions.get((kind, wanted), unchanged if kind is wanted else None)
 
     def _ignore(self, name: str | int) -> None:
         index = self._input_index(name)
@@ -264,10 +264,6 @@ class Plan:
                 f"{self.rule} leaves {', '.join(unread)} of version {self.definition.version} "
                 "unread: read each, list it under `ignore`, or narrow `since` and `until`"
             )
-
-
-def _unchanged(value: Any) -> Any:
-    return value
 
 
 @attrs.frozen

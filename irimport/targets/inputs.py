@@ -12,6 +12,7 @@ from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import as_array
 from irimport.ir.types import shape_text
+from irimport.ops.core.graph import Value
 
 if TYPE_CHECKING:
     from irimport.targets.target import Target
@@ -54,6 +55,13 @@ class InputChecker:
         self.sizes: dict[str, int] = {}
         self._target = target
         self._origins: dict[str, str] = {}
+
+    def check_call(
+        self, formals: Sequence[Value], args: Sequence[Any], named: Mapping[str, Any]
+    ) -> list[Any]:
+        """The checked value of each input, from those given by position and by name."""
+        pairs = zip(formals, in_order(formals, args, named), strict=True)
+        return [self.check(formal.name, formal.type, given) for formal, given in pairs]
 
     def check(self, name: str, type_: Type, argument: Any) -> Any:
         """`argument` as the target's run-time value of `type_`."""

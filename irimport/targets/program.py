@@ -14,7 +14,7 @@ from irimport.ir import Dim, Expr, dims
 from irimport.ir.errors import InputError, PluginError, RunError
 from irimport.ir.quoting import quoted
 from irimport.ops.core.graph import CoreGraph, CoreNode, Value, binds_elements
-from irimport.targets.inputs import InputChecker, in_order
+from irimport.targets.inputs import InputChecker
 
 if TYPE_CHECKING:
     from irimport.targets.target import Target
@@ -73,19 +73,13 @@ class Program:
 
     def arguments(self, /, *args: Any, **named: Any) -> list[Any]:
         """The inputs of a call: checked, in order, and as the target's tensors."""
-        return self._checked(InputChecker(self.target), args, named)
-
-    def _checked(
-        self, checker: InputChecker, args: Sequence[Any], named: Mapping[str, Any]
-    ) -> list[Any]:
-        pairs = zip(self.graph.inputs, in_order(self.graph.inputs, args, named), strict=True)
-        return [checker.check(formal.name, formal.type, given) for formal, given in pairs]
+        return InputChecker(self.target).check_call(self.graph.inputs, args, named)
 
     def _call(
         self, steps: Sequence[Step], frame: Frame, args: Sequence[Any], named: Mapping[str, Any]
     ) -> Any:
-        checker = InputChecker(self.target)
-        frame.update(zip(self.graph.inputs, self._checked(checker, args, named), strict=True))
+        formals, checker = self.graph.inputs, InputChecker(self.target)
+        frame.update(zip(formals, checker.check_call(formals, args, named), strict=True))
         frame.update(checker.sizes)
         self._execute(steps, frame)
         outputs = tuple(frame[value] for value in self.graph.outputs)

@@ -52,7 +52,8 @@ def _each(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
     return lambda items: tuple(map(convert, items))
 
 
-def _unchanged(value: Any) -> Any:
+def unchanged(value: Any) -> Any:
+    """The conversion of a value that needs none."""
     return value
 
 
@@ -70,9 +71,9 @@ ANNOTATIONS: Annotations = {
     str: (Kind.STRING, str),
     DType: (Kind.DTYPE, DType),
     Dim: (Kind.DIM, _as_dim),
-    Type: (Kind.TYPE, _unchanged),
+    Type: (Kind.TYPE, unchanged),
     Array: (Kind.TENSOR, lambda v: v.numpy() if isinstance(v, IRTensor) else as_array(v)),
-    CoreGraph: (Kind.GRAPH, _unchanged),
+    CoreGraph: (Kind.GRAPH, unchanged),
     Sequence[int]: (Kind.INTS, _each(operator.index)),
     Sequence[float]: (Kind.FLOATS, _each(float)),
     Sequence[str]: (Kind.STRINGS, _each(str)),
@@ -87,7 +88,7 @@ class Parameter:
 
     name: str
     kind: Kind
-    canonical: Callable[[Any], Any] = _unchanged
+    canonical: Callable[[Any], Any] = unchanged
     default: Any = REQUIRED
     nullable: bool = False
     choices: tuple[str, ...] = ()

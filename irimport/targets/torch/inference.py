@@ -76,9 +76,8 @@ def for_inference(graph: fx.Graph) -> fx.Graph:
             op, target, args = "call_function", operator.call, (at(target), *args)
         copies[node] = result.create_node(op, target, args, kwargs)
         copies[node].meta = node.meta
+    # A substitute takes its weight as it is stored, which leaves the transpose unread.
     for node in result.find_nodes(op="call_method"):
-        if (
-            node.target == "t" and not node.users
-        ):  # A substitute has taken the weight as it is stored.
+        if node.target == "t" and not node.users:
             result.erase_node(node)
     return result

@@ -1,6 +1,6 @@
 """Stand-ins for torch calls that are slow on the CPU at certain sizes.
 
-Each gives what the call gives, up to rounding, and is that call wherever it would gain nothing.
+Each gives what the call gives, up to rounding, and is that call outside the sizes given here.
 `python -m tests.benchmarks.substitutes` measures the gains that the limits here come from.
 """
 
