@@ -2,11 +2,12 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import irimport
 from irimport import InputError, Target, ops
-from tests.support.models import SAMPLE, SAMPLE_INPUTS, parse
+from tests.support.models import SAMPLE, SAMPLE_INPUTS, parse, with_weights
 
 TWO = parse("g (float[n, 2] a, float[n, 1] b) => (s, d) { s = Add (a, b)  d = Sub (a, b) }")
 A, B = np.float32([[1, 2]]), np.float32([[1]])
@@ -85,3 +86,16 @@ def test_apply_checks_its_weights(weights, message):
     model = irimport.build(parse("g (float[2] x) => (y) <float[2] w = {1, 2}> { y = Mul (x, w) }"))
     with pytest.raises(InputError, match=message):
         model.apply(weights, A[0])
+
+
+def test_a_weight_is_copied_at_build_only_if_it_lies_unaligned(tmp_path):
+    model, shared = with_weights("net (float[1024] x) => (y) { y = Add (x, w) }", w=(1024,)), []
+    for shift in range(4):
+        model.producer_name = "p" * (shift + 1)  # It comes first in the file.
+        onnx.save(model, tmp_path / f"{shift}.onnx")
+        program = irimport.build(tmp_path / f"{shift}.onnx")
+        (stored,), held = program.graph.initializers, program.weights["w"]
+        assert held.flags.aligned
+        shared.append(np.shares_memory(held, stored.constant))
+        assert shared[-1] == stored.constant.flags.aligned
+    assert shared.count(True) == 1
