@@ -7,8 +7,8 @@ from pathlib import Path
 
 from irimport import ops
 from irimport.api.coverage import coverage
-from irimport.sources.onnx import ONNX
-from irimport_mappings import rules
+from irimport.sources.onnx.format import ONNX
+from irimport_mappings.onnx import rules
 
 DOCS = Path(__file__).parent
 NOTICE = "<!-- Written by docs/generate.py. -->\n"
@@ -71,7 +71,7 @@ def coverage_page() -> Iterator[str]:
         yield f"\n## {domain or 'ai.onnx'}: {len(listed)} operators\n"
         yield "| Operator | Versions |\n| --- | --- |"
         for name, versions in listed.items():
-            yield f"| {name} | {', '.join(f'{v.number}{marks[v.way]}' for v in versions)} |"
+            yield f"| {name} | {', '.join(f'{v.number}{marks[v.imported_by]}' for v in versions)} |"
 
 
 def pages() -> dict[Path, str]:

@@ -7,10 +7,12 @@ The public API is the names here, and those of `ops`, `dims`, `patterns`, `queri
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from irimport import ops, patterns
+from irimport import moved, ops, patterns  # noqa: F401
 from irimport.api import build, convert, draw, extract, load, merge, partition, queries, save
 from irimport.api.devices import Device
 from irimport.api.partitioning import Partition
+from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value
+from irimport.core.rebuild import Rebuilder
 from irimport.ir import (
     Array,
     Attribute,
@@ -35,6 +37,8 @@ from irimport.ir import (
     Node,
     OperandDef,
     OptionalType,
+    Quantization,
+    Scope,
     SequenceType,
     SourceFormat,
     SparseTensorType,
@@ -55,7 +59,7 @@ from irimport.ir.errors import (
     RunError,
     UnsupportedError,
 )
-from irimport.ops.core.graph import CoreGraph, CoreModel, CoreNode, Value
+from irimport.passes.definition import Pass, rebuild
 from irimport.rules import (
     NodeContext,
     RuleSet,
@@ -70,7 +74,8 @@ from irimport.surgery.partitioning import Part
 from irimport.targets import Program, Target
 
 if TYPE_CHECKING:
-    from irimport.sources.onnx import OnnxBuilder, to_onnx
+    from irimport.sources.onnx.builder import OnnxBuilder
+    from irimport.sources.onnx.encoding import to_onnx
 
 __all__ = [
     "Array",
@@ -110,11 +115,15 @@ __all__ = [
     "OptionalType",
     "Part",
     "Partition",
+    "Pass",
     "PluginError",
     "Program",
+    "Quantization",
+    "Rebuilder",
     "RuleError",
     "RuleSet",
     "RunError",
+    "Scope",
     "SequenceType",
     "SourceFormat",
     "SparseTensorType",
@@ -140,6 +149,7 @@ __all__ = [
     "partition",
     "patterns",
     "queries",
+    "rebuild",
     "save",
     "save_rules",
     "to_onnx",
@@ -150,6 +160,6 @@ def __getattr__(name: str) -> Any:
     """What imports onnx, which is slow, loads on first use."""
     if name in ("backend", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
-    if name in ("OnnxBuilder", "to_onnx"):
-        return getattr(importlib.import_module(f"{__name__}.sources.onnx"), name)
+    if module := {"OnnxBuilder": "builder", "to_onnx": "encoding"}.get(name):
+        return getattr(importlib.import_module(f"{__name__}.sources.onnx.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,11 +8,11 @@ from typing import Any
 import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
-from irimport.api.loading import Source
+from irimport.api.loading import ModelSource
 from irimport.api.running import ArrayRunner
 from irimport.ir.errors import InputError
 from irimport.ir.tensors import as_array
-from irimport.sources.onnx import ONNX
+from irimport.sources.onnx.format import ONNX
 from irimport.sources.onnx.single_node import single_node_model
 from irimport.targets import Target
 
@@ -40,7 +40,7 @@ def supports_device(device: str) -> bool:
 
 
 def prepare(
-    model: Source, device: str = "CPU", *, target: str | Target = "numpy", **options: Any
+    model: ModelSource, device: str = "CPU", *, target: str | Target = "numpy", **options: Any
 ) -> PreparedModel:
     """Convert and build a model, given as a path or a `ModelProto`. `options` go to `convert`."""
     if not supports_device(device):
@@ -48,7 +48,9 @@ def prepare(
     return PreparedModel(ArrayRunner(model, target, **options))
 
 
-def run_model(model: Source, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
+def run_model(
+    model: ModelSource, inputs: Any, device: str = "CPU", **options: Any
+) -> tuple[Any, ...]:
     """Prepare a model and run it once."""
     return prepare(model, device, **options).run(inputs)
 

@@ -1,7 +1,7 @@
 """Rewriting graphs by pattern, as a target does to fuse ops of its own: docs/simplifying.md."""
 
-from irimport.passes.matching import Expression, call, number, var
-from irimport.passes.pattern import Pattern, rewrite
-from irimport.passes.products import product
+from irimport.passes.rewrite.matching import Expression, call, number, var
+from irimport.passes.rewrite.pattern import Pattern, rewrite
+from irimport.passes.rewrite.products import product
 
 __all__ = ["Expression", "Pattern", "call", "number", "product", "rewrite", "var"]

@@ -1,27 +1,28 @@
-"""Finding source formats, rule sets and targets by their entry points."""
+"""Finding source formats, rule sets, passes and targets by their entry points."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
 from importlib import metadata
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from irimport.ir import SourceFormat
 from irimport.ir.errors import PluginError
 from irimport.ir.quoting import quoted
 
-Group: TypeAlias = Literal["sources", "rules", "targets"]
+DEFAULT_FORMAT = "onnx"
+"""The format of rules that name none, and of files and bytes that no other format claims."""
 
 
 @functools.cache
-def installed(group: Group) -> Mapping[str, metadata.EntryPoint]:
+def installed(group: str) -> Mapping[str, metadata.EntryPoint]:
     """The entry points of `irimport.<group>`, by name. None of them is loaded."""
     points = metadata.entry_points(group=f"irimport.{group}")
     return {point.name: point for point in sorted(points, key=lambda point: point.name)}
 
 
-def load_plugin(group: Group, name: str, expected: type) -> Any:
+def load_plugin(group: str, name: str, expected: type) -> Any:
     """The object behind one entry point, which must be an instance of `expected`."""
     points = installed(group)
     if name not in points:

@@ -26,7 +26,8 @@ INTERNAL = {
         "names",
         "roots",
     },
-    "Op": {"content", "shortcut"},
+    "Op": {"content", "replaying", "simplification"},
+    "Rebuilder": {"inline", "input", "type_of"},
     "Value": {"known", "symbolic"},
 }
 

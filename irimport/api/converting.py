@@ -6,33 +6,46 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from irimport.api.extensions import Rules, find_target, lookup_for, rule_sets
-from irimport.api.loading import Source, load
-from irimport.collector import collector_paused
+from irimport.api.extensions import (
+    Rules,
+    find_target,
+    load_with_rules,
+    lookup_for,
+    passes_of,
+)
+from irimport.api.loading import ModelSource
+from irimport.core.graph import CORE, CoreGraph, CoreModel, CoreNode, SourceNode, all_nodes
+from irimport.core.rebuild import rebuild
 from irimport.ir import IRModel, Model, Type
 from irimport.ir.errors import InputError, OperandError, UnsupportedError
-from irimport.ops.core.graph import CORE, CoreGraph, CoreModel, all_nodes
-from irimport.ops.core.graph import Source as SourceNode
-from irimport.ops.core.rebuild import rebuild
+from irimport.passes.cleanup.ranks import recover_ranks
+from irimport.passes.definition import Pass, with_graph
 from irimport.passes.legalize import legalize
 from irimport.passes.pinning import Pins
-from irimport.passes.pipeline import passes_without, simplify
+from irimport.passes.pipeline import (
+    FUSION,
+    PassLike,
+    default_passes,
+    find_passes,
+    run_passes,
+    simplify,
+)
 from irimport.passes.redefining import redefine
-from irimport.passes.rewriting import rewrite_graph
+from irimport.passes.rewrite.pattern import mentions
 from irimport.rules.importer import Progress, import_graph
 from irimport.rules.refusals import Refusals
 from irimport.targets import Target
 
 
-@collector_paused()
 def convert(
-    source: Source,
+    source: ModelSource,
     target: str | Target | None = None,
     *,
     rules: Rules = (),
     dims: Mapping[str, int | str] | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     skip: Iterable[str] = (),
+    passes: PassLike | Iterable[PassLike] = (),
     progress: Progress | None = None,
 ) -> CoreModel:
     """A model in core ops, or in the ops that `target` accepts.
@@ -45,17 +58,20 @@ def convert(
         shapes: The shapes of inputs, as sizes and names; None leaves a dimension as it is.
         skip: Passes to leave out, of "dead_code", "common_subexpressions", "identities" and
             "fusion". A converted model is simplified again only if `dims` or `shapes` are given.
+        passes: Further passes, or their names, which run in this order after the default ones.
         progress: Told how many nodes are imported, out of how many.
 
     Raises:
         InputError: If `dims` or `shapes` contradict the model.
         UnsupportedError: Listing every operator that has no rule or that the target refuses.
     """
-    model = load(source)
     target = None if target is None else find_target(target)
-    rules = rule_sets(rules)
+    model, rules = load_with_rules(source, rules, [target])
     refusals = Refusals()
-    passes, pins = passes_without(skip), Pins(dims or {}, shapes or {})
+    defaults, pins = default_passes(skip), Pins(dims or {}, shapes or {})
+    wanted = find_passes(passes, passes_of(rules))
+    if target is not None:
+        wanted += [each for each in find_passes(target._passes, {}) if each not in wanted]
     core = as_core(model)
 
     def typed_as(input_types: Mapping[str, Type] | None) -> CoreGraph:
@@ -63,26 +79,27 @@ def convert(
             graph = redefine(core.graph, target.ops) if target else core.graph
             return rebuild(graph, input_types=input_types) if input_types else graph
         lookup = lookup_for(model, rules, target)
-        return import_graph(model, lookup, refusals, input_types=input_types, progress=progress)
+        graph = import_graph(model, lookup, refusals, input_types=input_types, progress=progress)
+        return recover_ranks(graph)
 
     graph = _pinned(typed_as, pins, model) if pins else typed_as(None)
-    if (core is None or pins) and not refusals.summary():
-        graph = simplify(graph, passes, consume=core is None)
+    converted = with_graph(core, graph) if core else Model(CORE, graph, metadata=model.metadata)
+    del graph  # Each pass lets go of the graph before it.
+    if not refusals.summary():
+        converted = simplify(converted, defaults) if core is None or pins else converted
+        converted = run_passes(converted, wanted, defaults)
     if target is not None:
-        if "fusion" in passes:
-            graph = rewrite_graph(graph, target.patterns, keep_dead="dead_code" not in passes)
-        graph = legalize(graph, target.accepts)
-        _note_refused(graph, target, refusals)
+        converted = _for_target(converted, target, defaults)
+        _note_refused(converted.graph, target, refusals)
     if refused := refusals.summary():
         where = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
         count = "1 operator" if len(refused) == 1 else f"{len(refused)} operators"
         purpose = f' for target "{target.name}"' if target else ""
         raise UnsupportedError(f"{where}{count} cannot be imported{purpose}", refused)
-    return Model(CORE, graph, metadata=model.metadata)
+    return converted
 
 
-@collector_paused()
-def build(source: Source, target: str | Target = "numpy", **options: Any) -> Any:
+def build(source: ModelSource, target: str | Target = "numpy", **options: Any) -> Any:
     """A model as a callable of `target`; for "torch", a `torch.nn.Module`.
 
     It takes inputs by position or by name, and returns one output bare, several as a tuple.
@@ -108,9 +125,28 @@ def _pinned(
     raise InputError(f"the model cannot run with {pins}: {contradiction}") from contradiction
 
 
+def _for_target(model: CoreModel, target: Target, defaults: Sequence[Pass]) -> CoreModel:
+    """`model` after the target's patterns, and with what it does not take decomposed."""
+
+    def may_stay(node: CoreNode) -> bool:
+        """Patterns that are older than a composite know it only as what it decomposes into."""
+        op = node.op
+        if (op.version == 1 and op.later_parameters.isdisjoint(node.params)) or target._is_legal(
+            node
+        ):
+            return True
+        return any(mentions(pattern, op) for pattern in target.patterns)
+
+    if target.patterns and FUSION in defaults:
+        older = Pass("legalize", lambda each: with_graph(each, legalize(each.graph, may_stay)))
+        own = Pass.from_patterns(target.name, target.patterns)
+        model = run_passes(model, [older, own], defaults)
+    return with_graph(model, legalize(model.graph, target._is_legal))
+
+
 def _note_refused(graph: CoreGraph, target: Target, refusals: Refusals) -> None:
     for node in all_nodes(graph):
-        if not target.accepts(node):
+        if not target._is_legal(node):
             source = (
                 node.sources[-1] if node.sources else SourceNode(node.label, node.op_type, "", 1)
             )

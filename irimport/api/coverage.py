@@ -20,7 +20,7 @@ class Version:
     rule: Rule | None
 
     @property
-    def way(self) -> str | None:
+    def imported_by(self) -> str | None:
         """How its nodes are imported: by "rule", by the schema's "function body", or not at all."""
         if self.rule is not None:
             return "rule"

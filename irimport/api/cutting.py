@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from irimport import plugins
 from irimport.api import queries
-from irimport.api.extensions import Rules
-from irimport.api.loading import Source, load
+from irimport.api.extensions import Rules, load_with_rules
+from irimport.api.loading import ModelSource, format_of, load
+from irimport.core.graph import CORE
 from irimport.ir import (
     Dim,
     Expr,
@@ -23,12 +23,11 @@ from irimport.ir import (
 )
 from irimport.ir.errors import InputError, UnsupportedError
 from irimport.ir.types import map_dims
-from irimport.ops.core.graph import CORE
 from irimport.surgery import extraction, merging
 
 
 def extract(
-    source: Source,
+    source: ModelSource,
     inputs: str | Sequence[str] | None = None,
     outputs: str | Sequence[str] | None = None,
     *,
@@ -44,13 +43,14 @@ def extract(
         rules: Rules of your own, which tell the types of a custom operator's results.
         types: The types of results that nothing can infer, by name.
     """
-    model = load_unconverted(source)
+    model, rules = load_with_rules(source, rules)
+    model = load_unconverted(model)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
     return extraction.extract(model, inputs, outputs, boundary_types(model, rules, types))
 
 
 def merge(
-    sources: Iterable[Source],
+    sources: Iterable[ModelSource],
     connect: Mapping[str, str] | None = None,
     *,
     outputs: Sequence[str] | None = None,
@@ -73,7 +73,7 @@ def merge(
         raise InputError(
             f"merging needs models of one format, not {' and '.join(formats) or 'none'}"
         )
-    format = plugins.source_format(formats[0])
+    format = format_of(models[0])
 
     def same_meaning(node: IRNode, older: int, newer: int) -> bool:
         definition = format.definition(node.domain, node.op_type, newer)
@@ -83,7 +83,7 @@ def merge(
     return merging.merge(models, connect, outputs, same_meaning)
 
 
-def load_unconverted(source: Source) -> IRModel:
+def load_unconverted(source: ModelSource) -> IRModel:
     """A model that can be cut or merged."""
     model = load(source)
     if model.format == CORE:

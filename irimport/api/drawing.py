@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from irimport.api import queries
-from irimport.api.extensions import Rules
-from irimport.api.loading import Source, load
+from irimport.api.extensions import Rules, load_with_rules
+from irimport.api.loading import ModelSource
 from irimport.files import replacing
 from irimport.ir.dot import dot_text
 from irimport.ir.errors import FileError
@@ -20,7 +20,7 @@ SUFFIXES = (".svg", ".png", ".pdf", ".dot")
 
 
 def draw(
-    source: Source,
+    source: ModelSource,
     path: str | os.PathLike[str],
     *,
     rules: Rules = (),
@@ -36,7 +36,7 @@ def draw(
     """
     path = Path(path)
     program = renderer(path)
-    model = load(source)
+    model, rules = load_with_rules(source, rules)
     places = {node: (part.device, i) for i, part in enumerate(parts) for node in part.nodes}
     content = dot_text(model.graph, queries.types(model, rules=rules), places).encode()
     if program is not None:

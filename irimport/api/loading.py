@@ -3,53 +3,98 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from irimport import plugins
-from irimport.collector import collector_paused
+from irimport.files import map_file
 from irimport.ir import IRModel, SourceFormat
 from irimport.ir.errors import FileError, PluginError
 from irimport.storage import read_irm
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | IRModel | Any
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | IRModel | Any
 """A path, a file's bytes, a format's own object such as an ONNX `ModelProto`, or a model."""
 
 IRM_SUFFIX = ".irm"
 
+_formats: dict[int, SourceFormat] = {}
+"""By `id`, the format of each living model that was opened. It need not be installed."""
 
-@collector_paused()
-def load(source: Source, *, format: str | SourceFormat | None = None) -> IRModel:
+
+def load(source: ModelSource, *, format: str | SourceFormat | None = None) -> IRModel:
     """Open a model without converting it, and without reading its weights.
 
     Args:
-        source: A path (.onnx, .irm), bytes or a `ModelProto`, which is viewed, so must not be
-            changed afterwards. A model is returned as it is.
-        format: The source format, where the file's suffix does not tell it.
+        source: A path, bytes, or a format's own object such as a `ModelProto`, which is viewed,
+            so must not be changed afterwards. A model is returned as it is.
+        format: The source format, where neither the file's suffix nor its signature tells it.
     """
+    if format is None or isinstance(source, IRModel):
+        return load_among(source, ())
+    found = plugins.source_format(format)
+    if isinstance(source, str | os.PathLike):
+        return _opened_by(found, found.read(Path(source)))
+    return _adapted(source, [found])
+
+
+def load_among(source: ModelSource, brought: Iterable[SourceFormat]) -> IRModel:
+    """`load`, with `brought` formats asked before the installed ones."""
     if isinstance(source, IRModel):
-        return source
+        own = next((format for format in brought if format.name == source.format), None)
+        return _opened_by(own, source) if own else source
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and Path(source).suffix.lower() == IRM_SUFFIX:  # type: ignore[arg-type]
+        return read_irm(Path(source))  # type: ignore[arg-type]
     broken: list[str] = []
-    formats = _installed(broken) if format is None else iter([plugins.source_format(format)])
-    if not isinstance(source, str | os.PathLike):
-        for candidate in formats:
-            if (model := candidate.adapt(source)) is not None:
-                return model
-        fault = f"a {type(source).__name__} is not a model: pass a path, bytes or a proto"
-        raise FileError("; or mend ".join([fault, *broken]))
-    path = Path(source)
-    if format is None and path.suffix.lower() == IRM_SUFFIX:
-        return read_irm(path)
-    for candidate in formats:
-        if format is not None or path.suffix.lower() in candidate.suffixes:
-            return candidate.read(path)
+    # The default format has no signature, and takes anything that it is offered.
+    formats = sorted(
+        [*brought, *_installed(broken)], key=lambda format: format.name == plugins.DEFAULT_FORMAT
+    )
     try:
-        return plugins.source_format("onnx").read(path)
+        return _read(Path(source), formats) if is_path else _adapted(source, formats)  # type: ignore[arg-type]
     except FileError as error:
         if not broken:
             raise
-        raise FileError("; or mend ".join([str(error), *broken])) from error
+        raise FileError(". Also, ".join([str(error), *broken])) from error
+
+
+def format_of(model: IRModel) -> SourceFormat:
+    """The format that opened `model` or what it was made from, or else the installed one."""
+    return known_format(model) or plugins.source_format(model.format)
+
+
+def known_format(model: IRModel) -> SourceFormat | None:
+    """The format that opened `model` or what it was made from, if any did."""
+    found = _formats.get(id(model))
+    if found is not None and found.name == model.format:
+        return found
+    origins = (each for each in getattr(model, "origins", ()) if each.format == model.format)
+    return next(filter(None, map(known_format, origins)), None)
+
+
+def _opened_by(format: SourceFormat, model: IRModel) -> IRModel:
+    if id(model) not in _formats:
+        weakref.finalize(model, _formats.pop, id(model))
+    _formats[id(model)] = format
+    return model
+
+
+def _read(path: Path, formats: list[SourceFormat]) -> IRModel:
+    found = next((each for each in formats if path.suffix.lower() in each.suffixes), None)
+    if found is None:
+        data = map_file(path).data
+        found = next((each for each in formats if each.recognizes(data)), None)
+    found = found or plugins.source_format(plugins.DEFAULT_FORMAT)
+    return _opened_by(found, found.read(path))
+
+
+def _adapted(source: object, formats: Iterable[SourceFormat]) -> IRModel:
+    for format in formats:
+        if (model := format.adapt(source)) is not None:
+            return _opened_by(format, model)
+    raise FileError(f"a {type(source).__name__} is not a model: pass a path, bytes or a proto")
 
 
 def _installed(broken: list[str]) -> Iterator[SourceFormat]:

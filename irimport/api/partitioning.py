@@ -9,18 +9,17 @@ from pathlib import Path
 
 import attrs
 
-from irimport import plugins
-from irimport.api import partition_folder
 from irimport.api.converting import convert
 from irimport.api.cutting import boundary_types, load_unconverted
 from irimport.api.devices import Device, read_devices
 from irimport.api.drawing import draw
-from irimport.api.extensions import Rules, rule_sets
-from irimport.api.loading import Source
-from irimport.collector import collector_paused
+from irimport.api.extensions import Rules, load_with_rules
+from irimport.api.loading import ModelSource, format_of
+from irimport.api.saving import save
 from irimport.ir import IRModel, IRNode, Type
 from irimport.ir.errors import InputError, InvalidModelError, UnsupportedError
 from irimport.rules import RuleSet
+from irimport.storage import partition_folder
 from irimport.surgery import partitioning
 from irimport.surgery.extraction import Cutter, TypeOf
 from irimport.surgery.partitioning import Host, Part
@@ -41,16 +40,17 @@ class Partition:
 
         An earlier partition in `folder` stays whole until this one is. Other files are left alone.
         """
-        partition_folder.write(Path(folder), self.model, self.path, self.parts, external_data)
+        suffix = format_of(self.model).suffixes[0]
+        write = functools.partial(save, external_data=external_data)
+        partition_folder.write(Path(folder), self.model, self.path, self.parts, suffix, write)
 
     def draw(self, path: str | os.PathLike[str]) -> None:
         """Draw the whole model as `irimport.draw` does, with a colour for each device."""
         draw(self.model, path, parts=self.parts)
 
 
-@collector_paused()
 def partition(
-    source: Source,
+    source: ModelSource,
     devices: Sequence[Device] | str | os.PathLike[str],
     *,
     rules: Rules = (),
@@ -72,9 +72,9 @@ def partition(
         devices = read_devices(Path(devices))
     if not devices or len({device.name for device in devices}) < len(devices):
         raise InputError("partitioning needs at least one device, each with a name of its own")
-    model = load_unconverted(source)
-    rules = rule_sets(rules)
     targets = [device.takes for device in devices if isinstance(device.takes, Target)]
+    model, rules = load_with_rules(source, rules, targets)
+    model = load_unconverted(model)
     type_of = boundary_types(model, [*rules, *(t.rules for t in targets if t.rules)], types)
     hosts = [
         Host(
@@ -108,7 +108,7 @@ def _refuser(
 
 def _lister(model: IRModel, names: frozenset[str]) -> Callable[[IRNode], bool]:
     """An op of another domain may be listed without it, unless a standard one has that name."""
-    format = plugins.source_format(model.format)
+    format = format_of(model)
     return lambda node: (
         op_name(node) in names
         or (node.op_type in names and not format.definitions("", node.op_type))

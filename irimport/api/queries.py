@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from irimport.api.extensions import Rules, lookup_for
+from irimport.core.graph import CORE, CoreNode, Value
 from irimport.ir import (
     Dim,
     DType,
@@ -27,12 +28,11 @@ from irimport.ir import (
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ir.types import map_dims
-from irimport.ops.core.graph import CORE, CoreNode, Value
-from irimport.rules import inferring
+from irimport.rules import value_types
 from irimport.surgery import queries
 from irimport.surgery.queries import Boundary
 
-__all__ = ["Boundary", "Sizes", "boundary", "sizes", "topological_order", "types"]
+__all__ = ["Boundary", "Sizes", "boundary", "last_uses", "sizes", "topological_order", "types"]
 
 
 class Sizes(NamedTuple):
@@ -69,7 +69,7 @@ def types(
     def fallback(value: IRValue) -> Type | None:
         return known.get(value) or hints().get(value.name)
 
-    inferred = inferring.infer_types(model, lookup, fallback)
+    inferred = value_types.infer_types(model, lookup, fallback)
     outermost = set(graph.values.values())
 
     def type_of(value: IRValue) -> Type | None:
@@ -107,6 +107,20 @@ def sizes(model: IRModel, *, rules: Rules = ()) -> dict[IRNode, Sizes]:
         node: Sizes([*map(size, node.inputs)], [*map(size, node.outputs)])
         for node in model.graph.walk()
     }
+
+
+def last_uses(graph: IRGraph) -> dict[IRValue, IRNode]:
+    """For each value, the node after which it is not needed, in the order of `topological_order`.
+
+    That is its last reader, or the node that makes it if nothing reads it. A read in a subgraph
+    counts for the node that holds it. The values that `graph` returns are left out.
+    """
+    last: dict[IRValue, IRNode] = {}
+    for node in topological_order(graph):
+        last.update(dict.fromkeys([*node.dependencies, *filter(None, node.outputs)], node))
+    for value in graph.outputs:
+        last.pop(value, None)
+    return last
 
 
 def boundary(graph: IRGraph, nodes: Iterable[IRNode | str]) -> Boundary:

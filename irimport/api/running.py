@@ -7,8 +7,8 @@ from typing import Any
 
 from irimport.api.converting import convert
 from irimport.api.extensions import find_target
-from irimport.api.loading import Source
-from irimport.ops.core.graph import Value, all_nodes
+from irimport.api.loading import ModelSource
+from irimport.core.graph import Value, all_nodes
 from irimport.targets import Target
 from irimport.targets.inputs import InputChecker, map_tensors
 
@@ -16,7 +16,7 @@ from irimport.targets.inputs import InputChecker, map_tensors
 class ArrayRunner:
     """A model built for `target`, with arrays in and out. `options` are those of `convert`."""
 
-    def __init__(self, source: Source, target: str | Target, **options: Any) -> None:
+    def __init__(self, source: ModelSource, target: str | Target, **options: Any) -> None:
         self._target = find_target(target)
         converted = convert(source, self._target, **options)
         self.graph = converted.graph

@@ -6,12 +6,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from irimport import plugins
 from irimport.api.converting import as_core, convert
-from irimport.api.loading import IRM_SUFFIX, load
+from irimport.api.loading import IRM_SUFFIX, format_of, load
+from irimport.core.graph import CORE
 from irimport.ir import IRModel
 from irimport.ir.errors import FileError
-from irimport.ops.core.graph import CORE
 from irimport.storage import write_irm
 
 
@@ -42,8 +41,10 @@ def save(
     elif model.format == CORE:
         raise FileError(f"{path}: a converted model is made of core ops, and saves only as .irm")
     else:
-        format = plugins.source_format(model.format)
+        format = format_of(model)
         if suffix not in format.suffixes:
-            raise FileError(f"{path}: the name must end in .irm or {format.suffixes[0]}")
+            raise FileError(
+                f"{path}: the name must end in {' or '.join([IRM_SUFFIX, *format.suffixes[:1]])}"
+            )
         options = {"external_data": external_data, "progress": progress}
         format.write(model, path, **{k: v for k, v in options.items() if v is not None})

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from irimport.cli import conforming, converting, cutting, inspecting, operators, running, verifying
+from irimport.cli.collector import collector_paused
 from irimport.cli.terminal import show_error
 from irimport.ir.errors import IRImportError
 
@@ -16,15 +17,15 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-app.command()(converting.convert)
-app.command()(inspecting.inspect)
-app.command()(converting.check)
+app.command()(collector_paused()(converting.convert))
+app.command()(collector_paused()(inspecting.inspect))
+app.command()(collector_paused()(converting.check))
 app.command()(running.run)
 app.command()(verifying.verify)
 app.command()(operators.ops)
 app.command()(conforming.conformance)
-app.command()(cutting.extract)
-app.command(cls=cutting.PartitionCommand)(cutting.partition)
+app.command()(collector_paused()(cutting.extract))
+app.command(cls=cutting.PartitionCommand)(collector_paused()(cutting.partition))
 
 
 def main(arguments: list[str] | None = None) -> None:

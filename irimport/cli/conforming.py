@@ -21,7 +21,7 @@ def conformance(
     as_json: Json = False,
 ) -> None:
     """Run ONNX's node cases on a target. Exit 1 if any gives a wrong result without an error."""
-    from irimport import testing  # It imports onnx, which the other commands may do without.
+    from irimport import testing  # The other commands start sooner without it.
     from irimport.testing.cases import Status
 
     with progress_bar("Running cases") as progress:

@@ -9,6 +9,7 @@ from irimport import api
 from irimport.cli.options import (
     Dims,
     ModelPath,
+    Passes,
     RuleFiles,
     Shapes,
     SkippedPasses,
@@ -29,9 +30,10 @@ def convert(
     dim: Dims = None,
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
+    passes: Passes = None,
 ) -> None:
     """Convert a model to core ops, or to a target's, and write it as an .irm file."""
-    options = conversion_options(rules, dim, shape, skip_pass)
+    options = conversion_options(rules, dim, shape, skip_pass, passes)
     output = output or model.with_suffix(".irm")
     with progress_bar("Converting") as progress:
         converted = api.convert(model, target, progress=progress, **options)
@@ -47,9 +49,10 @@ def check(
     dim: Dims = None,
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
+    passes: Passes = None,
 ) -> None:
     """Tell whether a model can be converted, and list all that stands in the way."""
-    options = conversion_options(rules, dim, shape, skip_pass)
+    options = conversion_options(rules, dim, shape, skip_pass, passes)
     with progress_bar("Checking") as progress:
         api.convert(model, target, progress=progress, **options)
     show(f"{model}: can be imported" + (f' for target "{target}"' if target else ""))

@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 
 from irimport import api
 from irimport.api.drawing import SUFFIXES, renderer
+from irimport.api.extensions import load_with_rules
 from irimport.cli.options import ModelPath, RuleFiles
 from irimport.cli.terminal import show, show_table
 from irimport.ir import IRGraph
@@ -32,9 +33,9 @@ def extract(
     rules: RuleFiles = None,
 ) -> None:
     """Write the part of a model that lies between named values."""
-    whole = api.load(model)
+    whole, sets = load_with_rules(model, rules or ())
     ends = _names(inputs, whole.graph), _names(outputs, whole.graph)
-    part = api.extract(whole, *ends, rules=rules or ())
+    part = api.extract(whole, *ends, rules=sets)
     api.save(part, output, external_data=external_data or None)
     show(f"{output}: {len(part.graph.nodes)} of {len(whole.graph.nodes)} nodes")
 

@@ -9,7 +9,8 @@ import typer
 from rich.filesize import decimal
 
 from irimport import api
-from irimport.cli.options import Json, ModelPath
+from irimport.api.extensions import load_with_rules
+from irimport.cli.options import Json, ModelPath, RuleFiles
 from irimport.cli.terminal import show, show_table
 from irimport.ir import IRModel, IRValue, SparseTensorType, TensorType, dims
 from irimport.ir.quoting import qualified
@@ -23,11 +24,12 @@ def inspect(
         Path | None,
         typer.Option(metavar="OUT.svg", help="Draw the graph: .svg, .png, .pdf, or .dot."),
     ] = None,
+    rules: RuleFiles = None,
 ) -> None:
     """Show a model's inputs, outputs and operators."""
-    loaded = api.load(model)
+    loaded, sets = load_with_rules(model, rules or ())
     if draw is not None:
-        api.draw(loaded, draw)
+        api.draw(loaded, draw, rules=sets)
     if as_json:
         print(json.dumps(_summary(loaded) | ({"graph": str(loaded)} if graph else {}), indent=2))
     elif graph:

@@ -10,7 +10,7 @@ import typer
 
 from irimport import plugins
 from irimport.api.coverage import Version, coverage
-from irimport.api.extensions import find_target, rule_layers
+from irimport.api.extensions import chosen_format, find_target, rule_layers, rule_sets
 from irimport.cli.options import Json, RuleFiles, TargetName
 from irimport.cli.terminal import show, show_table, show_wrapped
 from irimport.ir import AttributeDef, IROpDef, OperandDef
@@ -24,16 +24,28 @@ Table = Mapping[str, Sequence[Version]]
 
 def ops(
     op: Annotated[
-        str | None, typer.Argument(metavar="[OP]", help="An ONNX operator, or a core op.")
+        str | None, typer.Argument(metavar="[OP]", help="An operator, or a core op.")
     ] = None,
     target: TargetName = None,
     rules: RuleFiles = None,
     as_json: Json = False,
+    format: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Whose operators. By default that of --rules, or onnx."),
+    ] = None,
 ) -> None:
     """List the core ops and the operators that can be imported, or show one in detail."""
     found = find_target(target) if target else None
-    layers = rule_layers(rules or (), found)
-    table = coverage(plugins.source_format("onnx"), layers.in_order())
+    sets = rule_sets(rules or ())
+
+    def table_of(name: str | None) -> Table:
+        source = chosen_format(name, sets)
+        return coverage(source, rule_layers(source, sets, found).in_order())
+
+    table = table_of(format)
+    if op is not None and format is None and op not in core_ops() and not _named(op, table):
+        others = map(table_of, plugins.installed("sources"))
+        table = next((other for other in others if _named(op, other)), table)
     report = _overview(table, found) if op is None else _detail(op, table, found)
     if as_json:
         print(json.dumps(report, indent=2, default=str))
@@ -49,7 +61,7 @@ def _overview(table: Table, target: Target | None) -> dict[str, Any]:
     return {
         **{f"{tier.value}s": [op.name for op in taken if op.tier is tier] for tier in tiers},
         "operators": {
-            name: {v.number: v.way for v in versions} for name, versions in table.items()
+            name: {v.number: v.imported_by for v in versions} for name, versions in table.items()
         },
     }
 
@@ -70,12 +82,16 @@ def _show_overview(report: Mapping[str, Any]) -> None:
 _MARKS = {"rule": "", "function body": "f", None: "!"}
 
 
+def _named(name: str, table: Table) -> list[str]:
+    return [key for key in table if key == name] or [k for k in table if k.endswith(f"::{name}")]
+
+
 def _detail(name: str, table: Table, target: Target | None) -> dict[str, Any]:
     if name in core_ops():
         op = core_ops()[name]
         fate = {"taken": target.takes(op)} if target else {}
         return {"name": name, "tier": op.tier.value, "doc": op.doc, **_signature(op), **fate}
-    matches = [key for key in table if key == name] or [k for k in table if k.endswith(f"::{name}")]
+    matches = _named(name, table)
     if not matches:
         close = difflib.get_close_matches(name, [*table, *core_ops()], n=1)
         hint = f"Did you mean {close[0]}?" if close else "`irimport ops` lists them"
@@ -98,7 +114,7 @@ def _version(version: Version) -> dict[str, Any]:
     return {
         "version": version.number,
         **signature,
-        "way": version.way,
+        "way": version.imported_by,
         "rule": rule and rule.name,
         "location": rule and rule.location,
     }

@@ -1,15 +1,16 @@
 """The arguments and options that several commands share."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from irimport.api.extensions import rule_sets
+from irimport.api.extensions import passes_of, rule_sets
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
-from irimport.passes.pipeline import PASSES, passes_without
+from irimport.passes.pipeline import DEFAULT_PASSES, default_passes, find_passes
 
 T = TypeVar("T")
 
@@ -37,24 +38,40 @@ Shapes = Annotated[
 ]
 SkippedPasses = Annotated[
     list[str] | None,
-    typer.Option("--skip-pass", metavar="PASS", help=f"Leave out one of {', '.join(PASSES)}."),
+    typer.Option(
+        "--skip-pass", metavar="PASS", help=f"Leave out one of {', '.join(DEFAULT_PASSES)}."
+    ),
+]
+Passes = Annotated[
+    list[str] | None,
+    typer.Option("--pass", metavar="PASS", help="Also run a pass: installed, or from --rules."),
 ]
 
 
 def conversion_options(
-    rules: RuleFiles, dims: Dims, shapes: Shapes, skip: SkippedPasses
+    rules: RuleFiles, dims: Dims, shapes: Shapes, skip: SkippedPasses, passes: Passes
 ) -> dict[str, Any]:
-    """The keywords of `convert` that `--rules`, `--dim`, `--shape` and `--skip-pass` stand for."""
-    try:
-        passes_without(skip or ())
-    except InputError as error:
-        raise typer.BadParameter(str(error), param_hint="--skip-pass") from error
+    """The keywords of `convert` that the shared options stand for."""
+    sets = rule_sets(rules or ())
+    with _usage_of("--skip-pass"):
+        default_passes(skip or ())
+    with _usage_of("--pass"):
+        found = find_passes(passes or (), passes_of(sets))
     return {
         "dims": _assignments(dims, _dimension, "--dim", "batch=1"),
         "shapes": _assignments(shapes, _shape, "--shape", "x=1,3,height,?"),
         "skip": skip or (),
-        "rules": rule_sets(rules or ()),
+        "passes": found,
+        "rules": sets,
     }
+
+
+@contextlib.contextmanager
+def _usage_of(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from error
 
 
 def _assignments(

@@ -10,6 +10,7 @@ from irimport.cli.arrays import read_inputs, write_outputs
 from irimport.cli.options import (
     Dims,
     ModelPath,
+    Passes,
     RuleFiles,
     Shapes,
     SkippedPasses,
@@ -31,11 +32,12 @@ def run(
     dim: Dims = None,
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
+    passes: Passes = None,
 ) -> None:
     """Run a model on arrays."""
     if output.exists() and model.exists() and output.samefile(model):
         raise FileError(f"{output}: the outputs would replace the model. Name another file")
-    options = conversion_options(rules, dim, shape, skip_pass)
+    options = conversion_options(rules, dim, shape, skip_pass, passes)
     with progress_bar("Running") as progress:
         runner = ArrayRunner(model, target or "numpy", progress=progress, **options)
         results = runner(read_inputs(inputs, runner.graph.inputs))

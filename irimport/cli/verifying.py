@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from irimport import api
+from irimport.api.extensions import load_with_rules
 from irimport.api.loading import IRM_SUFFIX
-from irimport.api.partition_folder import read_manifest
 from irimport.cli.arrays import read_inputs
 from irimport.cli.options import (
     Dims,
+    Passes,
     RuleFiles,
     Shapes,
     SkippedPasses,
@@ -19,6 +20,7 @@ from irimport.cli.options import (
 )
 from irimport.cli.terminal import progress_bar, show
 from irimport.storage import check_weights
+from irimport.storage.partition_folder import read_manifest
 
 
 def verify(
@@ -37,24 +39,25 @@ def verify(
     dim: Dims = None,
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
+    passes: Passes = None,
 ) -> None:
-    """Compare a model with onnxruntime, and name the first node that diverges.
+    """Compare a model with its format's own runtime, and name the first node that diverges.
 
     A folder of parts is compared with its whole model, and an .irm with its checksums.
     """
-    options = conversion_options(rules, dim, shape, skip_pass)
+    options = conversion_options(rules, dim, shape, skip_pass, passes)
     if model.suffix.lower() == IRM_SUFFIX and not model.is_dir():
         api.convert(model, target, **options)
         show(f"passed: the graph and {check_weights(model)} tensors match their checksums")
         if inputs or each_node:
-            show("Nothing was run: to compare results with onnxruntime, verify the .onnx file")
+            show("Nothing was run: to compare results, verify the source model")
         return
-    from irimport import testing  # It imports onnx, which the other commands may do without.
+    from irimport import testing  # The other commands start sooner without it.
 
     whole = read_manifest(model).model if model.is_dir() else model
     feeds = None
     if inputs and whole:
-        formals = api.load(whole).graph.inputs
+        formals = load_with_rules(whole, options["rules"])[0].graph.inputs
         feeds = read_inputs(inputs, [value for value in formals if value.initializer is None])
     with progress_bar("Verifying") as progress:
         verdict = testing.verify(

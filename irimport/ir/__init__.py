@@ -1,12 +1,23 @@
 """The framework-neutral IR: interfaces, types, dimensions and one concrete graph."""
 
-from irimport.ir.attributes import Attribute, IRAttribute, Kind
-from irimport.ir.definitions import AttributeDef, IROpDef, OperandDef, SourceFormat
+from irimport.ir.definitions import AttributeDef, IROpDef, OperandDef
 from irimport.ir.dims import Dim, Expr
 from irimport.ir.dtypes import Array, DType
-from irimport.ir.graph import Graph, GraphValue, Model, Node
-from irimport.ir.interfaces import IRFunction, IRGraph, IRModel, IRNode, IRValue, Metadata
+from irimport.ir.formats import SourceFormat
+from irimport.ir.graph import Attribute, Graph, GraphValue, Model, Node
+from irimport.ir.interfaces import (
+    IRAttribute,
+    IRFunction,
+    IRGraph,
+    IRModel,
+    IRNode,
+    IRValue,
+    Metadata,
+)
+from irimport.ir.kinds import Kind
 from irimport.ir.ordering import topological_order
+from irimport.ir.quantization import Quantization
+from irimport.ir.scopes import Scope
 from irimport.ir.tensors import IRTensor, SparseTensor, Tensor
 from irimport.ir.types import (
     MapType,
@@ -41,6 +52,8 @@ __all__ = [
     "Node",
     "OperandDef",
     "OptionalType",
+    "Quantization",
+    "Scope",
     "SequenceType",
     "SourceFormat",
     "SparseTensor",

@@ -1,17 +1,15 @@
-"""What a format says about its operators, and the format itself."""
+"""What a format says about its operators."""
 
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from irimport.ir.attributes import IRAttribute, Kind
-from irimport.ir.errors import FileError
-from irimport.ir.interfaces import IRFunction, IRModel
+from irimport.ir.interfaces import IRAttribute, IRFunction
+from irimport.ir.kinds import Kind
 from irimport.ir.types import Type
 
 
@@ -93,44 +91,3 @@ class IROpDef(abc.ABC):
     ) -> IRFunction | None:
         """That function, for a node with these attributes, input types and wanted outputs."""
         return None
-
-
-class SourceFormat(abc.ABC):
-    """A model format: how to read it, and which operators it has."""
-
-    name: str
-    suffixes: tuple[str, ...] = ()
-    """The file endings of the format, in lower case."""
-
-    @abc.abstractmethod
-    def read(self, path: Path) -> IRModel:
-        """The model in a file."""
-
-    def adapt(self, source: object) -> IRModel | None:  # noqa: ARG002
-        """The model that an object in memory holds, or None if it is not of this format."""
-        return None
-
-    def write(self, model: IRModel, path: Path, **options: Any) -> None:  # noqa: ARG002
-        """Store a model whose operators are this format's."""
-        raise FileError(f"{path}: models cannot be written in the {self.name} format")
-
-    def infer_types(self, model: IRModel) -> Mapping[str, Type]:
-        """The types of the main graph's values, for the nodes that no rule imports."""
-        return {name: value.type for name, value in model.graph.values.items() if value.type}
-
-    def operators(self) -> Iterable[tuple[str, str]]:
-        """The domain and op type of every operator that has a definition."""
-        return ()
-
-    def definitions(self, domain: str, op_type: str) -> Sequence[IROpDef]:  # noqa: ARG002
-        """Every version of an operator, oldest first; none for a custom operator."""
-        return ()
-
-    def newest_opset(self, domain: str) -> int | None:  # noqa: ARG002
-        """The newest version of `domain` that the definitions describe; None for a custom one."""
-        return None
-
-    def definition(self, domain: str, op_type: str, opset: int) -> IROpDef | None:
-        """The version of an operator that is in force at `opset`."""
-        versions = reversed(self.definitions(domain, op_type))
-        return next((version for version in versions if version.version <= opset), None)

@@ -7,18 +7,39 @@ whatever the interfaces do not show.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import attrs
 
-from irimport.ir.attributes import IRAttribute
-from irimport.ir.interfaces import IRFunction, IRGraph, IRModel, IRNode, IRValue, Metadata
+from irimport.ir.interfaces import (
+    IRAttribute,
+    IRFunction,
+    IRGraph,
+    IRModel,
+    IRNode,
+    IRValue,
+    Metadata,
+)
+from irimport.ir.kinds import Kind
+from irimport.ir.quantization import Quantization
+from irimport.ir.scopes import Scope
 from irimport.ir.tensors import IRTensor
 from irimport.ir.types import Type
 
 NodeT = TypeVar("NodeT", bound=IRNode, covariant=True)
 ValueT = TypeVar("ValueT", bound=IRValue, covariant=True)
 GraphT = TypeVar("GraphT", bound=IRGraph, covariant=True)
+
+
+@attrs.frozen
+class Attribute(IRAttribute):
+    """An attribute that holds its value."""
+
+    name: str
+    kind: Kind
+    value: Any
+    reference: str | None = None
+    origins: tuple[IRAttribute, ...] = attrs.field(default=(), eq=False, repr=False)
 
 
 @attrs.define(eq=False, on_setattr=attrs.setters.NO_OP)
@@ -30,6 +51,7 @@ class GraphValue(IRValue):
     initializer: IRTensor | None = None
     doc: str = ""
     origins: Sequence[IRValue] = attrs.field(default=(), repr=False)
+    quantization: Quantization | None = attrs.field(default=None, kw_only=True)
     producer: IRNode | None = attrs.field(default=None, init=False, repr=False)
 
 
@@ -46,6 +68,9 @@ class Node(IRNode):
     overload: str = ""
     doc: str = ""
     origins: Sequence[IRNode] = attrs.field(default=(), repr=False)
+    version: int | None = attrs.field(default=None, kw_only=True)
+    scope: Sequence[Scope] = attrs.field(default=(), kw_only=True)
+    metadata: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         for value in self.outputs:

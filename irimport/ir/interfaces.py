@@ -8,17 +8,85 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import attrs
 
-from irimport.ir.attributes import IRAttribute
-from irimport.ir.errors import InputError
+from irimport.ir.errors import InputError, InvalidModelError
+from irimport.ir.kinds import Kind
+from irimport.ir.quantization import Quantization
 from irimport.ir.quoting import quoted
-from irimport.ir.tensors import IRTensor
+from irimport.ir.scopes import Scope
+from irimport.ir.tensors import IRTensor, encode_text
+from irimport.ir.text import graph_text
 from irimport.ir.types import Type
 
 MAX_DEPTH = 48
 """How deeply subgraphs and calls of functions may nest."""
+
+
+class IRAttribute(abc.ABC):
+    """A named value of one `Kind`. Asking for another kind raises."""
+
+    __slots__ = ()
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """The attribute's name."""
+
+    @property
+    @abc.abstractmethod
+    def kind(self) -> Kind:
+        """What the attribute holds."""
+
+    @property
+    @abc.abstractmethod
+    def value(self) -> Any:
+        """The value, as `kind` says: a string is a `str`, a tensor an `IRTensor`, and so on."""
+
+    @property
+    @abc.abstractmethod
+    def reference(self) -> str | None:
+        """In a function's body, the function's attribute that this one stands for."""
+
+    def expect(self, kind: Kind) -> Any:
+        """The value, which must be of `kind`."""
+        if self.reference is not None:
+            raise InvalidModelError(
+                f"attribute {quoted(self.name)} has no value of its own: "
+                f"it refers to the function's attribute {quoted(self.reference)}"
+            )
+        if self.kind is not kind:
+            raise InvalidModelError(f"attribute {quoted(self.name)} is {self.kind}, not {kind}")
+        return self.value
+
+    def as_int(self) -> int:
+        """The value of an INT attribute."""
+        return cast(int, self.expect(Kind.INT))
+
+    def as_float(self) -> float:
+        """The value of a FLOAT attribute."""
+        return cast(float, self.expect(Kind.FLOAT))
+
+    def as_string(self) -> str:
+        """The value of a STRING attribute, with bytes that are not UTF-8 as surrogates."""
+        return cast(str, self.expect(Kind.STRING))
+
+    def as_bytes(self) -> bytes:
+        """The exact bytes of a STRING attribute."""
+        return encode_text(self.as_string())
+
+    def as_tensor(self) -> IRTensor:
+        """The value of a TENSOR attribute."""
+        return cast(IRTensor, self.expect(Kind.TENSOR))
+
+    @property
+    def graphs(self) -> tuple[IRGraph, ...]:
+        """The graphs that the attribute holds; none for most kinds."""
+        if self.kind not in (Kind.GRAPH, Kind.GRAPHS) or self.reference is not None:
+            return ()
+        return (self.value,) if self.kind is Kind.GRAPH else tuple(self.value)
 
 
 class IRValue(abc.ABC):
@@ -45,6 +113,11 @@ class IRValue(abc.ABC):
     @abc.abstractmethod
     def initializer(self) -> IRTensor | None:
         """The data, if the model stores this value."""
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """The real numbers that an integer tensor stands for, if the format says."""
+        return None
 
     @property
     def doc(self) -> str:
@@ -86,6 +159,21 @@ class IRNode(abc.ABC):
     @abc.abstractmethod
     def attributes(self) -> Mapping[str, IRAttribute]:
         """The attributes that the node sets, by name."""
+
+    @property
+    def version(self) -> int | None:
+        """The operator's version, in a format that gives each its own; else the opset counts."""
+        return None
+
+    @property
+    def scope(self) -> Sequence[Scope]:
+        """The modules that the node came from, outermost first."""
+        return ()
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """What the exporter noted about the node."""
+        return {}
 
     @property
     def overload(self) -> str:
@@ -204,8 +292,6 @@ class IRGraph(abc.ABC):
         return consumers
 
     def __str__(self) -> str:
-        from irimport.ir.text import graph_text  # The text form is written against this module.
-
         return graph_text(self)
 
 

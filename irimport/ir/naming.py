@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class Names:
-    """The names that are taken in one scope, inside those of an `outer` one."""
+    """The names that are taken in one graph, inside those of an `outer` one."""
 
     def __init__(self, outer: Names | None = None) -> None:
         self._outer = outer

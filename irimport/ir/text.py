@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
 
-from irimport.ir.attributes import IRAttribute
-from irimport.ir.interfaces import IRGraph, IRNode, IRValue
 from irimport.ir.quoting import qualified, quoted, quoted_if_odd
 from irimport.ir.tensors import IRTensor
 
 _SHOWN_ELEMENTS = 8
 
+# The interfaces print themselves with this module, so it cannot import them.
+_Graph: TypeAlias = Any
+_Node: TypeAlias = Any
+_Value: TypeAlias = Any
+_Attribute: TypeAlias = Any
 
-def graph_text(graph: IRGraph) -> str:
+
+def graph_text(graph: _Graph) -> str:
     """`graph` with a line for each initializer and node."""
     return "\n".join(_graph_lines(graph, f"graph {quoted_if_odd(graph.name or 'main')}"))
 
 
-def _graph_lines(graph: IRGraph, title: str) -> Iterator[str]:
+def _graph_lines(graph: _Graph, title: str) -> Iterator[str]:
     yield f"{title}({_listed(graph.inputs, typed=True)}) {{"
     for value in graph.initializers:
         yield f"  {_listed([value])} = {_literal(value.initializer)}"
@@ -27,7 +32,7 @@ def _graph_lines(graph: IRGraph, title: str) -> Iterator[str]:
     yield "}"
 
 
-def _node_lines(node: IRNode) -> Iterator[str]:
+def _node_lines(node: _Node) -> Iterator[str]:
     op = quoted_if_odd(qualified(node.domain, node.op_type))
     arguments = [_listed(node.inputs)] if node.inputs else []
     arguments += [_attribute_text(a) for a in node.attributes.values() if not a.graphs]
@@ -38,15 +43,15 @@ def _node_lines(node: IRNode) -> Iterator[str]:
             yield from (f"  {line}" for line in _graph_lines(graph, quoted_if_odd(attribute.name)))
 
 
-def _listed(values: Iterable[IRValue | None], *, typed: bool = False) -> str:
-    def text(value: IRValue) -> str:
+def _listed(values: Iterable[_Value | None], *, typed: bool = False) -> str:
+    def text(value: _Value) -> str:
         name = f"%{quoted_if_odd(value.name)}"
         return f"{name}: {value.type}" if typed and value.type else name
 
     return ", ".join("_" if value is None else text(value) for value in values)
 
 
-def _attribute_text(attribute: IRAttribute) -> str:
+def _attribute_text(attribute: _Attribute) -> str:
     name, reference = quoted_if_odd(attribute.name), attribute.reference
     if reference is not None:
         return f"{name}=@{quoted_if_odd(reference)}"

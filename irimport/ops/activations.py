@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite
+from irimport.core.elementwise import Unary, elementwise, in_float32
+from irimport.core.graph import Value
+from irimport.core.op import Tier
+from irimport.core.signature import Axis
+from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype
 from irimport.ir import Array, DType, TensorType
-from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import Unary, elementwise, in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import FLOATS, NUMBERS, common_dtype
-from irimport.ops.core.op import Tier, composite
-from irimport.ops.core.signature import Axis
-from irimport.ops.transcendental import erf_kernel
+from irimport.ops.arithmetic import clip, minimum
+from irimport.ops.casts import cast, widened
+from irimport.ops.logic import equal, select
+from irimport.ops.reductions import reduce_max, reduce_sum
+from irimport.ops.transcendental import erf, erf_kernel, exp, expm1, log1p, tanh
 
 __all__ = [
     "elu",
@@ -42,7 +45,9 @@ def _sigmoid(x: Array) -> Any:
 
 _C = Tier.COMPOSITE
 
-relu: Unary = elementwise(_C, "relu(x)", lambda x: np.maximum(x, 0), NUMBERS, "maximum(x, 0).")
+relu: Unary = elementwise(
+    _C, "relu(x)", lambda x: np.maximum(x, 0), NUMBERS, "maximum(x, 0).", idempotent=True
+)
 sigmoid: Unary = elementwise(_C, "sigmoid(x)", _sigmoid, FLOATS, "1 / (1 + exp(-x)).")
 silu: Unary = elementwise(_C, "silu(x)", lambda x: x * _sigmoid(x), FLOATS, "x * sigmoid(x).")
 softplus: Unary = elementwise(
@@ -52,14 +57,14 @@ softplus: Unary = elementwise(
 
 @relu.decomposition
 def _(x: Value) -> Value:
-    return ops.select(x < 0, 0, x)
+    return select(x < 0, 0, x)
 
 
 @sigmoid.decomposition
 @widened
 def _(x: Value) -> Value:
-    small = ops.exp(ops.select(x < 0, x, -x))  # Neither it nor its gradient can overflow.
-    return ops.select(x < 0, small, 1) / (1 + small)
+    small = exp(select(x < 0, x, -x))  # Neither it nor its gradient can overflow.
+    return select(x < 0, small, 1) / (1 + small)
 
 
 @silu.decomposition
@@ -71,10 +76,10 @@ def _(x: Value) -> Value:
 @softplus.decomposition
 @widened
 def _(x: Value) -> Value:
-    return relu(x) + ops.log1p(ops.exp(ops.select(x < 0, x, -x)))
+    return relu(x) + log1p(exp(select(x < 0, x, -x)))
 
 
-@composite
+@composite.having(elementwise=True)
 def leaky_relu(x: Value, *, slope: float) -> TensorType:
     """`slope * x` where x is negative, and x elsewhere."""
     return _same_floats(x)
@@ -89,10 +94,10 @@ def _(x: Array, *, slope: float) -> Any:
 @leaky_relu.decomposition
 @widened
 def _(x: Value, *, slope: float) -> Value:
-    return ops.select(x < 0, x * slope, x)
+    return select(x < 0, x * slope, x)
 
 
-@composite
+@composite.having(elementwise=True)
 def elu(x: Value, *, alpha: float) -> TensorType:
     """`alpha * (exp(x) - 1)` where x is negative, and x elsewhere."""
     return _same_floats(x)
@@ -107,13 +112,13 @@ def _(x: Array, *, alpha: float) -> Any:
 @elu.decomposition
 @widened
 def _(x: Value, *, alpha: float) -> Value:
-    return ops.select(x < 0, alpha * ops.expm1(ops.minimum(x, 0)), x)
+    return select(x < 0, alpha * expm1(minimum(x, 0)), x)
 
 
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
-@composite
+@composite.having(elementwise=True)
 def gelu(x: Value, *, approximate: bool = False) -> TensorType:
     """`x * (1 + erf(x / sqrt(2))) / 2`.
 
@@ -139,8 +144,8 @@ def _(x: Array, *, approximate: bool) -> Any:
 @widened
 def _(x: Value, *, approximate: bool) -> Value:
     if approximate:
-        return (1 + ops.tanh((x + x * x * x * _TANH_CUBIC) * _TANH_SCALE)) * 0.5 * x
-    return (1 + ops.erf(x * math.sqrt(0.5))) * 0.5 * x
+        return (1 + tanh((x + x * x * x * _TANH_CUBIC) * _TANH_SCALE)) * 0.5 * x
+    return (1 + erf(x * math.sqrt(0.5))) * 0.5 * x
 
 
 @composite
@@ -176,13 +181,13 @@ def _(x: Value, *, axis: int) -> Value:
     def rounded(wide: Value) -> Value:
         if x.dtype is not DType.FLOAT16:
             return wide
-        narrowed = ops.cast(ops.cast(wide, dtype=x.dtype), dtype=wide.dtype)
-        return ops.select(ops.equal(wide, ops.clip(wide, *_NORMAL_FLOAT16)), narrowed, wide)
+        narrowed = cast(cast(wide, dtype=x.dtype), dtype=wide.dtype)
+        return select(equal(wide, clip(wide, *_NORMAL_FLOAT16)), narrowed, wide)
 
-    wide = ops.cast(x, dtype=x.dtype.widened)
-    weights = rounded(ops.exp(wide - ops.reduce_max(wide, axes=[axis], keep=True)))
-    total = rounded(ops.reduce_sum(weights, axes=[axis], keep=True))
-    return ops.cast(weights / total, dtype=x.dtype)
+    wide = cast(x, dtype=x.dtype.widened)
+    weights = rounded(exp(wide - reduce_max(wide, axes=[axis], keep=True)))
+    total = rounded(reduce_sum(weights, axes=[axis], keep=True))
+    return cast(weights / total, dtype=x.dtype)
 
 
 @composite
@@ -207,7 +212,7 @@ def _(x: Array, *, axis: int) -> Any:
 @log_softmax.decomposition
 @widened
 def _(x: Value, *, axis: int) -> Value:
-    shifted = x - ops.reduce_max(x, axes=[axis], keep=True)
-    tops = ops.cast(ops.equal(shifted, 0), dtype=x.dtype)
-    rest = ops.reduce_sum(ops.exp(shifted) - tops, axes=[axis], keep=True)
-    return shifted - ops.log1p(rest + (ops.reduce_sum(tops, axes=[axis], keep=True) - 1))
+    shifted = x - reduce_max(x, axes=[axis], keep=True)
+    tops = cast(equal(shifted, 0), dtype=x.dtype)
+    rest = reduce_sum(exp(shifted) - tops, axes=[axis], keep=True)
+    return shifted - log1p(rest + (reduce_sum(tops, axes=[axis], keep=True) - 1))

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite
+from irimport.core.elementwise import Binary, Unary, elementwise, in_float32
+from irimport.core.folding import fold_dims
+from irimport.core.graph import Operand, Value
+from irimport.core.op import Tier
+from irimport.core.type_rules import FLOATS, NUMBERS, ORDERED, broadcast_type, common_dtype
 from irimport.ir import Array, Dim, TensorType, dims
-from irimport.ops.core.elementwise import Binary, Unary, elementwise, in_float32
-from irimport.ops.core.folding import fold_dims
-from irimport.ops.core.graph import Operand, Value
-from irimport.ops.core.inference import FLOATS, NUMBERS, ORDERED, broadcast_type, common_dtype
-from irimport.ops.core.op import Tier, composite
+from irimport.ops.logic import equal, is_nan, select
 
 __all__ = [
     "absolute",
@@ -58,29 +60,64 @@ def _power(x: Array, y: Array) -> Any:
     return np.where(y < 0, (np.abs(x) == 1) * np.power(x, y & 1), np.power(x, np.maximum(y, 0)))
 
 
-add: Binary = elementwise(_P, "add(x, y)", np.add, NUMBERS, "x + y.")
-sub: Binary = elementwise(_P, "sub(x, y)", np.subtract, NUMBERS, "x - y.")
-mul: Binary = elementwise(_P, "mul(x, y)", np.multiply, NUMBERS, "x * y.")
-div: Binary = elementwise(_P, "div(x, y)", _div, NUMBERS, "x / y; integers round toward zero.")
+# Adding 0.0 turns -0.0 into 0.0, so only adding -0.0, or an integer 0, changes nothing.
+add: Binary = elementwise(
+    _P, "add(x, y)", np.add, NUMBERS, "x + y.", commutative=True, neutral=-0.0
+)
+sub: Binary = elementwise(_P, "sub(x, y)", np.subtract, NUMBERS, "x - y.", neutral=0.0)
+mul: Binary = elementwise(
+    _P, "mul(x, y)", np.multiply, NUMBERS, "x * y.", commutative=True, neutral=1
+)
+div: Binary = elementwise(
+    _P, "div(x, y)", _div, NUMBERS, "x / y; integers round toward zero.", neutral=1
+)
 rem: Binary = elementwise(
     _P, "rem(x, y)", _refusing_zero(np.fmod), NUMBERS, "The remainder with the sign of x, as in C."
 )
 power: Binary = elementwise(
-    _P, "power(x, y)", in_float32(_power), NUMBERS, "x to the power y; integers truncate."
+    _P,
+    "power(x, y)",
+    in_float32(_power),
+    NUMBERS,
+    "x to the power y; integers truncate.",
+    neutral=1,
 )
-floor: Unary = elementwise(_P, "floor(x)", np.floor, FLOATS, "x rounded down.")
+floor: Unary = elementwise(_P, "floor(x)", np.floor, FLOATS, "x rounded down.", idempotent=True)
 
 mod: Binary = elementwise(
     _C, "mod(x, y)", _refusing_zero(np.mod), NUMBERS, "The remainder with the sign of y."
 )
-maximum: Binary = elementwise(_C, "maximum(x, y)", np.maximum, ORDERED, "The greater, or NaN.")
-minimum: Binary = elementwise(_C, "minimum(x, y)", np.minimum, ORDERED, "The lesser, or NaN.")
-neg: Unary = elementwise(_C, "neg(x)", np.negative, NUMBERS, "-x.")
-absolute: Unary = elementwise(_C, "absolute(x)", np.abs, NUMBERS, "The magnitude of x.")
+maximum: Binary = elementwise(
+    _C,
+    "maximum(x, y)",
+    np.maximum,
+    ORDERED,
+    "The greater, or NaN.",
+    commutative=True,
+    neutral=-math.inf,
+)
+minimum: Binary = elementwise(
+    _C,
+    "minimum(x, y)",
+    np.minimum,
+    ORDERED,
+    "The lesser, or NaN.",
+    commutative=True,
+    neutral=math.inf,
+)
+neg: Unary = elementwise(_C, "neg(x)", np.negative, NUMBERS, "-x.", involution=True)
+absolute: Unary = elementwise(
+    _C, "absolute(x)", np.abs, NUMBERS, "The magnitude of x.", idempotent=True
+)
 sign: Unary = elementwise(_C, "sign(x)", np.sign, NUMBERS, "-1, 0 or 1; NaN for NaN.")
-ceil: Unary = elementwise(_C, "ceil(x)", np.ceil, FLOATS, "x rounded up.")
+ceil: Unary = elementwise(_C, "ceil(x)", np.ceil, FLOATS, "x rounded up.", idempotent=True)
 round_even: Unary = elementwise(
-    _C, "round_even(x)", np.rint, FLOATS, "x rounded to the nearest integer, ties to even."
+    _C,
+    "round_even(x)",
+    np.rint,
+    FLOATS,
+    "x rounded to the nearest integer, ties to even.",
+    idempotent=True,
 )
 
 
@@ -89,19 +126,19 @@ def _(x: Value, y: Value) -> Value:
     rest = rem(x, y)
     if x.dtype.is_unsigned:
         return rest
-    is_zero = ops.equal(rest, 0)
-    rest = ops.select(((rest < 0) ^ (y < 0)) & ~is_zero, rest + y, rest)
-    return ops.select(is_zero, sign(y) * 0, rest) if x.dtype.is_float else rest
+    is_zero = equal(rest, 0)
+    rest = select(((rest < 0) ^ (y < 0)) & ~is_zero, rest + y, rest)
+    return select(is_zero, sign(y) * 0, rest) if x.dtype.is_float else rest
 
 
 @maximum.decomposition
 def _(x: Value, y: Value) -> Value:
-    return ops.select((x < y) | ops.is_nan(y) if x.dtype.is_float else x < y, y, x)
+    return select((x < y) | is_nan(y) if x.dtype.is_float else x < y, y, x)
 
 
 @minimum.decomposition
 def _(x: Value, y: Value) -> Value:
-    return ops.select((y < x) | ops.is_nan(y) if x.dtype.is_float else y < x, y, x)
+    return select((y < x) | is_nan(y) if x.dtype.is_float else y < x, y, x)
 
 
 @neg.decomposition
@@ -111,12 +148,12 @@ def _(x: Value) -> Value:
 
 @absolute.decomposition
 def _(x: Value) -> Value:
-    return ops.select(x > 0, x, 0 - x)
+    return select(x > 0, x, 0 - x)
 
 
 @sign.decomposition
 def _(x: Value) -> Value:
-    return ops.select(x > 0, 1, x if x.dtype.is_unsigned else ops.select(x < 0, -1, x))
+    return select(x > 0, 1, x if x.dtype.is_unsigned else select(x < 0, -1, x))
 
 
 @ceil.decomposition
@@ -128,12 +165,12 @@ def _(x: Value) -> Value:
 def _(x: Value) -> Value:
     below = floor(x)
     excess = x - below
-    is_odd = ~ops.equal(rem(below, 2), 0)
+    is_odd = ~equal(rem(below, 2), 0)
     above = -(-1 - below)  # Unlike below + 1, this takes -1 to -0.
-    return ops.select((excess > 0.5) | (ops.equal(excess, 0.5) & is_odd), above, below)
+    return select((excess > 0.5) | (equal(excess, 0.5) & is_odd), above, below)
 
 
-@composite
+@composite.having(elementwise=True)
 def clip(x: Value, low: Operand | None = None, high: Operand | None = None) -> TensorType:
     """`minimum(maximum(x, low), high)`. Either bound may be absent."""
     operands = [operand for operand in (x, low, high) if isinstance(operand, Value)]
@@ -145,7 +182,7 @@ def _(x: Array, low: Array | None, high: Array | None) -> Array:
     return np.clip(x, low, high)
 
 
-@clip.shortcut
+@clip.simplification
 def _(x: Value, low: Value | None, high: Value | None) -> Value | None:
     return x if low is None and high is None else None
 
@@ -157,7 +194,7 @@ def _(x: Value, low: Value | None, high: Value | None) -> Value:
 
 
 def _on_shapes(compute: Callable[..., Dim | None], arity: int = 2) -> Callable[..., Value | None]:
-    """A shortcut that keeps arithmetic on shapes symbolic. `compute` gives None to decline."""
+    """A simplification that keeps arithmetic on shapes symbolic. `compute` may give None."""
     each = np.frompyfunc(compute, arity, 1)
     return lambda *values: fold_dims(each, *values)
 
@@ -174,13 +211,13 @@ def _remainder(x: Dim, y: Dim) -> Dim | None:
     return None if quotient is None else x - y * quotient
 
 
-add.shortcut(_on_shapes(lambda x, y: x + y))
-sub.shortcut(_on_shapes(lambda x, y: x - y))
-mul.shortcut(_on_shapes(lambda x, y: x * y))
-div.shortcut(_on_shapes(_quotient))
-rem.shortcut(_on_shapes(_remainder))
-mod.shortcut(_on_shapes(lambda x, y: x % y if y != 0 else None))
-maximum.shortcut(_on_shapes(dims.maximum))
-minimum.shortcut(_on_shapes(dims.minimum))
-neg.shortcut(_on_shapes(lambda x: -x, arity=1))
-absolute.shortcut(_on_shapes(lambda x: dims.maximum(x, -x), arity=1))
+add.simplification(_on_shapes(lambda x, y: x + y))
+sub.simplification(_on_shapes(lambda x, y: x - y))
+mul.simplification(_on_shapes(lambda x, y: x * y))
+div.simplification(_on_shapes(_quotient))
+rem.simplification(_on_shapes(_remainder))
+mod.simplification(_on_shapes(lambda x, y: x % y if y != 0 else None))
+maximum.simplification(_on_shapes(dims.maximum))
+minimum.simplification(_on_shapes(dims.minimum))
+neg.simplification(_on_shapes(lambda x: -x, arity=1))
+absolute.simplification(_on_shapes(lambda x: dims.maximum(x, -x), arity=1))

@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from irimport.core.declaring import primitive
+from irimport.core.folding import INDEX_DTYPES, fold_dims
+from irimport.core.graph import Value
+from irimport.core.type_rules import expect
 from irimport.ir import Array, DType, TensorType
-from irimport.ops.core.folding import INDEX_DTYPES, fold_dims
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import expect
-from irimport.ops.core.op import primitive
 
 __all__ = ["bitcast", "cast", "widened"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-@primitive
+@primitive.having(elementwise=True)
 def cast(x: Value, *, dtype: DType) -> TensorType:
     """`x` as `dtype`, as in C.
 
@@ -38,14 +38,14 @@ def _(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype.numpy)
 
 
-@cast.shortcut
+@cast.simplification
 def _(x: Value, *, dtype: DType) -> Value | None:
     if x.dtype is dtype:
         return x
     return fold_dims(lambda content: content, x, dtype=dtype) if dtype in INDEX_DTYPES else None
 
 
-@primitive
+@primitive.having(elementwise=True)
 def bitcast(x: Value, *, dtype: DType) -> TensorType:
     """The bits of `x` read as `dtype`, which has the same width."""
     expect(x.dtype.bits == dtype.bits > 0, f"{x.dtype} and {dtype} differ in width")
@@ -57,7 +57,7 @@ def _(x: Array, *, dtype: DType) -> Array:
     return x.view(dtype.numpy)
 
 
-@bitcast.shortcut
+@bitcast.simplification
 def _(x: Value, *, dtype: DType) -> Value | None:
     return x if x.dtype is dtype else None
 

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
-from irimport.ir import Array, Dim, DType, Expr, IRTensor, SparseTensor, TensorType, dims
+from irimport.core.builder import current_builder
+from irimport.core.declaring import primitive
+from irimport.core.folding import INDEX_DTYPES, dims_of
+from irimport.core.graph import NotStaticError, Value
+from irimport.core.type_rules import INTEGERS, common_dtype, expect
+from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ir.tensors import as_array
-from irimport.ops.core.builder import current_builder, stored
-from irimport.ops.core.folding import INDEX_DTYPES, dims_of
-from irimport.ops.core.graph import NotStaticError, Value
-from irimport.ops.core.inference import INTEGERS, common_dtype, expect
-from irimport.ops.core.op import primitive
+from irimport.ops.casts import cast
+from irimport.ops.layout import broadcast, reshape
 
 __all__ = [
     "as_dim",
@@ -28,7 +29,6 @@ __all__ = [
     "iota",
     "read_dims",
     "shape_of",
-    "weight",
 ]
 
 
@@ -38,37 +38,14 @@ def constant(data: Any, dtype: DType | None = None) -> Value:
         return current_builder().constant(as_array(data, dtype))
 
 
-def weight(tensor: IRTensor, name: str = "") -> Value:
-    """A tensor that the model stores, without reading or copying it.
-
-    Scalars, indices, masks and strings are mere constants, which folding may use up. Anything
-    else stays a weight under its own name, however small.
-    """
-    if isinstance(tensor, SparseTensor):
-        zeros = full([tensor.size], "" if tensor.dtype is DType.STRING else 0, tensor.dtype)
-        values = ops.reshape(weight(tensor.values, name), shape=[tensor.values.size])
-        dense = ops.scatter(zeros, constant(tensor.positions()), values)
-        return ops.reshape(dense, shape=tensor.shape)
-    if not tensor.shape or tensor.dtype in (*INDEX_DTYPES, DType.BOOL, DType.STRING):
-        return constant(tensor.numpy()) if tensor.size <= 16 else stored(tensor, name)
-    return stored(tensor, name, is_weight=tensor.size > 0)
-
-
 def as_value(data: Any, dtype: DType = DType.INT64) -> Value:
     """A tensor of `dtype` from a number, a dimension, an array, or a list of numbers or dims."""
-    if isinstance(data, int | float):
-        if isinstance(data, float) and not dtype.is_float and not data.is_integer():
-            raise ValueError(f"{data} is not a value of {dtype}")
-        return constant(data, dtype)
-    items = data if isinstance(data, list | tuple) else [data]
-    if not any(isinstance(item, Expr) for item in items):
-        return constant(data, dtype)
-    return ops.cast(from_dims(values=items, shape=np.shape(data)), dtype=dtype)
+    return current_builder().as_value(data, dtype)
 
 
 def full(shape: Sequence[Dim], fill: Any, dtype: DType) -> Value:
     """A tensor of `shape` whose every element is the number or dimension `fill`."""
-    return ops.broadcast(as_value(fill, dtype), shape=shape)
+    return broadcast(as_value(fill, dtype), shape=shape)
 
 
 def as_ints(x: Value) -> tuple[int, ...] | None:
@@ -87,14 +64,14 @@ def as_dims(x: Value) -> tuple[Dim, ...]:
             raise NotStaticError(x, "length")
         if x.size == 0:
             return ()
-        content = dims_of(read_dims(ops.cast(ops.reshape(x, shape=[x.size]), dtype=DType.INT64)))
+        content = dims_of(read_dims(cast(reshape(x, shape=[x.size]), dtype=DType.INT64)))
         assert content is not None
     return tuple(content.flat)
 
 
 def as_dim(x: Value) -> Dim:
     """The one element of an integer tensor as a dimension."""
-    return as_dims(ops.reshape(x, shape=()) if x.symbolic is None or x.size != 1 else x)[0]
+    return as_dims(reshape(x, shape=()) if x.symbolic is None or x.size != 1 else x)[0]
 
 
 @primitive
@@ -134,7 +111,7 @@ def _(x: Array) -> Array:
     return x
 
 
-@read_dims.shortcut
+@read_dims.simplification
 def _(x: Value) -> Value | None:
     return None if dims_of(x) is None else x
 
@@ -155,7 +132,7 @@ def _(x: Array) -> Array:
     return np.array(x.shape, np.int64)
 
 
-@shape_of.shortcut
+@shape_of.simplification
 def _(x: Value) -> Value | None:
     return from_dims(values=[*map(dims.as_size, x.shape)], shape=[x.rank]) if x.has_rank else None
 

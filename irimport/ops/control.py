@@ -1,28 +1,31 @@
 """Branches, loops and run-time checks.
 
-`cond`, `repeat`, `loop` and `require` take Python functions and values, and emit the ops.
+`cond`, `repeat` and `require` take Python functions and values, and emit the ops.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from irimport import ops
+from irimport.core.builder import current_builder
+from irimport.core.declaring import primitive
+from irimport.core.graph import CoreGraph, CoreNode, Value, all_values
+from irimport.core.op import CORE_OPS
+from irimport.core.rebuild import Rebuilder
+from irimport.core.type_rules import expect
 from irimport.ir import Array, Dim, DType, Expr, TensorType, Type, dims
 from irimport.ir.errors import OperandError
 from irimport.ir.types import join, map_dims
-from irimport.ops.core.builder import current_builder
-from irimport.ops.core.graph import CoreGraph, Value, all_values
-from irimport.ops.core.inference import expect
-from irimport.ops.core.op import primitive
-from irimport.ops.sequences import is_empty
+from irimport.ops.constants import as_value, full
+from irimport.ops.layout import reshape
+from irimport.ops.logic import equal
+from irimport.ops.reductions import reduce_max
 
 __all__ = [
     "check",
     "cond",
     "identity",
     "if_",
-    "loop",
     "repeat",
     "require",
     "require_equal",
@@ -32,14 +35,14 @@ __all__ = [
 _FLAG = TensorType(DType.BOOL, ())
 
 
-@primitive
+@primitive.having(view=True)
 def identity(x: Value) -> Type:
     """`x` itself, of any type. A node remains only to give a graph's output its name."""
     return x.type
 
 
 identity.kernel(lambda x: x)
-identity.shortcut(lambda x: x)
+identity.simplification(lambda x: x)
 
 
 @primitive
@@ -58,7 +61,7 @@ def _(condition: Array, *, message: str) -> tuple[Array, ...]:
 
 def require(condition: Value, message: str) -> None:
     """Fail with `message` unless every element of `condition` is true: now if that is known."""
-    violated = ops.reduce_max(~condition, axes=range(condition.rank)) if condition.rank else None
+    violated = reduce_max(~condition, axes=range(condition.rank)) if condition.rank else None
     check(condition if violated is None else ~violated, message=message)
 
 
@@ -66,7 +69,13 @@ def require_equal(a: Dim, b: Dim, message: str) -> None:
     """Fail with `message` unless two dimensions are equal: now if that is known."""
     if a != b:
         expect(not dims.differ(a, b), f"{message} ({a} is not {b})")
-        check(ops.equal(ops.as_value(a), b), message=message)
+        check(equal(as_value(a), b), message=message)
+
+
+def is_empty(x: Value) -> bool:
+    """Whether `x` is known to be an empty sequence, which passes for one of any shapes."""
+    node = x.producer
+    return node is not None and node.op is CORE_OPS["sequence"] and not node.inputs
 
 
 def _joined(a: Type, b: Type, what: str) -> Type:
@@ -111,7 +120,7 @@ def cond(
 
     A branch that is invalid for its operands becomes a run-time error for those who take it.
     """
-    condition = ops.reshape(condition, shape=())
+    condition = reshape(condition, shape=())
     if condition.known is not None:
         return tuple(then() if condition.known else otherwise())
     first, second = _attempt(then), _attempt(otherwise)
@@ -122,6 +131,12 @@ def cond(
     if isinstance(first, OperandError):
         return _only_branch(second, ~condition, first)
     return if_(condition, then=first, otherwise=second)
+
+
+@if_.replaying
+def _(new: Rebuilder, node: CoreNode, operands: Sequence[Value]) -> Sequence[Value]:
+    then, otherwise = node.subgraphs
+    return cond(operands[0], lambda: new.inline(then, ()), lambda: new.inline(otherwise, ()))
 
 
 def _attempt(branch: Callable[[], Iterable[Value]]) -> CoreGraph | OperandError:
@@ -189,9 +204,17 @@ def repeat_or_skip(
     def empty(type_: Type) -> Value:
         assert isinstance(type_, TensorType)
         shape = [0 if dim is None else dim for dim in type_.shape or [None]]
-        return ops.full(shape, "" if type_.dtype is DType.STRING else 0, type_.dtype)
+        return full(shape, "" if type_.dtype is DType.STRING else 0, type_.dtype)
 
     return (*state, *map(empty, pieces))
+
+
+@while_.replaying
+def _(new: Rebuilder, node: CoreNode, operands: Sequence[Value]) -> Sequence[Value]:
+    (body,) = node.subgraphs
+    condition, *start = operands
+    pieces = [new.type_of(old) for old in node.outputs[len(start) :]]
+    return repeat_or_skip(condition, start, lambda *state: new.inline(body, state), pieces)
 
 
 def _traced_pass(body: Callable[..., Sequence[Value]], types: Sequence[Type]) -> CoreGraph:
@@ -215,24 +238,3 @@ def _first_types(state: Sequence[Value], body: Callable[..., Sequence[Value]]) -
         filled if is_empty(value) and join(type_, filled) == type_ else type_
         for value, type_, filled in zip(state, types, after, strict=False)
     ]
-
-
-def loop(count: Dim, state: Sequence[Value], body: Callable[..., Sequence[Value]]) -> list[Value]:
-    """Run `body(index, *state)` `count` times. It returns the next state, then values to stack.
-
-    The results are the last state, then each of those values stacked along a new axis 0.
-    """
-
-    def step(index: Value, *current: Value) -> list[Value]:
-        results = body(index, *current)
-        pieces = [ops.new_first_axis(value) for value in results[len(state) :]]
-        return [index + 1 < count, index + 1, *results[: len(state)], *pieces]
-
-    def counted(stacked: Value) -> Value:
-        if not stacked.has_rank:
-            return stacked
-        return ops.reshape(stacked, shape=(dims.maximum(count, 0), *stacked.shape[1:]))
-
-    zero = ops.constant(0)
-    _, *results = repeat(zero < count, [zero, *state], step)
-    return [*results[: len(state)], *map(counted, results[len(state) :])]

@@ -7,14 +7,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite, primitive
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.signature import Axis
+from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype
 from irimport.ir import Array, TensorType
+from irimport.ops.arithmetic import absolute, maximum, mul
 from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import FLOATS, NUMBERS, common_dtype
-from irimport.ops.core.op import composite, primitive
-from irimport.ops.core.signature import Axis
+from irimport.ops.constants import constant, iota
+from irimport.ops.control import repeat
+from irimport.ops.indexing import gather
+from irimport.ops.layout import unsqueeze
+from irimport.ops.logic import equal, select
+from irimport.ops.transcendental import exp, log1p
 
 __all__ = ["cumprod", "cumsum", "log_cumsum_exp"]
 
@@ -27,24 +33,24 @@ def running(
     With the sorted vector `runs`, a total starts afresh wherever that changes.
     """
     length = x.shape[axis]
-    here = ops.iota(size=length)
+    here = iota(size=length)
 
     def extended(totals: Value, reach: Value) -> Value:
-        there, joins = ops.maximum(here - reach, 0), here >= reach
+        there, joins = maximum(here - reach, 0), here >= reach
         if runs is not None:
-            joins = joins & ops.equal(ops.gather(runs, there, axis=0), runs)
-        joins = ops.unsqueeze(joins, *range(1, x.rank - axis))
-        return ops.select(joins, combine(ops.gather(totals, there, axis=axis), totals), totals)
+            joins = joins & equal(gather(runs, there, axis=0), runs)
+        joins = unsqueeze(joins, *range(1, x.rank - axis))
+        return select(joins, combine(gather(totals, there, axis=axis), totals), totals)
 
     def step(totals: Value, reach: Value) -> list[Value]:
         return [reach * 2 < length, extended(totals, reach), reach * 2]
 
     if not isinstance(length, int):
-        one = ops.constant(1)
-        return ops.repeat(one < length, [x, one], step)[0]
+        one = constant(1)
+        return repeat(one < length, [x, one], step)[0]
     totals = x
     for power in range(max(length - 1, 0).bit_length()):
-        totals = extended(totals, ops.constant(2**power))
+        totals = extended(totals, constant(2**power))
     return totals
 
 
@@ -77,7 +83,7 @@ def _(x: Array, *, axis: int) -> Array:
 @cumprod.decomposition
 @widened
 def _(x: Value, *, axis: int) -> Value:
-    return running(x, ops.mul, axis=axis)
+    return running(x, mul, axis=axis)
 
 
 @composite
@@ -96,7 +102,7 @@ def _(x: Array, *, axis: int) -> Array:
 @widened
 def _(x: Value, *, axis: int) -> Value:
     def log_add_exp(a: Value, b: Value) -> Value:
-        apart = ops.maximum(a, b) + ops.log1p(ops.exp(-ops.absolute(a - b)))
-        return ops.select(ops.equal(a, b), a + math.log(2), apart)  # inf - inf is NaN.
+        apart = maximum(a, b) + log1p(exp(-absolute(a - b)))
+        return select(equal(a, b), a + math.log(2), apart)  # inf - inf is NaN.
 
     return running(x, log_add_exp, axis=axis)

@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
-from irimport.ir import Array, DType, TensorType
-from irimport.ops.activations import softmax_kernel
-from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import (
+from irimport.core.declaring import composite
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.type_rules import (
     FLOATS,
     broadcast_shapes,
     common_dtype,
@@ -21,7 +18,13 @@ from irimport.ops.core.inference import (
     expect_broadcasts_to,
     same_dim,
 )
-from irimport.ops.core.op import composite
+from irimport.ir import Array, DType, TensorType
+from irimport.ops.activations import softmax, softmax_kernel
+from irimport.ops.casts import widened
+from irimport.ops.constants import constant, iota
+from irimport.ops.layout import move_axis, unsqueeze
+from irimport.ops.logic import equal, select
+from irimport.ops.reductions import reduce_max
 
 __all__ = ["attention"]
 
@@ -90,15 +93,15 @@ def _(
     causal: bool,
     zero_masked_rows: bool,
 ) -> Value:
-    scores = (query @ ops.move_axis(key, -1, -2)) * scale
+    scores = (query @ move_axis(key, -1, -2)) * scale
     if mask is not None:
         if mask.dtype is DType.BOOL:
-            mask = ops.select(mask, ops.constant(0, scores.dtype), -math.inf)
+            mask = select(mask, constant(0, scores.dtype), -math.inf)
         scores = scores + mask
     if causal:
-        rows, columns = (ops.iota(size=size) for size in scores.shape[-2:])
-        scores = ops.select(ops.unsqueeze(rows, 1) < columns, -math.inf, scores)
+        rows, columns = (iota(size=size) for size in scores.shape[-2:])
+        scores = select(unsqueeze(rows, 1) < columns, -math.inf, scores)
     if not zero_masked_rows:
-        return ops.softmax(scores, axis=-1) @ value
-    masked = ops.equal(ops.reduce_max(scores, axes=[-1], keep=True), -math.inf)
-    return ops.select(masked, 0, ops.softmax(ops.select(masked, 0, scores), axis=-1)) @ value
+        return softmax(scores, axis=-1) @ value
+    masked = equal(reduce_max(scores, axes=[-1], keep=True), -math.inf)
+    return select(masked, 0, softmax(select(masked, 0, scores), axis=-1)) @ value

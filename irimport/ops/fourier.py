@@ -7,14 +7,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.signature import Axis
+from irimport.core.type_rules import FLOATS, common_dtype, expect, replaced
 from irimport.ir import Array, Dim, TensorType, dims
-from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import FLOATS, common_dtype, expect, replaced
-from irimport.ops.core.op import composite
-from irimport.ops.core.signature import Axis
+from irimport.ops.arithmetic import absolute, rem
+from irimport.ops.casts import cast, widened
+from irimport.ops.constants import iota
+from irimport.ops.indexing import gather
+from irimport.ops.layout import move_axis, narrow, squeeze, stack, unsqueeze
+from irimport.ops.transcendental import sin
 
 __all__ = ["fft"]
 
@@ -55,23 +59,23 @@ def _(x: Value, *, axis: int, length: Dim, inverse: bool, onesided: bool) -> Val
     half = length // 2 + 1
     given = dims.minimum(x.shape[axis], half if onesided and inverse else length)
     wanted = half if onesided and not inverse else length
-    rows = ops.unsqueeze(ops.iota(size=given), 1)
+    rows = unsqueeze(iota(size=given), 1)
     # Whole turns are dropped while the numbers are still integers, which keeps the angles exact.
-    steps = ops.rem(rows * ops.iota(size=wanted), length)
-    cos, sin = (ops.gather(table, steps, axis=0) for table in _unit_circle(length, x))
+    steps = rem(rows * iota(size=wanted), length)
+    cos, sin = (gather(table, steps, axis=0) for table in _unit_circle(length, x))
     if onesided and inverse:
         # Every bin but the first and the middle one also stands for its mirror image.
-        copies = ops.cast(ops.rem(rows * 2, length) > 0, dtype=x.dtype) + 1
+        copies = cast(rem(rows * 2, length) > 0, dtype=x.dtype) + 1
         cos, sin = cos * copies, sin * copies
     sin = sin if inverse else -sin
 
-    numbers = ops.move_axis(ops.narrow(x, axis, 0, given), axis, -2)
-    parts = [ops.squeeze(ops.narrow(numbers, -1, i, 1), -1) for i in (0, 1) if i != x.shape[-1]]
+    numbers = move_axis(narrow(x, axis, 0, given), axis, -2)
+    parts = [squeeze(narrow(numbers, -1, i, 1), -1) for i in (0, 1) if i != x.shape[-1]]
     real, imaginary = parts[0] @ cos, parts[0] @ sin
     if len(parts) == 2:
         real, imaginary = real - parts[1] @ sin, imaginary + parts[1] @ cos
-    result = ops.stack([real] if onesided and inverse else [real, imaginary], -1)
-    return ops.move_axis(result / length if inverse else result, -2, axis)
+    result = stack([real] if onesided and inverse else [real, imaginary], -1)
+    return move_axis(result / length if inverse else result, -2, axis)
 
 
 def _unit_circle(count: Dim, like: Value) -> tuple[Value, Value]:
@@ -79,8 +83,8 @@ def _unit_circle(count: Dim, like: Value) -> tuple[Value, Value]:
 
     def sine(quarters: Value) -> Value:
         """Of `quarters / count` right angles, mirrored to within one right angle of 0."""
-        folded = count - ops.absolute(ops.rem(quarters + count, 4 * count) - 2 * count)
-        return ops.sin(ops.cast(folded, dtype=like.dtype) / count * (math.pi / 2))
+        folded = count - absolute(rem(quarters + count, 4 * count) - 2 * count)
+        return sin(cast(folded, dtype=like.dtype) / count * (math.pi / 2))
 
-    quarters = ops.iota(size=count) * 4
+    quarters = iota(size=count) * 4
     return sine(quarters + count), sine(quarters)

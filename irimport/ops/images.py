@@ -6,11 +6,11 @@ import io
 
 import numpy as np
 
+from irimport.core.declaring import extension
+from irimport.core.graph import Value
+from irimport.core.type_rules import common_dtype
 from irimport.ir import Array, DType, TensorType
 from irimport.ir.errors import RunError
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import common_dtype
-from irimport.ops.core.op import extension
 
 __all__ = ["decode_image"]
 

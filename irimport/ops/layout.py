@@ -6,20 +6,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from irimport.ir import Array, Dim, TensorType, dims
-from irimport.ir.errors import OperandError
-from irimport.ir.types import shape_text
-from irimport.ops.core.folding import fold_dims, is_small
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import (
+from irimport.core.declaring import primitive
+from irimport.core.folding import fold_dims, is_small
+from irimport.core.graph import Value
+from irimport.core.signature import Axes, Axis, normalize_axes, normalize_axis
+from irimport.core.type_rules import (
     broadcast_shapes,
     common_dtype,
     expect,
     expect_broadcasts_to,
     same_dim,
 )
-from irimport.ops.core.op import primitive
-from irimport.ops.core.signature import Axes, Axis, normalize_axes, normalize_axis
+from irimport.ir import Array, Dim, TensorType, dims
+from irimport.ir.errors import OperandError
+from irimport.ir.types import shape_text
 
 __all__ = [
     "broadcast",
@@ -40,7 +40,7 @@ __all__ = [
 ]
 
 
-@primitive
+@primitive.having(view=True)
 def reshape(x: Value, *, shape: Sequence[Dim]) -> TensorType:
     """The elements of `x`, in row-major order, in `shape`. No dimension has a special meaning."""
     if x.has_rank and dims.differ(x.size, dims.product(shape)):
@@ -56,7 +56,7 @@ def _(x: Array, *, shape: Sequence[int]) -> Array:
     return result
 
 
-@reshape.shortcut
+@reshape.simplification
 def _(x: Value, *, shape: Sequence[Dim]) -> Value | None:
     if x.tensor_type.shape == shape:
         return x
@@ -65,7 +65,7 @@ def _(x: Value, *, shape: Sequence[Dim]) -> Value | None:
     return fold_dims(lambda content: content.reshape(shape), x)
 
 
-@primitive
+@primitive.having(view=True)
 def transpose(x: Value, *, perm: Axes) -> TensorType:
     """`x` with axis `perm[i]` as its axis i."""
     expect(len(perm) == x.rank, "the permutation must name every axis")
@@ -77,14 +77,14 @@ def _(x: Array, *, perm: Sequence[int]) -> Array:
     return x.transpose(perm)
 
 
-@transpose.shortcut
+@transpose.simplification
 def _(x: Value, *, perm: Sequence[int]) -> Value | None:
     if perm == tuple(range(x.rank)):
         return x
     return fold_dims(lambda content: content.transpose(perm), x)
 
 
-@primitive
+@primitive.having(view=True)
 def broadcast(x: Value, *, shape: Sequence[Dim]) -> TensorType:
     """`x` repeated along new leading axes, and along those of size 1, to fill `shape`."""
     expect_broadcasts_to(x, shape, "operand")
@@ -96,7 +96,7 @@ def _(x: Array, *, shape: Sequence[int]) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@broadcast.shortcut
+@broadcast.simplification
 def _(x: Value, *, shape: Sequence[Dim]) -> Value | None:
     if x.shape == shape:
         return x
@@ -105,7 +105,7 @@ def _(x: Value, *, shape: Sequence[Dim]) -> Value | None:
     return fold_dims(lambda content: np.broadcast_to(content, shape), x)  # type: ignore[arg-type]
 
 
-@primitive
+@primitive.having(view=True)
 def strided_slice(
     x: Value, *, axes: Axes, starts: Sequence[Dim], sizes: Sequence[Dim], steps: Sequence[Dim]
 ) -> TensorType:
@@ -143,7 +143,7 @@ def _slice_array(
     return x[tuple(index)]
 
 
-@strided_slice.shortcut
+@strided_slice.simplification
 def _(
     x: Value,
     *,
@@ -180,7 +180,7 @@ def _(*xs: Array, axis: int) -> Array:
     return np.concatenate(xs, axis)
 
 
-@concat.shortcut
+@concat.simplification
 def _(*xs: Value, axis: int) -> Value | None:
     filled = [x for x in xs if x.shape[axis] != 0] or xs[:1]
     if len(filled) == 1:

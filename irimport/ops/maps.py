@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from irimport.core.declaring import extension
+from irimport.core.graph import Value
+from irimport.core.type_rules import INTEGERS, common_dtype, expect, same_dim
 from irimport.ir import Array, DType, MapType, SequenceType, TensorType
 from irimport.ir.errors import OperandError
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import INTEGERS, common_dtype, expect, same_dim
-from irimport.ops.core.op import extension
 
 __all__ = ["look_up", "map_items", "zip_maps"]
 

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
-from irimport.ir import Array, TensorType
-from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import (
+from irimport.core.declaring import composite
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.signature import Axis
+from irimport.core.type_rules import (
     FLOATS,
     common_dtype,
     expect,
     expect_broadcasts_to,
     same_dim,
 )
-from irimport.ops.core.op import composite
-from irimport.ops.core.signature import Axis
+from irimport.ir import Array, TensorType
+from irimport.ops.casts import widened
+from irimport.ops.layout import unsqueeze
+from irimport.ops.reductions import reduce_mean
+from irimport.ops.transcendental import sqrt
 
 __all__ = ["batch_norm", "layer_norm", "rms_norm"]
 
@@ -36,7 +38,7 @@ def _trailing_mean(x: Array, axis: int) -> Any:
     return x.sum(tuple(range(axis, x.ndim)), keepdims=True) / math.prod(x.shape[axis:])
 
 
-@composite
+@composite.having(weights=("scale",))
 def rms_norm(x: Value, scale: Value | None = None, *, axis: Axis, epsilon: float) -> TensorType:
     """`x / sqrt(mean(x * x) + epsilon) * scale`, over all axes from `axis` on."""
     return _normalized(x, axis, scale)
@@ -54,11 +56,11 @@ def _rms_norm(x: Array, scale: Array | None, *, axis: int, epsilon: float) -> An
 @rms_norm.decomposition
 @widened
 def _(x: Value, scale: Value | None, *, axis: int, epsilon: float) -> Value:
-    result = x / ops.sqrt(ops.reduce_mean(x * x, axes=range(axis, x.rank), keep=True) + epsilon)
+    result = x / sqrt(reduce_mean(x * x, axes=range(axis, x.rank), keep=True) + epsilon)
     return result if scale is None else result * scale
 
 
-@composite
+@composite.having(weights=("scale", "bias"))
 def layer_norm(
     x: Value, scale: Value | None = None, bias: Value | None = None, *, axis: Axis, epsilon: float
 ) -> TensorType:
@@ -78,12 +80,12 @@ def _(x: Array, scale: Array | None, bias: Array | None, *, axis: int, epsilon: 
 @layer_norm.decomposition
 @widened
 def _(x: Value, scale: Value | None, bias: Value | None, *, axis: int, epsilon: float) -> Value:
-    centred = x - ops.reduce_mean(x, axes=range(axis, x.rank), keep=True)
+    centred = x - reduce_mean(x, axes=range(axis, x.rank), keep=True)
     result = rms_norm(centred, scale, axis=axis, epsilon=epsilon)
     return result if bias is None else result + bias
 
 
-@composite
+@composite.having(weights=("scale", "bias"), statistics=("mean", "variance"))
 def batch_norm(
     x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, epsilon: float
 ) -> TensorType:
@@ -111,7 +113,7 @@ def _(
     x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, epsilon: float
 ) -> Value:
     mean, factor, bias = (
-        ops.unsqueeze(vector, *range(1, x.rank - 1))
-        for vector in (mean, scale / ops.sqrt(variance + epsilon), bias)
+        unsqueeze(vector, *range(1, x.rank - 1))
+        for vector in (mean, scale / sqrt(variance + epsilon), bias)
     )
     return (x - mean) * factor + bias

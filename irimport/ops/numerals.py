@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
+from irimport.core.declaring import extension
+from irimport.core.graph import Value
+from irimport.core.type_rules import NUMBERS, common_dtype, expect
 from irimport.ir import Array, DType, TensorType
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import NUMBERS, common_dtype, expect
-from irimport.ops.core.op import extension
 
 __all__ = ["format_number", "parse_number"]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from irimport import ops
+from irimport.core.declaring import extension
+from irimport.core.graph import Value
 from irimport.ir import DType, OptionalType, TensorType, Type
 from irimport.ir.types import map_dims
-from irimport.ops.core.graph import Value
-from irimport.ops.core.op import extension
+from irimport.ops.constants import constant
 
 __all__ = ["absent", "is_present", "present_value"]
 
@@ -33,11 +33,11 @@ def is_present(x: Value) -> TensorType:
 is_present.kernel(lambda x: x is not None)
 
 
-@is_present.shortcut
+@is_present.simplification
 def _(x: Value) -> Value | None:
     if not isinstance(x.type, OptionalType):
-        return ops.constant(True)
-    return ops.constant(False) if x.producer and x.producer.op is absent else None
+        return constant(True)
+    return constant(False) if x.producer and x.producer.op is absent else None
 
 
 @extension
@@ -53,4 +53,4 @@ def _(x: Any) -> Any:
     return x
 
 
-present_value.shortcut(lambda x: None if isinstance(x.type, OptionalType) else x)
+present_value.simplification(lambda x: None if isinstance(x.type, OptionalType) else x)

@@ -7,11 +7,14 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite
+from irimport.core.graph import Operand, Value
+from irimport.core.type_rules import common_dtype, expect
 from irimport.ir import Array, Dim, DType, TensorType, dims
-from irimport.ops.core.graph import Operand, Value
-from irimport.ops.core.inference import common_dtype, expect
-from irimport.ops.core.op import composite
+from irimport.ops.arithmetic import clip, minimum, mod, sub
+from irimport.ops.constants import constant, iota
+from irimport.ops.indexing import gather
+from irimport.ops.layout import broadcast, concat, narrow
 
 __all__ = ["pad"]
 
@@ -74,7 +77,7 @@ def pad_kernel(
     return result
 
 
-@pad.shortcut
+@pad.simplification
 def _(
     x: Value, fill: Value | None, *, before: Sequence[Dim], after: Sequence[Dim], mode: Mode
 ) -> Value | None:
@@ -88,30 +91,30 @@ def _(
     for axis, (low, high) in enumerate(zip(before, after, strict=True)):
         start, leading, kept, trailing = _parts(x.shape[axis], low, high)
         total = low + x.shape[axis] + high
-        x = ops.narrow(x, axis, start, kept)
+        x = narrow(x, axis, start, kept)
         if leading == 0 and trailing == 0:
             continue
         if mode == "constant":
-            x = ops.concat(
+            x = concat(
                 _filled(x, fill, axis, leading), x, _filled(x, fill, axis, trailing), axis=axis
             )
         else:
-            x = ops.gather(x, _sources(ops.iota(size=total) - leading, kept, mode), axis=axis)
+            x = gather(x, _sources(iota(size=total) - leading, kept, mode), axis=axis)
     return x
 
 
 def _filled(x: Value, fill: Value | None, axis: int, size: Dim) -> Value:
     if fill is None:
-        fill = ops.constant("" if x.dtype is DType.STRING else 0, x.dtype)
-    return ops.broadcast(fill, shape=(*x.shape[:axis], size, *x.shape[axis + 1 :]))
+        fill = constant("" if x.dtype is DType.STRING else 0, x.dtype)
+    return broadcast(fill, shape=(*x.shape[:axis], size, *x.shape[axis + 1 :]))
 
 
 def _sources(positions: Value, size: Dim, mode: Mode) -> Value:
     """Which of `size` elements stands at each position, inside or outside them."""
     if mode == "edge":
-        return ops.clip(positions, 0, dims.maximum(size - 1, 0))
+        return clip(positions, 0, dims.maximum(size - 1, 0))
     if mode == "wrap":
-        return ops.mod(positions, dims.maximum(size, 1))
+        return mod(positions, dims.maximum(size, 1))
     period = dims.maximum(2 * size - 2, 1)
-    phase = ops.mod(positions, period)
-    return ops.minimum(phase, ops.sub(period, phase))
+    phase = mod(positions, period)
+    return minimum(phase, sub(period, phase))

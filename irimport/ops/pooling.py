@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype
 from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import FLOATS, NUMBERS, common_dtype
-from irimport.ops.core.op import composite
+from irimport.ops.constants import full
+from irimport.ops.indexing import gather
+from irimport.ops.layout import narrow
+from irimport.ops.reductions import reduce_max, reduce_sum
 from irimport.ops.windows import padded, padded_array, slid, tap_positions, window_view
 
 __all__ = ["average_pool", "max_pool"]
@@ -56,10 +59,10 @@ def _pooled(
     ):
         count = (x.shape[axis] - (size - 1) * dilation - 1 + stride) // stride
         if size == 1:
-            x = ops.narrow(x, axis, 0, count, stride)
+            x = narrow(x, axis, 0, count, stride)
         else:
             positions = tap_positions([x.shape[axis]], [size], [count], [stride], [dilation])
-            x = reduce(ops.gather(x, positions, axis=axis), axes=[axis])
+            x = reduce(gather(x, positions, axis=axis), axes=[axis])
     return x
 
 
@@ -107,7 +110,7 @@ def _(
     after: Sequence[Dim],
 ) -> Value:
     x = padded(x, _least(x.dtype), before, after)
-    return _pooled(ops.reduce_max, x, window, strides, dilations)
+    return _pooled(reduce_max, x, window, strides, dilations)
 
 
 @composite
@@ -165,8 +168,8 @@ def _(
     count_padding: bool,
 ) -> Value:
     def sums(y: Value) -> Value:
-        return _pooled(ops.reduce_sum, padded(y, None, before, after), window, strides, dilations)
+        return _pooled(reduce_sum, padded(y, None, before, after), window, strides, dilations)
 
     if count_padding or all(amount == 0 for amount in (*before, *after)):
         return sums(x) / dims.product(window)
-    return sums(x) / sums(ops.full((1, 1, *x.shape[2:]), 1, x.dtype))
+    return sums(x) / sums(full((1, 1, *x.shape[2:]), 1, x.dtype))

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
-from irimport.ir import Array, TensorType
-from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import (
+from irimport.core.declaring import composite, primitive
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.type_rules import (
     FLOATS,
     NUMBERS,
     broadcast_shapes,
@@ -20,7 +18,16 @@ from irimport.ops.core.inference import (
     expect,
     same_dim,
 )
-from irimport.ops.core.op import composite, primitive
+from irimport.ir import Array, TensorType
+from irimport.ops.arithmetic import absolute
+from irimport.ops.casts import widened
+from irimport.ops.constants import constant, full, iota
+from irimport.ops.control import require_equal
+from irimport.ops.indexing import gather, gather_along
+from irimport.ops.layout import broadcast, reshape, squeeze, transpose, unsqueeze
+from irimport.ops.logic import equal, select
+from irimport.ops.loops import loop
+from irimport.ops.searching import argmax
 
 __all__ = ["det", "linear", "matmul"]
 
@@ -47,7 +54,7 @@ def matmul_kernel(x: Array, y: Array) -> Any:
     return np.matmul(x, y)
 
 
-@composite
+@composite.having(weights=("weight", "bias"))
 def linear(
     x: Value, weight: Value, bias: Value | None = None, *, transposed: bool = False
 ) -> TensorType:
@@ -73,7 +80,7 @@ def _(x: Array, weight: Array, bias: Array | None, *, transposed: bool) -> Any:
 
 @linear.decomposition
 def _(x: Value, weight: Value, bias: Value | None, *, transposed: bool) -> Value:
-    product = x @ (ops.transpose(weight, perm=(1, 0)) if transposed else weight)
+    product = x @ (transpose(weight, perm=(1, 0)) if transposed else weight)
     return product if bias is None else product + bias
 
 
@@ -99,27 +106,27 @@ _MAX_UNROLLED_SIDE = 4
 def _(x: Value) -> Value:
     """Gaussian elimination with partial pivoting."""
     side = x.shape[-1]
-    ops.require_equal(x.shape[-2], side, "a determinant needs a square matrix")
-    rows = ops.unsqueeze(ops.iota(size=side), 1)
+    require_equal(x.shape[-2], side, "a determinant needs a square matrix")
+    rows = unsqueeze(iota(size=side), 1)
 
     def eliminate(k: Value, matrix: Value, product: Value) -> list[Value]:
-        k = ops.reshape(k, shape=[1])
-        sizes = ops.select(rows < k, -1, ops.absolute(ops.gather(matrix, k, axis=-1)))
-        best = ops.argmax(sizes, axis=-2, keep=True)
-        top = ops.gather_along(matrix, ops.broadcast(best, shape=[*best.shape[:-1], side]), axis=-2)
+        k = reshape(k, shape=[1])
+        sizes = select(rows < k, -1, absolute(gather(matrix, k, axis=-1)))
+        best = argmax(sizes, axis=-2, keep=True)
+        top = gather_along(matrix, broadcast(best, shape=[*best.shape[:-1], side]), axis=-2)
         # Row k is never read again, so half of the swap will do.
-        matrix = ops.select(ops.equal(rows, best), ops.gather(matrix, k, axis=-2), matrix)
-        pivot = ops.gather(top, k, axis=-1)
-        factors = ops.gather(matrix, k, axis=-1) / ops.select(ops.equal(pivot, 0), 1, pivot)
-        return [matrix - factors * top, product * ops.select(ops.equal(best, k), pivot, -pivot)]
+        matrix = select(equal(rows, best), gather(matrix, k, axis=-2), matrix)
+        pivot = gather(top, k, axis=-1)
+        factors = gather(matrix, k, axis=-1) / select(equal(pivot, 0), 1, pivot)
+        return [matrix - factors * top, product * select(equal(best, k), pivot, -pivot)]
 
     state = [
-        ops.reshape(x, shape=[*x.shape[:-2], side, side]),
-        ops.full([*x.shape[:-2], 1, 1], 1, x.dtype),
+        reshape(x, shape=[*x.shape[:-2], side, side]),
+        full([*x.shape[:-2], 1, 1], 1, x.dtype),
     ]
     if isinstance(side, int) and side <= _MAX_UNROLLED_SIDE:
         for k in range(side):
-            state = eliminate(ops.constant(k), *state)
+            state = eliminate(constant(k), *state)
     else:
-        state = ops.loop(side, state, eliminate)
-    return ops.squeeze(state[1], -2, -1)
+        state = loop(side, state, eliminate)
+    return squeeze(state[1], -2, -1)

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite
+from irimport.core.graph import Value
+from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype, expect, expect_broadcasts_to
 from irimport.ir import Array, DType, TensorType
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import FLOATS, NUMBERS, common_dtype, expect, expect_broadcasts_to
-from irimport.ops.core.op import composite
+from irimport.ops.arithmetic import minimum, round_even
+from irimport.ops.casts import cast
+from irimport.ops.logic import select
 
 __all__ = ["dequantize", "quantize"]
 
@@ -51,11 +53,11 @@ def _(x: Array, scale: Array, zero_point: Array | None, *, dtype: DType) -> Any:
 
 @quantize.decomposition
 def _(x: Value, scale: Value, zero_point: Value | None, *, dtype: DType) -> Value:
-    codes = ops.round_even(ops.cast(x / scale, dtype=_holding(dtype, x.dtype)))
+    codes = round_even(cast(x / scale, dtype=_holding(dtype, x.dtype)))
     if zero_point is not None:
-        codes = codes + ops.cast(zero_point, dtype=codes.dtype)
+        codes = codes + cast(zero_point, dtype=codes.dtype)
     low, high = dtype.finite_range
-    return ops.cast(ops.select(codes > low, ops.minimum(codes, high), low), dtype=dtype)
+    return cast(select(codes > low, minimum(codes, high), low), dtype=dtype)
 
 
 @composite
@@ -78,7 +80,7 @@ def _(x: Array, scale: Array, zero_point: Array | None) -> Any:
 @dequantize.decomposition
 def _(x: Value, scale: Value, zero_point: Value | None) -> Value:
     wide = scale.dtype.widened
-    steps = ops.cast(x, dtype=wide)
+    steps = cast(x, dtype=wide)
     if zero_point is not None:
-        steps = steps - ops.cast(zero_point, dtype=wide)
-    return ops.cast(steps * ops.cast(scale, dtype=wide), dtype=scale.dtype)
+        steps = steps - cast(zero_point, dtype=wide)
+    return cast(steps * cast(scale, dtype=wide), dtype=scale.dtype)

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from irimport.core.declaring import extension
+from irimport.core.type_rules import expect
 from irimport.ir import Array, Dim, DType, TensorType
-from irimport.ops.core.inference import expect
-from irimport.ops.core.op import Declarer, Tier
 
 __all__ = ["random_normal", "random_uniform"]
 
-_random = Declarer(Tier.EXTENSION, pure=False)
+_random = extension.having(random=True)
 
 
 def _drawn(shape: Sequence[Dim], dtype: DType, seed: int | None) -> TensorType:

@@ -7,15 +7,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite
+from irimport.core.elementwise import in_float32
+from irimport.core.folding import INDEX_DTYPES
+from irimport.core.graph import Value
+from irimport.core.type_rules import FLOATS, common_dtype, expect, same_dim
 from irimport.ir import Array, DType, TensorType, Type
-from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.folding import INDEX_DTYPES
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import FLOATS, common_dtype, expect, same_dim
-from irimport.ops.core.op import composite
-from irimport.ops.products import matmul_kernel
+from irimport.ops.activations import relu, sigmoid
+from irimport.ops.casts import cast, widened
+from irimport.ops.indexing import gather
+from irimport.ops.layout import flip, reshape, split, unsqueeze
+from irimport.ops.logic import select
+from irimport.ops.loops import loop
+from irimport.ops.products import linear, matmul_kernel
+from irimport.ops.transcendental import tanh
 
 __all__ = ["gru", "lstm", "recur", "rnn"]
 
@@ -32,21 +37,21 @@ def recur(
     Its results, `lengths` and `reverse` are those of `rnn`.
     """
     steps = x.shape[0]
-    limits = lengths and ops.unsqueeze(ops.cast(lengths, dtype=DType.INT64), 1)
+    limits = lengths and unsqueeze(cast(lengths, dtype=DType.INT64), 1)
 
     def step(index: Value, *before: Value) -> list[Value]:
         time = (steps - 1) - index if reverse else index
-        after = cell(ops.gather(x, time, axis=0), *before)
+        after = cell(gather(x, time, axis=0), *before)
         output = after[0]
         if limits is not None:
             runs = time < limits
-            output = ops.select(runs, output, 0)
-            after = [ops.select(runs, new, old) for new, old in zip(after, before, strict=True)]
+            output = select(runs, output, 0)
+            after = [select(runs, new, old) for new, old in zip(after, before, strict=True)]
         # Broadcasting may have spelt a dimension in another way, which would count as a change.
-        return [ops.reshape(value, shape=before[0].shape) for value in (*after, output)]
+        return [reshape(value, shape=before[0].shape) for value in (*after, output)]
 
-    *last, outputs = ops.loop(steps, state, step)
-    return ops.flip(outputs, 0) if reverse else outputs, *last
+    *last, outputs = loop(steps, state, step)
+    return flip(outputs, 0) if reverse else outputs, *last
 
 
 def _recur(
@@ -172,10 +177,10 @@ def _(
     reverse: bool,
 ) -> tuple[Value, ...]:
     def step(given: Value, h: Value) -> list[Value]:
-        total = given + ops.linear(h, recurrence, recurrent_bias, transposed=True)
-        return [ops.tanh(total) if activation == "tanh" else ops.relu(total)]
+        total = given + linear(h, recurrence, recurrent_bias, transposed=True)
+        return [tanh(total) if activation == "tanh" else relu(total)]
 
-    return recur(step, ops.linear(x, weight, bias, transposed=True), [hidden], lengths, reverse)
+    return recur(step, linear(x, weight, bias, transposed=True), [hidden], lengths, reverse)
 
 
 @composite
@@ -237,15 +242,15 @@ def _(
     size = hidden.shape[1]
 
     def step(given: Value, h: Value) -> list[Value]:
-        carried = ops.linear(h, recurrence, recurrent_bias, transposed=True)
+        carried = linear(h, recurrence, recurrent_bias, transposed=True)
         (x_gates, x_new), (h_gates, h_new) = (
-            ops.split(part, 1, [2 * size, size]) for part in (given, carried)
+            split(part, 1, [2 * size, size]) for part in (given, carried)
         )
-        update, reset = ops.split(ops.sigmoid(x_gates + h_gates), 1, [size, size])
-        candidate = ops.tanh(x_new + reset * h_new)
+        update, reset = split(sigmoid(x_gates + h_gates), 1, [size, size])
+        candidate = tanh(x_new + reset * h_new)
         return [candidate + update * (h - candidate)]
 
-    return recur(step, ops.linear(x, weight, bias, transposed=True), [hidden], lengths, reverse)
+    return recur(step, linear(x, weight, bias, transposed=True), [hidden], lengths, reverse)
 
 
 @composite
@@ -312,11 +317,11 @@ def _(
     size = hidden.shape[1]
 
     def step(given: Value, h: Value, c: Value) -> list[Value]:
-        total = given + ops.linear(h, recurrence, recurrent_bias, transposed=True)
-        gates, candidate = ops.split(total, 1, [3 * size, size])
-        admit, show, keep = ops.split(ops.sigmoid(gates), 1, [size] * 3)
-        c = keep * c + admit * ops.tanh(candidate)
-        return [show * ops.tanh(c), c]
+        total = given + linear(h, recurrence, recurrent_bias, transposed=True)
+        gates, candidate = split(total, 1, [3 * size, size])
+        admit, show, keep = split(sigmoid(gates), 1, [size] * 3)
+        c = keep * c + admit * tanh(candidate)
+        return [show * tanh(c), c]
 
-    projected = ops.linear(x, weight, bias, transposed=True)
+    projected = linear(x, weight, bias, transposed=True)
     return recur(step, projected, [hidden, cell], lengths, reverse)

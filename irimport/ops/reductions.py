@@ -6,15 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from irimport import ops
+from irimport.core.declaring import composite, primitive
+from irimport.core.elementwise import in_float32
+from irimport.core.folding import fold_dims
+from irimport.core.graph import Value
+from irimport.core.signature import Axes
+from irimport.core.type_rules import FLOATS, NUMBERS, ORDERED, common_dtype
 from irimport.ir import Array, DType, TensorType, dims
+from irimport.ops.arithmetic import neg
 from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.folding import fold_dims
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import FLOATS, NUMBERS, ORDERED, common_dtype
-from irimport.ops.core.op import composite, primitive
-from irimport.ops.core.signature import Axes
+from irimport.ops.logic import bit_not
 
 __all__ = ["reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum"]
 
@@ -53,7 +54,7 @@ def _(x: Array, *, axes: tuple[int, ...], keep: bool) -> Any:
     return x.prod(axes, x.dtype, keepdims=keep)
 
 
-@reduce_prod.shortcut
+@reduce_prod.simplification
 def _(x: Value, *, axes: tuple[int, ...], keep: bool) -> Value | None:
     return fold_dims(lambda content: content.prod(axes, keepdims=keep), x) if axes else x
 
@@ -84,7 +85,7 @@ def _(x: Array, *, axes: tuple[int, ...], keep: bool) -> Any:
 
 @reduce_min.decomposition
 def _(x: Value, *, axes: Sequence[int], keep: bool) -> Value:
-    mirror = ops.neg if x.dtype.is_float else ops.bit_not  # Negating an integer may overflow.
+    mirror = neg if x.dtype.is_float else bit_not  # Negating an integer may overflow.
     return mirror(reduce_max(mirror(x), axes=axes, keep=keep))
 
 
@@ -112,4 +113,4 @@ def _over_no_axes(x: Value, *, axes: Sequence[int], keep: bool) -> Value | None:
 
 
 for _op in (reduce_sum, reduce_max, reduce_min, reduce_mean):
-    _op.shortcut(_over_no_axes)
+    _op.simplification(_over_no_axes)

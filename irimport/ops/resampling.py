@@ -5,18 +5,22 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.signature import Axes
+from irimport.core.type_rules import ANY, FLOATS, common_dtype, expect
 from irimport.ir import Array, Dim, DType, TensorType, dims
-from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import ANY, FLOATS, common_dtype, expect
-from irimport.ops.core.op import composite
-from irimport.ops.core.signature import Axes
+from irimport.ops.arithmetic import absolute, ceil, clip, floor, maximum, minimum
+from irimport.ops.casts import cast, widened
+from irimport.ops.constants import as_value, iota
+from irimport.ops.indexing import gather
+from irimport.ops.layout import normalize_axis, unsqueeze
 
 __all__ = ["interpolate", "interpolation_weights", "resize"]
 
@@ -26,7 +30,10 @@ Coordinates: TypeAlias = Literal["half_pixel", "asymmetric", "align_corners"]
 _TAPS = {"linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 """The elements that are blended, counted from the one at or below the position."""
 
-# The next three serve the kernel and the decomposition alike; `xp` is either NumPy or `ops`.
+# The next three serve the kernel and the decomposition alike; `xp` is either NumPy or `_OPS`.
+_OPS = SimpleNamespace(
+    absolute=absolute, ceil=ceil, clip=clip, floor=floor, maximum=maximum, minimum=minimum
+)
 
 
 def _positions(targets: Any, scale: Any, length: Dim, size: Dim, coordinates: str) -> Any:
@@ -53,7 +60,7 @@ def _weights(xp: Any, distances: Any, mode: str, cubic_a: float) -> Any:
 
 def interpolation_weights(distances: Value, mode: str, cubic_a: float = -0.75) -> Value:
     """The shares of elements that lie `distances` from a position, in mode linear or cubic."""
-    weights: Value = _weights(ops, distances, mode, cubic_a)
+    weights: Value = _weights(_OPS, distances, mode, cubic_a)
     return weights
 
 
@@ -62,13 +69,13 @@ def interpolate(x: Value, axis: int, positions: Value, mode: str, cubic_a: float
     last = x.shape[axis] - 1
 
     def at(whole: Value) -> Value:
-        return ops.gather(x, ops.clip(ops.cast(whole, dtype=DType.INT64), 0, last), axis=axis)
+        return gather(x, clip(cast(whole, dtype=DType.INT64), 0, last), axis=axis)
 
     if mode not in _TAPS:
-        return at(_nearest(ops, positions, mode))
-    below = ops.floor(positions)
-    inner_axes = range(1, x.rank - ops.normalize_axis(axis, x.rank))
-    fraction = ops.unsqueeze(ops.cast(positions - below, dtype=x.dtype), *inner_axes)
+        return at(_nearest(_OPS, positions, mode))
+    below = floor(positions)
+    inner_axes = range(1, x.rank - normalize_axis(axis, x.rank))
+    fraction = unsqueeze(cast(positions - below, dtype=x.dtype), *inner_axes)
     terms = (
         at(below + tap) * interpolation_weights(fraction - tap, mode, cubic_a)
         for tap in _TAPS[mode]
@@ -100,7 +107,7 @@ def resize(
     return TensorType(dtype, [new.get(axis, old) for axis, old in enumerate(x.shape)])
 
 
-@resize.shortcut
+@resize.simplification
 def _(x: Value, *, axes: Sequence[int], **_: Any) -> Value | None:
     return None if axes else x
 
@@ -155,8 +162,8 @@ def _(
     real = DType.FLOAT64 if x.dtype is DType.FLOAT64 else DType.FLOAT32
     for index in reversed(range(len(axes))):
         size, length = sizes[index], x.shape[axes[index]]
-        scale = scales[index] if scales else ops.as_value(size, real) / length
-        targets = ops.cast(ops.iota(size=size), dtype=real)
+        scale = scales[index] if scales else as_value(size, real) / length
+        targets = cast(iota(size=size), dtype=real)
         positions = _positions(targets, scale, length, size, coordinates)
         x = interpolate(x, axes[index], positions, mode, cubic_a)
     return x

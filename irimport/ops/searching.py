@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.declaring import composite, primitive
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.signature import Axis
+from irimport.core.type_rules import NUMBERS, ORDERED, common_dtype, expect, replaced
 from irimport.ir import Array, Dim, DType, TensorType, dims
-from irimport.ops.core.elementwise import in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import NUMBERS, ORDERED, common_dtype, expect, replaced
-from irimport.ops.core.op import composite, primitive
-from irimport.ops.core.signature import Axis
+from irimport.ops.casts import cast
+from irimport.ops.constants import as_dim, constant, iota
+from irimport.ops.indexing import gather, gather_along
+from irimport.ops.layout import flip, narrow, unsqueeze
+from irimport.ops.logic import equal, is_nan, select
+from irimport.ops.reductions import reduce_max, reduce_min, reduce_sum
 
 __all__ = ["argmax", "argmin", "argsort", "nonzero", "top_k"]
 
@@ -38,16 +43,14 @@ def _position_type(x: Value, axis: int, keep: bool) -> TensorType:
 
 
 def _position_of(extreme: Callable[..., Value], x: Value, axis: int, keep: bool) -> Value:
-    found = ops.equal(x, extreme(x, axes=[axis], keep=True))
-    found = found | ops.is_nan(x) if x.dtype.is_float else found
-    positions = ops.iota(size=x.shape[axis])
-    candidates = ops.select(
-        found, ops.unsqueeze(positions, *range(1, x.rank - axis)), x.shape[axis]
-    )
-    first = ops.reduce_min(candidates, axes=[axis], keep=keep)
+    found = equal(x, extreme(x, axes=[axis], keep=True))
+    found = found | is_nan(x) if x.dtype.is_float else found
+    positions = iota(size=x.shape[axis])
+    candidates = select(found, unsqueeze(positions, *range(1, x.rank - axis)), x.shape[axis])
+    first = reduce_min(candidates, axes=[axis], keep=keep)
     if dims.at_most(1, x.shape[axis]):
         return first
-    return ops.gather(positions, first, axis=0)  # This fails if the axis turns out to be empty.
+    return gather(positions, first, axis=0)  # This fails if the axis turns out to be empty.
 
 
 @composite
@@ -64,7 +67,7 @@ def _(x: Array, *, axis: int, keep: bool) -> Any:
 
 @argmax.decomposition
 def _(x: Value, *, axis: int, keep: bool) -> Value:
-    return _position_of(ops.reduce_max, x, axis, keep)
+    return _position_of(reduce_max, x, axis, keep)
 
 
 @composite
@@ -81,7 +84,7 @@ def _(x: Array, *, axis: int, keep: bool) -> Any:
 
 @argmin.decomposition
 def _(x: Value, *, axis: int, keep: bool) -> Value:
-    return _position_of(ops.reduce_min, x, axis, keep)
+    return _position_of(reduce_min, x, axis, keep)
 
 
 @composite
@@ -125,10 +128,10 @@ def _least(rows: Array, k: int) -> Array:
 def _(x: Value, *, k: Dim, axis: int, largest: bool) -> tuple[Value, Value]:
     if largest:  # Negating would misplace NaN, and may overflow.
         last = x.shape[axis] - 1
-        positions = last - ops.narrow(argsort(ops.flip(x, axis), axis=axis), axis, last, k, -1)
+        positions = last - narrow(argsort(flip(x, axis), axis=axis), axis, last, k, -1)
     else:
-        positions = ops.narrow(argsort(x, axis=axis), axis, 0, k)
-    return ops.gather_along(x, positions, axis=axis), positions
+        positions = narrow(argsort(x, axis=axis), axis, 0, k)
+    return gather_along(x, positions, axis=axis), positions
 
 
 @composite
@@ -143,12 +146,12 @@ def _(mask: Array) -> Array:
     return np.flatnonzero(mask)
 
 
-@nonzero.shortcut
+@nonzero.simplification
 def _(mask: Value) -> Value | None:
-    return None if mask.known is None else ops.constant(np.flatnonzero(mask.known), DType.INT64)
+    return None if mask.known is None else constant(np.flatnonzero(mask.known), DType.INT64)
 
 
 @nonzero.decomposition
 def _(mask: Value) -> Value:
-    count = ops.as_dim(ops.reduce_sum(ops.cast(mask, dtype=DType.INT64), axes=[0]))
-    return ops.narrow(argsort(~mask, axis=0), 0, 0, count)
+    count = as_dim(reduce_sum(cast(mask, dtype=DType.INT64), axes=[0]))
+    return narrow(argsort(~mask, axis=0), 0, 0, count)

@@ -12,15 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.builder import current_builder
+from irimport.core.declaring import extension
+from irimport.core.graph import Value
+from irimport.core.signature import Axis, normalize_axis
+from irimport.core.type_rules import expect, replaced
 from irimport.ir import Array, Dim, DType, SequenceType, TensorType, Type, dims
 from irimport.ir.errors import OperandError
 from irimport.ir.types import join
-from irimport.ops.core.builder import current_builder
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import expect, replaced
-from irimport.ops.core.op import extension
-from irimport.ops.core.signature import Axis, normalize_axis
+from irimport.ops.constants import as_dim, as_value, constant
+from irimport.ops.control import identity, is_empty, require, require_equal
+from irimport.ops.indexing import gather
+from irimport.ops.layout import concat, move_axis, narrow
+from irimport.ops.layout import stack as stacked
+from irimport.ops.loops import loop
 
 __all__ = [
     "chunks",
@@ -40,12 +45,6 @@ MAX_LISTED_ITEMS = 256
 def _known_items(x: Value) -> Sequence[Any] | None:
     """The values in `x`, if it is a sequence that is made of known ones."""
     return x.producer.inputs if x.producer and x.producer.op is sequence else None
-
-
-def is_empty(x: Value) -> bool:
-    """Whether `x` is known to be an empty sequence, which passes for one of any shapes."""
-    items = _known_items(x)
-    return items is not None and not items
 
 
 def _element(x: Value) -> Type:
@@ -127,13 +126,13 @@ def sequence_length(x: Value) -> TensorType:
 sequence_length.kernel(len)
 
 
-@sequence_length.shortcut
+@sequence_length.simplification
 def _(x: Value) -> Value | None:
     if (items := _known_items(x)) is not None:
-        return ops.constant(len(items), DType.INT64)
+        return constant(len(items), DType.INT64)
     if cut := _chunked(x):
         whole, axis, size, _ = cut
-        return ops.as_value(dims.ceil_div(whole.shape[axis], size))
+        return as_value(dims.ceil_div(whole.shape[axis], size))
     return None
 
 
@@ -148,7 +147,7 @@ def _(x: list[Any], *, position: int) -> Any:
     return x[_index(position, len(x))]
 
 
-@sequence_at.shortcut
+@sequence_at.simplification
 def _(x: Value, *, position: Dim) -> Value | None:
     if (items := _known_items(x)) is not None and isinstance(position, int):
         item: Value = items[_index(position, len(items))]
@@ -157,13 +156,13 @@ def _(x: Value, *, position: Dim) -> Value | None:
         return None
     whole, axis, size, keep = cut
     if size == 1:
-        return ops.gather(whole, ops.as_value([position] if keep else position), axis=axis)
+        return gather(whole, as_value([position] if keep else position), axis=axis)
     length = whole.shape[axis]
     start = dims.if_negative(position, position + dims.ceil_div(length, size), position) * size
-    first = ops.as_value(start)
-    ops.require((first >= 0) & (first < length), "a position is out of range for its sequence")
+    first = as_value(start)
+    require((first >= 0) & (first < length), "a position is out of range for its sequence")
     is_even = isinstance(size, int) and length % size == 0
-    return ops.narrow(whole, axis, start, size if is_even else dims.minimum(size, length - start))
+    return narrow(whole, axis, start, size if is_even else dims.minimum(size, length - start))
 
 
 def _relisted(x: Value, position: Dim | None, *inserted: Value) -> Value | None:
@@ -189,7 +188,7 @@ def _inserted(x: list[Any], item: Any, *, position: int | None) -> list[Any]:
     return [*x[:index], item, *x[index:]]
 
 
-sequence_insert.shortcut(lambda x, item, *, position: _relisted(x, position, item))
+sequence_insert.simplification(lambda x, item, *, position: _relisted(x, position, item))
 
 
 @extension
@@ -204,7 +203,7 @@ def _erased(x: list[Any], *, position: int) -> list[Any]:
     return x[:index] + x[index + 1 :]
 
 
-sequence_erase.shortcut(lambda x, *, position: _relisted(x, position))
+sequence_erase.simplification(lambda x, *, position: _relisted(x, position))
 
 
 @extension
@@ -226,32 +225,32 @@ def _(x: list[Array], *, axis: int, stack: bool) -> Array:
     return np.stack(x, axis) if stack else np.concatenate(x, axis)
 
 
-@sequence_concat.shortcut
+@sequence_concat.simplification
 def _(x: Value, *, axis: int, stack: bool) -> Value | None:
     items = _known_items(x)
     if items is not None and all(item.has_rank for item in items):
         expect(bool(items), "an empty sequence cannot be joined")
-        return ops.stack(items, axis) if stack else ops.concat(*items, axis=axis)
+        return stacked(items, axis) if stack else concat(*items, axis=axis)
     if cut := _chunked(x):
         whole, cut_axis, _, keep = cut
         if stack and not keep:
-            return ops.move_axis(whole, cut_axis, axis)
+            return move_axis(whole, cut_axis, axis)
         if keep and not stack and normalize_axis(axis, whole.rank) == cut_axis:
-            return ops.identity(whole)
+            return identity(whole)
     return None
 
 
 def map_sequence(body: Callable[..., Sequence[Value]], *xs: Value) -> list[Value]:
     """For each result of `body`, a sequence of them: `body` takes one item of each of `xs`."""
-    count, *others = (ops.as_dim(sequence_length(x)) for x in xs)
+    count, *others = (as_dim(sequence_length(x)) for x in xs)
     for other in others:
-        ops.require_equal(other, count, "the sequences differ in length")
+        require_equal(other, count, "the sequences differ in length")
     # The sequences start out empty, so their dtypes are needed before the loop is emitted.
     samples = current_builder().trace(body, map(_element, xs)).outputs
 
     def step(index: Value, *collected: Value) -> list[Value]:
-        position = ops.as_dim(index)
+        position = as_dim(index)
         results = body(*(sequence_at(x, position=position) for x in xs))
         return [sequence_insert(s, result) for s, result in zip(collected, results, strict=True)]
 
-    return ops.loop(count, [sequence(dtype=sample.dtype) for sample in samples], step)
+    return loop(count, [sequence(dtype=sample.dtype) for sample in samples], step)

@@ -8,14 +8,15 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, cast
 
-from irimport import ops
+from irimport.core.builder import current_builder
+from irimport.core.graph import Value
+from irimport.core.type_rules import expect
 from irimport.ir import Dim, TensorType, Type
 from irimport.ir.errors import OperandError
 from irimport.ir.types import join
-from irimport.ops.control import seen_outside, without_symbols
-from irimport.ops.core.builder import current_builder
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import expect
+from irimport.ops.constants import as_dims, as_value, shape_of
+from irimport.ops.control import cond, if_, require_equal, seen_outside, without_symbols
+from irimport.ops.layout import reshape, unsqueeze
 
 __all__ = ["for_each_length", "for_each_rank", "new_first_axis", "switch"]
 
@@ -39,10 +40,10 @@ def switch(
     expect(bool(options), problem)
 
     def checked(case: int) -> Iterable[Value]:
-        ops.require_equal(chosen, case, problem)
+        require_equal(chosen, case, problem)
         return emit(case)
 
-    return _among(ops.as_value(chosen), options, checked)
+    return _among(as_value(chosen), options, checked)
 
 
 def _among(
@@ -51,7 +52,7 @@ def _among(
     if len(options) == 1:
         return tuple(emit(options[0]))
     lower, upper = options[: len(options) // 2], options[len(options) // 2 :]
-    return ops.cond(
+    return cond(
         chosen < upper[0], lambda: _among(chosen, lower, emit), lambda: _among(chosen, upper, emit)
     )
 
@@ -61,32 +62,32 @@ def for_each_length(vector: Value, emit: Callable[[Value], Iterable[Value]]) -> 
     if isinstance(vector.size, int):
         return tuple(emit(vector))
     source = vector.producer
-    shaped = source.inputs[0] if source and source.op is ops.shape_of else None
+    shaped = source.inputs[0] if source and source.op is shape_of else None
     shapes = shaped and _possible_shapes(shaped, {}, _MAX_DEPTH)
     if not shapes:
         # A list of pads has two entries for each axis.
         lengths = range((MAX_RANK if shaped else 2 * MAX_RANK) + 1)
         what = "the rank of an operand" if shaped else "the length of a list of dimensions"
-        return switch(vector.size, lengths, lambda n: emit(ops.reshape(vector, shape=[n])), what)
+        return switch(vector.size, lengths, lambda n: emit(reshape(vector, shape=[n])), what)
 
     def of_rank(rank: int) -> Iterable[Value]:
         shape = shapes[rank].shape or ()
-        read = ops.as_dims(ops.reshape(vector, shape=[rank])) if None in shape else ()
-        return emit(ops.as_value([read[i] if dim is None else dim for i, dim in enumerate(shape)]))
+        read = as_dims(reshape(vector, shape=[rank])) if None in shape else ()
+        return emit(as_value([read[i] if dim is None else dim for i, dim in enumerate(shape)]))
 
-    return _among(ops.as_value(vector.size), sorted(shapes), of_rank)
+    return _among(as_value(vector.size), sorted(shapes), of_rank)
 
 
 def for_each_rank(x: Value, emit: Callable[[Value], Iterable[Value]]) -> tuple[Value, ...]:
     """The results of `emit(x)`, where `emit` sees a tensor whose rank is known."""
     if x.has_rank:
         return tuple(emit(x))
-    return for_each_length(ops.shape_of(x), lambda s: emit(ops.reshape(x, shape=ops.as_dims(s))))
+    return for_each_length(shape_of(x), lambda s: emit(reshape(x, shape=as_dims(s))))
 
 
 def new_first_axis(x: Value) -> Value:
     """`unsqueeze(x, 0)` for a tensor whose rank may be unknown."""
-    return for_each_rank(x, lambda ranked: [ops.unsqueeze(ranked, 0)])[0]
+    return for_each_rank(x, lambda ranked: [unsqueeze(ranked, 0)])[0]
 
 
 def _possible_shapes(x: Value, found: dict[Value, _Shapes | None], depth: int) -> _Shapes | None:
@@ -117,7 +118,7 @@ def _alternatives(x: Value, found: dict[Value, _Shapes | None], depth: int) -> I
     def stand_ins(value: Value) -> list[Value]:
         return [current_builder().new_value(type_) for type_ in options(value)]
 
-    if node.op is ops.if_:
+    if node.op is if_:
         inside = [type_ for graph in node.subgraphs for type_ in options(graph.outputs[position])]
         return seen_outside(inside, *node.subgraphs)
     if node.op.infer is None or node.subgraphs or node.op.signature.returns_tuple:

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from irimport.core.declaring import extension
+from irimport.core.graph import Value
+from irimport.core.type_rules import broadcast_type, common_dtype, expect
 from irimport.ir import Array, DType, TensorType, Type
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import broadcast_type, common_dtype, expect
-from irimport.ops.core.op import extension
-from irimport.ops.re2 import compile_re2
+from irimport.ir.tensors import encode_text
+from irimport.ops.regexes import compile_regex
 
 __all__ = ["change_case", "count_ngrams", "regex_match", "string_concat", "string_split"]
 
@@ -56,14 +57,14 @@ def _(x: Array, *, to: str) -> Array:
 def regex_match(x: Value, *, pattern: str) -> TensorType:
     """Whether the whole of each string matches `pattern`, which is in RE2's syntax."""
     common_dtype(x, among=_TEXT)
-    compile_re2(pattern)
+    compile_regex(pattern)
     return TensorType(DType.BOOL, x.tensor_type.shape)
 
 
 @regex_match.kernel
 def _(x: Array, *, pattern: str) -> Array:
-    compiled = compile_re2(pattern)
-    return _each(lambda text: compiled.fullmatch(text) is not None, x)
+    compiled = compile_regex(pattern)
+    return _each(lambda text: compiled.fullmatch(encode_text(text)) is not None, x)
 
 
 @extension

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from irimport.core.declaring import extension
+from irimport.core.graph import Value
+from irimport.core.type_rules import common_dtype, expect
 from irimport.ir import Array, DType, TensorType
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import common_dtype, expect
-from irimport.ops.core.op import extension
-from irimport.ops.re2 import compile_re2
+from irimport.ir.tensors import decode_text, encode_text
+from irimport.ops.regexes import compile_regex
 
 __all__ = ["tokenize"]
 
@@ -28,7 +27,7 @@ def tokenize(
     """
     expect(min_length > 0, "a token has at least one character")
     for pattern in patterns:
-        compile_re2(pattern)
+        compile_regex(pattern)
     return TensorType(common_dtype(x, among=[DType.STRING]), (*x.shape, None))
 
 
@@ -47,31 +46,21 @@ def _(x: Array, *, patterns: Sequence[str], between: bool, min_length: int) -> A
 
 
 def _cut(text: str, pattern: str, between: bool, min_length: int) -> list[str]:
-    spans = list(_longest_matches(text, pattern, 0 if between else min_length))
+    data = encode_text(text)
+    spans = list(_longest_matches(data, pattern, 0 if between else min_length))
     if between:
-        edges = [0, *(edge for span in spans for edge in span), len(text)]
+        edges = [0, *(edge for span in spans for edge in span), len(data)]
         spans = list(zip(edges[::2], edges[1::2], strict=True))
-    return [text[start:end] for start, end in spans if end - start >= min_length]
+    tokens = (decode_text(data[start:end]) for start, end in spans)
+    return [token for token in tokens if len(token) >= min_length]
 
 
-@functools.lru_cache(maxsize=64)
-def _first_match_is_longest(pattern: str) -> bool:
-    """Python takes the first way to match. That is the longest if there is one choice, a repeat."""
-    operators = re.findall(r"[*+?{|(]", re.sub(r"\\.|\(\?s:\.\)", "", pattern))
-    return operators in ([], ["*"], ["+"], ["?"], ["{"])
-
-
-def _longest_matches(text: str, pattern: str, min_length: int) -> Iterator[tuple[int, int]]:
-    compiled, is_longest = compile_re2(pattern), _first_match_is_longest(pattern)
-    position = 0
-    while position <= len(text) and (match := compiled.search(text, position)):
+def _longest_matches(data: bytes, pattern: str, min_length: int) -> Iterator[tuple[int, int]]:
+    compiled, position = compile_regex(pattern), 0
+    while position <= len(data) and (match := compiled.search(data, position)):
         start, end = match.span()
-        while not is_longest:
-            ending_later = f"(?:{compiled.pattern})(?<=(?s:.){{{end + 1}}})"
-            longer = re.compile(ending_later, compiled.flags).match(text, start)
-            if longer is None:
-                break
-            end = longer.end()
-        if end - start >= min_length:
+        length = len(decode_text(data[start:end]))
+        if length >= min_length:
             yield start, end
-        position = end if end - start >= max(min_length, 1) else start + 1
+        first = decode_text(data[start : start + 4])[:1] or " "
+        position = end if length >= max(min_length, 1) else start + len(encode_text(first))

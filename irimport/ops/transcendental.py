@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.elementwise import Binary, Unary, elementwise, in_float32
+from irimport.core.graph import Value
+from irimport.core.op import Tier
+from irimport.core.type_rules import FLOATS
 from irimport.ir import Array
+from irimport.ops.arithmetic import absolute, sign
 from irimport.ops.casts import widened
-from irimport.ops.core.elementwise import Binary, Unary, elementwise, in_float32
-from irimport.ops.core.graph import Value
-from irimport.ops.core.inference import FLOATS
-from irimport.ops.core.op import Tier
+from irimport.ops.logic import select
 
 __all__ = [
     "acos",
@@ -128,7 +129,7 @@ def _(x: Value) -> Value:
 @cosh.decomposition
 @widened
 def _(x: Value) -> Value:
-    root = exp(ops.absolute(x) * 0.5)  # exp(x) overflows a little before cosh(x) does.
+    root = exp(absolute(x) * 0.5)  # exp(x) overflows a little before cosh(x) does.
     return root * 0.5 * root + 0.5 / root / root
 
 
@@ -139,16 +140,16 @@ _LARGE = 1e9
 @asinh.decomposition
 @widened
 def _(x: Value) -> Value:
-    size = ops.absolute(x)
+    size = absolute(x)
     near = log1p(size + size * size / (1 + sqrt(size * size + 1)))
-    return ops.sign(x) * ops.select(size > _LARGE, log(size) + math.log(2), near)
+    return sign(x) * select(size > _LARGE, log(size) + math.log(2), near)
 
 
 @acosh.decomposition
 @widened
 def _(x: Value) -> Value:
     near = log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
-    return ops.select(x > _LARGE, log(x) + math.log(2), near)
+    return select(x > _LARGE, log(x) + math.log(2), near)
 
 
 @atanh.decomposition

@@ -11,11 +11,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from irimport import ops
+from irimport.core.graph import Operand, Value
+from irimport.core.type_rules import expect
 from irimport.ir import Array, Dim, dims
-from irimport.ops.core.graph import Operand, Value
-from irimport.ops.core.inference import expect
-from irimport.ops.padding import pad_kernel
+from irimport.ops.constants import full, iota
+from irimport.ops.indexing import gather
+from irimport.ops.layout import reshape, strided_slice, transpose, unsqueeze
+from irimport.ops.padding import pad, pad_kernel
+from irimport.ops.scattering import scatter_add
 
 __all__ = ["fold", "unfold"]
 
@@ -68,7 +71,7 @@ def slid(
 
 def padded(x: Value, fill: Operand | None, before: Sequence[Dim], after: Sequence[Dim]) -> Value:
     """`x` with its spatial axes padded."""
-    return ops.pad(x, fill, before=(0, 0, *before), after=(0, 0, *after))
+    return pad(x, fill, before=(0, 0, *before), after=(0, 0, *after))
 
 
 def padded_array(x: Array, fill: Any, before: Sequence[int], after: Sequence[int]) -> Array:
@@ -101,11 +104,11 @@ def _grid(sizes: Sequence[Dim], counts: Sequence[Dim], steps: Sequence[int]) -> 
     """The row-major positions in `sizes` of `counts` points that lie `steps` apart."""
     total = None
     for axis, (count, step) in enumerate(zip(counts, steps, strict=True)):
-        pitch, line = step * dims.product(sizes[axis + 1 :]), ops.iota(size=count)
+        pitch, line = step * dims.product(sizes[axis + 1 :]), iota(size=count)
         line = line if 1 in (pitch, count) else line * pitch
-        total = line if total is None else ops.unsqueeze(total, -1) + line
+        total = line if total is None else unsqueeze(total, -1) + line
     assert total is not None
-    return ops.reshape(total, shape=[total.size])
+    return reshape(total, shape=[total.size])
 
 
 def tap_positions(
@@ -116,7 +119,7 @@ def tap_positions(
     dilations: Sequence[int],
 ) -> Value:
     """The row-major position in `sizes` of each tap of each window, as a matrix [taps, windows]."""
-    return ops.unsqueeze(_grid(sizes, window, dilations), 1) + _grid(sizes, counts, strides)
+    return unsqueeze(_grid(sizes, window, dilations), 1) + _grid(sizes, counts, strides)
 
 
 def unfold(
@@ -135,10 +138,10 @@ def unfold(
     lead, sizes = x.shape[:2], x.shape[2:]
     if all(size == 1 for size in window):
         axes, starts = range(2, x.rank), [0] * len(sizes)
-        x = ops.strided_slice(x, axes=axes, starts=starts, sizes=counts, steps=strides)
-        return ops.reshape(x, shape=(*lead, 1, dims.product(counts)))
-    flat = ops.reshape(x, shape=(*lead, dims.product(sizes)))
-    return ops.gather(flat, tap_positions(sizes, window, counts, strides, dilations), axis=2)
+        x = strided_slice(x, axes=axes, starts=starts, sizes=counts, steps=strides)
+        return reshape(x, shape=(*lead, 1, dims.product(counts)))
+    flat = reshape(x, shape=(*lead, dims.product(sizes)))
+    return gather(flat, tap_positions(sizes, window, counts, strides, dilations), axis=2)
 
 
 def fold(
@@ -155,7 +158,7 @@ def fold(
     counts = window_counts(sizes, window, strides, dilations, none, none)
     positions = tap_positions(sizes, window, counts, strides, dilations)
     lead = columns.shape[:2]
-    rows = ops.transpose(ops.reshape(columns, shape=(*lead, positions.size)), perm=(2, 0, 1))
-    zeros = ops.full((dims.product(sizes), *lead), 0, columns.dtype)
-    total = ops.scatter_add(zeros, ops.reshape(positions, shape=[positions.size]), rows)
-    return ops.reshape(ops.transpose(total, perm=(1, 2, 0)), shape=(*lead, *sizes))
+    rows = transpose(reshape(columns, shape=(*lead, positions.size)), perm=(2, 0, 1))
+    zeros = full((dims.product(sizes), *lead), 0, columns.dtype)
+    total = scatter_add(zeros, reshape(positions, shape=[positions.size]), rows)
+    return reshape(transpose(total, perm=(1, 2, 0)), shape=(*lead, *sizes))

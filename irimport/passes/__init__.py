@@ -1,1 +1,1 @@
-"""Transformations of core graphs. Each returns a new graph, or the same one if nothing changes."""
+"""Transformations of converted models. Each returns a new one, or the same if nothing changes."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from irimport.ops.core.graph import CoreGraph, CoreNode, all_nodes
-from irimport.ops.core.rebuild import rebuild
-from irimport.passes.dead_code import remove_dead_code
+from irimport.core.graph import CoreGraph, CoreNode, all_nodes
+from irimport.core.rebuild import rebuild
+from irimport.passes.cleanup.dead_code import remove_dead_code
 
 
 def legalize(graph: CoreGraph, accepts: Callable[[CoreNode], bool]) -> CoreGraph:

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
+from irimport.core.graph import Value
 from irimport.ir import Dim, Expr, IRValue, OptionalType, SparseTensorType, TensorType, Type
 from irimport.ir.dims import is_anonymous, symbol
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ir.types import map_dims, shape_text
-from irimport.ops.core.graph import Value
 
 _MAX_SIZE = 2**63 - 1
 

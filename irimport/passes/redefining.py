@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
+from irimport.core.op import AnyOp
+from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.ir.errors import OperandError
 from irimport.ir.types import join
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_nodes
-from irimport.ops.core.op import AnyOp
-from irimport.ops.core.rebuild import Rebuilder, rebuild
 
 
 def redefine(graph: CoreGraph, definitions: Mapping[str, AnyOp]) -> CoreGraph:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from irimport import ops
+from irimport.core.builder import current_builder
+from irimport.core.graph import NotStaticError, Value
+from irimport.core.op import Op
 from irimport.ir import IRNode, TensorType
 from irimport.ir.errors import IRImportError, OperandError, RuleError, UnsupportedError
-from irimport.ops.core.builder import current_builder
-from irimport.ops.core.graph import NotStaticError, Value
-from irimport.ops.core.op import Op
 from irimport.rules.context import NodeContext
 from irimport.rules.hooks import Values
 from irimport.rules.plan import Attributes, Plan

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from irimport.ops.core.signature import REQUIRED
+from irimport.core.signature import REQUIRED
 
 
 @attrs.frozen

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
+from irimport.core.graph import Value
 from irimport.ir import IRGraph, IRNode
 from irimport.ir.errors import InvalidModelError
-from irimport.ops.core.graph import Value
 
 
 @attrs.frozen
@@ -46,7 +46,7 @@ class Subgraph:
     _emit: Callable[[Sequence[Value]], tuple[Value, ...]]
 
     def __call__(self, *inputs: Value) -> tuple[Value, ...]:
-        """Emit the graph here, in the scope of the node that holds it."""
+        """Emit the graph here, among the values that the node which holds it can see."""
         formals = self.graph.inputs
         if len(inputs) > len(formals) or not all(v.initializer for v in formals[len(inputs) :]):
             raise InvalidModelError(f"a subgraph has {len(formals)} inputs, but gets {len(inputs)}")

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from irimport.ir import IRTensor, Kind, Tensor
-from irimport.ir.codes import dtype_from_code
+from irimport.ir import IRTensor, Kind, SourceFormat, Tensor
 
 Conversions: TypeAlias = Mapping[tuple[Kind, Kind], Callable[[Any], Any]]
 """From (the kind that is there, the kind that is wanted) to a function. A constant input is a
@@ -29,14 +28,12 @@ def _tensor_of(dtype: type) -> Callable[[Any], IRTensor]:
     return lambda data: Tensor(np.array(data, dtype))
 
 
-STANDARD: Conversions = MappingProxyType(
+_COMMON: Conversions = MappingProxyType(
     {
         (Kind.INT, Kind.BOOL): bool,
         (Kind.INT, Kind.FLOAT): float,
         (Kind.INT, Kind.DIM): int,
         (Kind.INT, Kind.INTS): lambda number: (number,),
-        # 0 is the code for "undefined", which a parameter can take only as None.
-        (Kind.INT, Kind.DTYPE): lambda code: dtype_from_code(code) if code else None,
         (Kind.INTS, Kind.DIMS): tuple,
         (Kind.INTS, Kind.FLOATS): lambda numbers: tuple(map(float, numbers)),
         (Kind.INT, Kind.TENSOR): _tensor_of(np.int64),
@@ -57,3 +54,8 @@ STANDARD: Conversions = MappingProxyType(
         (Kind.TENSOR, Kind.STRINGS): _elements(str),
     }
 )
+
+
+def standard_conversions(format: SourceFormat) -> Conversions:
+    """The conversions that every rule set of `format` starts with."""
+    return {**_COMMON, (Kind.INT, Kind.DTYPE): format.dtype_from_code}

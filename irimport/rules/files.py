@@ -8,18 +8,23 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from irimport.core.op import AnyOp
 from irimport.files import map_file, replacing
+from irimport.ir import SourceFormat
 from irimport.ir.errors import RuleError
-from irimport.ops.core.op import AnyOp
+from irimport.passes.definition import Pass
 from irimport.rules.registry import RuleSet
 from irimport.rules.toml import from_toml, to_toml
 
 
-def load_rules(path: str | os.PathLike[str], *, ops: Iterable[AnyOp] = ()) -> RuleSet:
+def load_rules(
+    path: str | os.PathLike[str], *, ops: Iterable[AnyOp] = (), formats: Iterable[SourceFormat] = ()
+) -> RuleSet:
     """The rules in a .toml file, or in every `RuleSet` that a .py file defines.
 
     A .py file is run, so it must be one that you trust. `ops` are ops of your own, which a .toml
-    file may then name as "domain::name".
+    file may then name as "domain::name". `formats` are those that it may name although they are
+    not installed.
     """
     path = Path(path)
     data = map_file(path)
@@ -33,7 +38,7 @@ def load_rules(path: str | os.PathLike[str], *, ops: Iterable[AnyOp] = ()) -> Ru
         raise RuleError(
             f"{path}: a TOML file is UTF-8, and this is not. Save it as UTF-8"
         ) from error
-    return from_toml(text, str(path), ops)
+    return from_toml(text, str(path), ops, formats)
 
 
 def save_rules(rules: RuleSet, path: str | os.PathLike[str]) -> None:
@@ -53,6 +58,9 @@ def _run(path: Path) -> RuleSet:
         line = f":{frames[-1].lineno}" if frames else ""
         raise RuleError(f"{path}{line}: {type(error).__name__}: {error}") from error
     sets = list(dict.fromkeys(value for value in names.values() if isinstance(value, RuleSet)))
-    if not sets:
+    passes = {value.name: value for value in names.values() if isinstance(value, Pass)}
+    if not sets and not passes:
         raise RuleError(f"{path}: defines no rules. Begin it with `rules = irimport.RuleSet()`")
-    return sets[0].merged(*sets[1:])
+    rules = sets[0].merged(*sets[1:]) if sets else RuleSet()
+    rules._passes |= passes
+    return rules

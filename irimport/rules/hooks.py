@@ -8,10 +8,10 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from irimport.core.graph import Value
 from irimport.ir import IRNode
 from irimport.ir.errors import IRImportError, RuleError
 from irimport.ir.quoting import qualified
-from irimport.ops.core.graph import Value
 
 Values: TypeAlias = Sequence[Value | None]
 Moment: TypeAlias = Literal["before", "after"]

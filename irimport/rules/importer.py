@@ -9,6 +9,9 @@ from typing import TypeAlias
 import attrs
 
 from irimport import ops
+from irimport.core.builder import Builder
+from irimport.core.graph import CoreGraph, SourceNode, Value
+from irimport.core.rebuild import finish_as
 from irimport.ir import (
     Attribute,
     IRAttribute,
@@ -20,6 +23,7 @@ from irimport.ir import (
     IRValue,
     Kind,
     OptionalType,
+    Scope,
     SequenceType,
     SparseTensorType,
     TensorType,
@@ -31,15 +35,13 @@ from irimport.ir.errors import (
     RuleError,
     UnsupportedError,
 )
+from irimport.ir.naming import Names
 from irimport.ir.quoting import quoted
 from irimport.ir.types import map_dims
-from irimport.ops.core.builder import Builder
-from irimport.ops.core.graph import CoreGraph, Source, Value
 from irimport.rules.applying import apply_rule, result_at
-from irimport.rules.branches import recover_ranks
 from irimport.rules.context import NodeContext, Subgraph
 from irimport.rules.hooks import Values, run_hooks
-from irimport.rules.lookup import Lookup, Missing, Way
+from irimport.rules.lookup import Handler, Lookup, Missing
 from irimport.rules.plan import Attributes, Plan
 from irimport.rules.refusals import REFUSED, DependsOnRefusedError, Refusals
 from irimport.rules.regions import nodes_between, value_named
@@ -51,13 +53,20 @@ Progress: TypeAlias = Callable[[int, int], None]
 
 @attrs.frozen
 class Frame:
-    """The main graph, or one call of a function, with the subgraphs inside it."""
+    """The main graph, or one call of a function, with the subgraphs inside it.
+
+    Attributes:
+        call: The scope of the call, inside which its nodes have their own.
+        scope: That of the nodes that tell none.
+    """
 
     opsets: Mapping[str, int]
     attributes: dict[str, IRAttribute] = attrs.field(factory=dict)
     values: dict[IRValue | None, Value | None] = attrs.field(factory=lambda: {None: None})
     graph: IRGraph | None = None
     recomputing: frozenset[IRValue] = frozenset()
+    call: tuple[Scope, ...] = ()
+    scope: tuple[Scope, ...] = ()
 
 
 def import_graph(
@@ -77,11 +86,10 @@ def import_graph(
             if formal.initializer is None:
                 type_ = (input_types or {}).get(formal.name) or input_type(formal)
                 inputs.append(builder.new_value(type_, formal.name))
+                inputs[-1].quantization = formal.quantization
                 frame.values[formal] = inputs[-1]
         results = importer.graph(graph, frame)
-        pairs = zip(graph.outputs, results, strict=True)
-        outputs = [(formal.name, v) for formal, v in pairs if v is not None and v is not REFUSED]
-        return recover_ranks(builder.finish(inputs, outputs, graph.name))
+        return finish_as(graph, builder, inputs, [None if v is REFUSED else v for v in results])
 
 
 def input_type(formal: IRValue) -> Type:
@@ -113,11 +121,13 @@ class Importer:
         self._total = survey(model, lookup, refusals)
         builder.allow_for(self._total)
         self._done = 0
+        self._calls: dict[tuple[IRNode, tuple[Scope, ...]], Scope] = {}
+        self._call_names: dict[tuple[Scope, ...], Names] = {}
 
     def graph(self, graph: IRGraph, frame: Frame, arguments: Values = ()) -> list[Value | None]:
         """Emit the nodes of `graph`, and return its outputs."""
         frame = attrs.evolve(frame, graph=graph)
-        values, sources = frame.values, self.builder.sources
+        values, origin = frame.values, (self.builder.sources, self.builder.scope)
         for stored in graph.initializers:
             assert stored.initializer is not None
             values[stored] = ops.weight(stored.initializer, stored.name)
@@ -127,20 +137,27 @@ class Importer:
             self._done += 1
             if self._progress and self._done % 256 == 0:
                 self._progress(min(self._done, self._total), self._total)
-        self.builder.sources = sources
-        return [values[output] for output in graph.outputs]
+        self.builder.sources, self.builder.scope = origin
+        try:
+            return [values[output] for output in graph.outputs]
+        except KeyError as error:
+            raise _undefined("the graph returns", error.args[0]) from None
 
     def node(self, node: IRNode, frame: Frame) -> None:
         """Emit `node`, and enter its outputs in `frame`."""
         values = frame.values
-        way, opset = self._lookup.find(node, frame.opsets)
-        source = Source(node.label, node.op_type, node.domain, opset)
+        handler, opset = self._lookup.find(node, frame.opsets)
+        source = SourceNode(node.label, node.op_type, node.domain, opset)
         self.builder.sources = (source,)
-        inputs: Values = [values[value] for value in node.inputs]
+        self.builder.scope = (*frame.call, *own) if (own := node.scope) else frame.scope
+        try:
+            inputs: Values = [*map(values.__getitem__, node.inputs)]
+        except KeyError as error:
+            raise _undefined(f"{source} reads", error.args[0]) from None
         try:
             if (hooks := self._lookup.hooks) and not _any_refused(inputs):
                 inputs = run_hooks(hooks, "before", node, inputs)
-            results = self._results(node, way, opset, inputs, frame)
+            results = self._results(node, handler, opset, inputs, frame)
             if hooks:
                 results = run_hooks(hooks, "after", node, results[: len(node.outputs)])
             for index, output in enumerate(node.outputs):
@@ -157,35 +174,53 @@ class Importer:
             raise type(error)(f"{source}: {error}") from error
         values.update(dict.fromkeys(filter(None, node.outputs), REFUSED))
 
-    def _results(self, node: IRNode, way: Way, opset: int, inputs: Values, frame: Frame) -> Values:
-        if type(way) is Missing:
-            self._refusals.add(self.builder.sources[0], way.reason, node)
+    def _results(
+        self, node: IRNode, handler: Handler, opset: int, inputs: Values, frame: Frame
+    ) -> Values:
+        if type(handler) is Missing:
+            self._refusals.add(self.builder.sources[0], handler.reason, node)
             raise DependsOnRefusedError
         attributes = self._attributes(node, frame) if node.attributes else node.attributes
-        if type(way) is Plan:
-            way.check_node(inputs, attributes)
+        if type(handler) is Plan:
+            handler.check_node(inputs, attributes)
         if _any_refused(inputs):
             raise DependsOnRefusedError
-        if isinstance(way, Plan):
+        if isinstance(handler, Plan):
             context = None
-            if way.rule.context:
-                version = way.definition.version if way.definition else opset
+            if handler.rule.context:
+                version = handler.definition.version if handler.definition else opset
                 context = NodeContext(node, version, functools.partial(self._recompute, frame))
-            return apply_rule(way, node, inputs, attributes, context)
-        assert not isinstance(way, Missing)
-        if not isinstance(way, IRFunction):
-            way = _schema_body(way, node, inputs, attributes)
-        return self._call(way, inputs, attributes, frame)
+            return apply_rule(handler, node, inputs, attributes, context)
+        assert not isinstance(handler, Missing)
+        scope = self.builder.scope
+        if isinstance(handler, IRFunction):
+            scope = (*scope, self._scope_of_call(node, scope))
+        else:
+            handler = _schema_body(handler, node, inputs, attributes)
+        return self._call(handler, inputs, attributes, frame, scope)
+
+    def _scope_of_call(self, node: IRNode, outer: tuple[Scope, ...]) -> Scope:
+        """A scope that no other call has, named after the node or else after its function."""
+        if (node, outer) not in self._calls:
+            name = node.name.rpartition("/")[2] or node.op_type
+            fresh = self._call_names.setdefault(outer, Names()).fresh(name)
+            self._calls[node, outer] = Scope(fresh, node.op_type)
+        return self._calls[node, outer]
 
     def _call(
-        self, function: IRFunction, inputs: Values, attributes: Attributes, caller: Frame
+        self,
+        function: IRFunction,
+        inputs: Values,
+        attributes: Attributes,
+        caller: Frame,
+        scope: tuple[Scope, ...],
     ) -> Values:
         if unknown := attributes.keys() - function.attributes.keys():
             raise InvalidModelError(f"has the unknown attribute {quoted(min(unknown))}")
         omitted = len(function.body.inputs) - len(inputs)
         if omitted < 0:
             raise InvalidModelError(f"has {len(inputs)} inputs, which is too many")
-        frame = Frame({**caller.opsets, **function.opsets})
+        frame = Frame({**caller.opsets, **function.opsets}, call=scope, scope=scope)
         defaults = {name: self._closed(a, frame) for name, a in function.attributes.items() if a}
         frame.attributes.update(defaults | dict(attributes))
         results = self.graph(function.body, frame, [*inputs, *[None] * omitted])
@@ -195,7 +230,7 @@ class Importer:
 
     def _recompute(self, frame: Frame, name: str, given: Mapping[str, Value]) -> Value:
         assert frame.graph is not None
-        result, sources = value_named(frame.graph, name), self.builder.sources
+        result, origin = value_named(frame.graph, name), (self.builder.sources, self.builder.scope)
         if result in frame.recomputing:
             raise InvalidModelError(f"{quoted(name)} depends on a node that refers to it")
         fixed = {value_named(frame.graph, key): value for key, value in given.items()}
@@ -204,7 +239,7 @@ class Importer:
         for node in nodes_between(frame.graph, fixed, result):
             values.update(fixed.items())  # An earlier node may have overwritten one.
             self.node(node, inner)
-        self.builder.sources = sources
+        self.builder.sources, self.builder.scope = origin
         if (value := fixed.get(result, values.get(result))) is REFUSED:
             raise DependsOnRefusedError
         return result_at([value], 0)
@@ -226,7 +261,9 @@ class Importer:
 
         def close(graph: IRGraph) -> Subgraph:
             def emit(arguments: Sequence[Value]) -> tuple[Value, ...]:
-                results = self.graph(graph, frame, arguments)
+                results = self.graph(
+                    graph, attrs.evolve(frame, scope=self.builder.scope), arguments
+                )
                 if _any_refused(results):
                     raise DependsOnRefusedError
                 return tuple(result_at(results, index) for index in range(len(results)))
@@ -236,6 +273,13 @@ class Importer:
         closed = tuple(map(close, attribute.graphs))
         single = attribute.kind is Kind.GRAPH
         return Attribute(attribute.name, attribute.kind, closed[0] if single else closed)
+
+
+def _undefined(reader: str, value: IRValue) -> InvalidModelError:
+    return InvalidModelError(
+        f"{reader} the undefined value {quoted(value.name)}: "
+        "no input, initializer or node of the graph provides it"
+    )
 
 
 def _any_refused(values: Values) -> bool:

@@ -23,7 +23,7 @@ class Missing:
     reason: str
 
 
-Way: TypeAlias = Plan | IRFunction | IROpDef | Missing
+Handler: TypeAlias = Plan | IRFunction | IROpDef | Missing
 """A rule, a function of the model, or the schema's function body."""
 
 
@@ -52,22 +52,22 @@ class Lookup:
         self.format = format
         self._layers = layers
         self._functions = {(f.domain, f.name, f.overload): f for f in functions}
-        self._ways: dict[tuple[str, str, str, int], tuple[Way, int]] = {}
+        self._handlers: dict[tuple[str, str, str, int], tuple[Handler, int]] = {}
 
-    def find(self, node: IRNode, opsets: Mapping[str, int]) -> tuple[Way, int]:
-        """How to import `node`, and the opset of its domain."""
-        domain = node.domain
-        if domain not in opsets:
+    def find(self, node: IRNode, opsets: Mapping[str, int]) -> tuple[Handler, int]:
+        """How to import `node`, and its version: its own, or else the opset of its domain."""
+        domain, version = node.domain, node.version
+        if version is None and (version := opsets.get(domain)) is None:
             raise InvalidModelError(
                 f"node {quoted(node.label)} is of the domain {quoted(domain)}, "
                 "for which the model imports no opset"
             )
-        key = (domain, node.op_type, node.overload if self._functions else "", opsets[domain])
-        if (found := self._ways.get(key)) is None:
-            found = self._ways[key] = self._search(*key), opsets[domain]
+        key = (domain, node.op_type, node.overload if self._functions else "", version)
+        if (found := self._handlers.get(key)) is None:
+            found = self._handlers[key] = self._search(*key), version
         return found
 
-    def _search(self, domain: str, op_type: str, overload: str, opset: int) -> Way:
+    def _search(self, domain: str, op_type: str, overload: str, opset: int) -> Handler:
         newest = self.format.newest_opset(domain)
         if newest is not None and opset > newest:
             return Missing(
@@ -104,5 +104,5 @@ class Lookup:
         if is_too_early:
             return Missing(f"the operator exists from opset {versions[0].version} on")
         return Missing(
-            "; or mend ".join(["no rule. Add one: docs/mappings.md", *self._layers.broken])
+            ". Also, ".join(["no rule. Add one: docs/mappings.md", *self._layers.broken])
         )

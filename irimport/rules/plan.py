@@ -9,12 +9,12 @@ from typing import Any
 import attrs
 
 from irimport import ops
+from irimport.core.graph import Value
+from irimport.core.op import Op
+from irimport.core.signature import REQUIRED, Parameter, unchanged
 from irimport.ir import IRAttribute, IROpDef, Kind, Tensor
 from irimport.ir.errors import InvalidModelError, RuleError, UnsupportedError
 from irimport.ir.quoting import quoted
-from irimport.ops.core.graph import Value
-from irimport.ops.core.op import Op
-from irimport.ops.core.signature import REQUIRED, Parameter, unchanged
 from irimport.rules.bindings import Binding
 from irimport.rules.rule import Rule
 
@@ -148,7 +148,12 @@ class Plan:
             wanted = parameter.kind if parameter else Kind.TENSOR
             raise InvalidModelError(f"{argument.name} is {kind}, but must be {wanted}")
         try:
-            return parameter.check(convert(value)) if parameter else ops.weight(convert(value))
+            converted = convert(value)
+            if parameter is None:
+                return ops.weight(converted)
+            if converted is None and parameter.kind is Kind.DTYPE and not parameter.nullable:
+                raise ValueError(f"{value} names no element type")
+            return parameter.check(converted)
         except (ValueError, TypeError) as error:
             raise InvalidModelError(f"has a wrong {argument.name}: {error}") from error
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from irimport.core.graph import SourceNode, Value
 from irimport.ir import DType, TensorType
 from irimport.ir.errors import Refusal
-from irimport.ops.core.graph import Source, Value
 
 REFUSED = Value(TensorType(DType.BOOL))
 """Stands for the outputs of a node that cannot be imported, and for all that depends on them."""
@@ -15,13 +15,13 @@ class DependsOnRefusedError(Exception):
 
 
 class Refusals:
-    """Source nodes, grouped by operator and reason."""
+    """SourceNode nodes, grouped by operator and reason."""
 
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str, int, str, str], dict[object, str]] = {}
 
     def add(
-        self, source: Source, reason: str, identity: object = None, missing_op: str = ""
+        self, source: SourceNode, reason: str, identity: object = None, missing_op: str = ""
     ) -> None:
         """Record a node, once however often it is met. `identity` tells apart those of one name."""
         key = (source.domain, source.op_type, source.version, reason, missing_op)

@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 
 import attrs
 
+from irimport.core.annotations import ANNOTATIONS, Annotations, read_signature
+from irimport.core.op import AnyOp, Op
 from irimport.ir import IROpDef, IRTensor, Kind, SourceFormat
 from irimport.ir.errors import RuleError
-from irimport.ops.core.op import AnyOp, Op
-from irimport.ops.core.signature import ANNOTATIONS, Annotations, read_signature
-from irimport.plugins import source_format
+from irimport.passes.definition import Pass
+from irimport.plugins import DEFAULT_FORMAT, source_format
 from irimport.rules.bindings import Binding
 from irimport.rules.context import NodeContext, Subgraph
-from irimport.rules.conversions import STANDARD
+from irimport.rules.conversions import standard_conversions
 from irimport.rules.hooks import Hook, Moment
 from irimport.rules.plan import Plan
 from irimport.rules.rule import Rule
@@ -51,13 +52,17 @@ class RuleSet:
     """
 
     def __init__(
-        self, format: str | SourceFormat = "onnx", *, written_for: Mapping[str, int] | None = None
+        self,
+        format: str | SourceFormat = DEFAULT_FORMAT,
+        *,
+        written_for: Mapping[str, int] | None = None,
     ) -> None:
         self.format = source_format(format)
         self.written_for = dict(written_for or {})
         self.hooks: list[Hook] = []
+        self._passes: dict[str, Pass] = {}  # Those of the file that the set was read from.
         self._rules: dict[tuple[str, str], list[Rule]] = {}
-        self._conversions = dict(STANDARD)
+        self._conversions = dict(standard_conversions(self.format))
 
     def __iter__(self) -> Iterator[Rule]:
         return (rule for rules in self._rules.values() for rule in rules)
@@ -149,6 +154,7 @@ class RuleSet:
         """A new set with the rules of this one and of `others`. No two may cover one version."""
         merged = copy.copy(self)
         merged._rules, merged._conversions, merged.hooks = {}, dict(self._conversions), []
+        merged._passes = {k: v for rules in (self, *others) for k, v in rules._passes.items()}
         for rules in (self, *others):
             if rules.format.name != self.format.name:
                 raise RuleError(f"rules for {rules.format.name} and {self.format.name} do not mix")

@@ -7,9 +7,9 @@ from typing import Any
 
 import attrs
 
+from irimport.core.op import Op
+from irimport.core.signature import Signature
 from irimport.ir.quoting import qualified
-from irimport.ops.core.op import Op
-from irimport.ops.core.signature import Signature
 from irimport.rules.conversions import Conversions
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from irimport.core.graph import SourceNode
 from irimport.ir import IRFunction, IRGraph, IRModel
 from irimport.ir.errors import InvalidModelError, LimitError
 from irimport.ir.interfaces import MAX_DEPTH
 from irimport.ir.quoting import quoted
-from irimport.ops.core.graph import Source
 from irimport.rules.lookup import Lookup, Missing
 from irimport.rules.plan import Plan
 from irimport.rules.refusals import Refusals
@@ -28,14 +28,16 @@ def survey(model: IRModel, lookup: Lookup, refusals: Refusals) -> int:
         listed += len(graph.nodes)
         count, depth = len(graph.nodes), 0
         for node in graph.nodes if level <= MAX_DEPTH else ():
-            way, opset = lookup.find(node, opsets)
-            if type(way) is Plan and not (node.attributes and node.subgraphs):
+            handler, opset = lookup.find(node, opsets)
+            if type(handler) is Plan and not (node.attributes and node.subgraphs):
                 continue
             parts = [measure(subgraph, opsets, level + 1) for subgraph in node.subgraphs]
-            if type(way) is Missing:
-                refusals.add(Source(node.label, node.op_type, node.domain, opset), way.reason, node)
-            elif type(way) is IRFunction:
-                parts.append(measure_call(way, {**opsets, **way.opsets}, level + 1))
+            if type(handler) is Missing:
+                refusals.add(
+                    SourceNode(node.label, node.op_type, node.domain, opset), handler.reason, node
+                )
+            elif type(handler) is IRFunction:
+                parts.append(measure_call(handler, {**opsets, **handler.opsets}, level + 1))
             for part_count, part_depth in parts:
                 count, depth = count + part_count, max(depth, part_depth + 1)
         if level + depth > MAX_DEPTH:

@@ -11,14 +11,15 @@ import numpy as np
 import tomli_w
 
 from irimport import ops
-from irimport.ir import DType
+from irimport.core.op import AnyOp, Op
+from irimport.core.signature import REQUIRED
+from irimport.ir import DType, SourceFormat
 from irimport.ir.errors import RuleError
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import as_array
-from irimport.ops.core.op import AnyOp, Op
-from irimport.ops.core.signature import REQUIRED
+from irimport.plugins import DEFAULT_FORMAT
 from irimport.rules.bindings import Binding
-from irimport.rules.conversions import STANDARD
+from irimport.rules.conversions import standard_conversions
 from irimport.rules.registry import RuleSet
 from irimport.rules.rule import Rule
 
@@ -39,7 +40,8 @@ _BINDING_KEYS = {"attr": str, "operand": int | str, "attr_or_input": str, "defau
 def to_toml(rules: RuleSet) -> str:
     """`rules` as TOML. Raises `RuleError` if it holds anything that is Python code."""
     code: list[object] = [rule for rule in rules if not isinstance(rule.to, Op)]
-    code += [f"the conversions of {rule}" for rule in rules if rule.conversions != STANDARD]
+    standard = standard_conversions(rules.format)
+    code += [f"the conversions of {rule}" for rule in rules if rule.conversions != standard]
     if code := [*code, *rules.hooks]:
         raise RuleError(f"TOML holds declarative rules only, and cannot hold {code[0]}")
     document: dict[str, Any] = {"format": rules.format.name}
@@ -86,8 +88,13 @@ def _encode(value: Any) -> Any:
     raise RuleError(f"TOML cannot hold the fixed value {value!r}")
 
 
-def from_toml(text: str, where: str, own_ops: Iterable[AnyOp] = ()) -> RuleSet:
-    """The rules that `text` holds. They may map to core ops and to `own_ops`."""
+def from_toml(
+    text: str, where: str, own_ops: Iterable[AnyOp] = (), formats: Iterable[SourceFormat] = ()
+) -> RuleSet:
+    """The rules that `text` holds. They may map to core ops and to `own_ops`.
+
+    The format that it names is one of `formats`, or an installed one.
+    """
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -95,7 +102,9 @@ def from_toml(text: str, where: str, own_ops: Iterable[AnyOp] = ()) -> RuleSet:
     _check_keys(document, _TOP_KEYS, where)
     if not document.get("rule"):
         raise RuleError(f"{where}: has no [[rule]] table")
-    rules = RuleSet(document.get("format", "onnx"), written_for=document.get("written_for"))
+    format = document.get("format", DEFAULT_FORMAT)
+    format = next((each for each in formats if each.name == format), format)
+    rules = RuleSet(format, written_for=document.get("written_for"))
     known: Mapping[str, Op[..., Any]] = {**ops.core_ops(), **{op.full_name: op for op in own_ops}}
     for number, table in enumerate(document["rule"], 1):
         location = f"{where}, rule {number}"

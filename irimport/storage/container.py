@@ -13,7 +13,7 @@ from typing import Any
 
 from irimport.ir import Array, DType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA = "__metadata__"
 VERSION_KEY = "irimport.version"
 GRAPH_KEY = "irimport.graph"

@@ -15,6 +15,11 @@ from typing import Any
 import numpy as np
 
 from irimport import ops
+from irimport.core.binding import without_later_defaults
+from irimport.core.builder import stored
+from irimport.core.graph import CORE, CoreGraph, CoreModel, CoreNode, SourceNode, Value
+from irimport.core.op import AnyOp, Op, Tier
+from irimport.core.signature import REQUIRED, Parameter, Signature
 from irimport.diagnosis import diagnose
 from irimport.files import map_file
 from irimport.ir import (
@@ -26,16 +31,14 @@ from irimport.ir import (
     Metadata,
     Model,
     OperandDef,
+    Quantization,
+    Scope,
     Tensor,
     TensorType,
 )
 from irimport.ir.errors import FileError, InvalidModelError
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import PackedTensor, checked_shape
-from irimport.ops.core.builder import stored
-from irimport.ops.core.graph import CORE, CoreGraph, CoreModel, CoreNode, Source, Value
-from irimport.ops.core.op import AnyOp, Op, Tier
-from irimport.ops.core.signature import REQUIRED, Parameter, Signature
 from irimport.storage import container
 from irimport.storage.literals import decode_dim, decode_type
 
@@ -132,8 +135,12 @@ class _Decoder:
             t for t in self._types if isinstance(t, TensorType) and None in (t.shape or ())
         }
         self._sources = [
-            Source(_text(name), _text(op_type), _text(domain), operator.index(version))
+            SourceNode(_text(name), _text(op_type), _text(domain), operator.index(version))
             for name, op_type, domain, version in document["sources"]
+        ]
+        self._scopes = [
+            tuple(Scope(_text(name), _text(class_name)) for name, class_name in scope)
+            for scope in document.get("scopes", [[]])  # Version 1 has none.
         ]
         self._values = [
             stored(self._tensors[tensor], _text(name), is_weight=bool(is_weight))
@@ -142,6 +149,9 @@ class _Decoder:
 
     def model(self) -> CoreModel:
         graph = self._graph(self._document["graph"], list(self._values))
+        for index, scales, zero_points, axis in self._document.get("quantization", ()):
+            along = None if axis is None else operator.index(axis)
+            self._values[index].quantization = Quantization(scales, zero_points, along)
         return Model(CORE, graph, metadata=Metadata(**self._document["metadata"]))
 
     def _define(self, name: str, type_: int, binds: Mapping[str, int] | None = None) -> Value:
@@ -161,14 +171,17 @@ class _Decoder:
         outputs = [self._values[index] for index in data["outputs"]]
         return Graph(inputs, outputs, nodes, constants, _text(data["name"]))
 
-    def _node(self, name: str, inputs: Any, encoded: Any, outputs: Any, sources: Any) -> CoreNode:
+    def _node(
+        self, name: str, inputs: Any, encoded: Any, outputs: Any, sources: Any, scope: int = 0
+    ) -> CoreNode:
         operands = [None if index is None else self._values[index] for index in inputs]
         op = ops.core_ops().get(name)
         params: Mapping[str, Any] = {}
         if op is None or op.signature.parameters or encoded != {}:
             op, params = self._op_and_params(name, encoded, len(outputs))
         results = [self._define(*entry) for entry in outputs]
-        return CoreNode(op, operands, params, results, tuple([self._sources[i] for i in sources]))
+        origins = tuple([self._sources[index] for index in sources])
+        return CoreNode(op, operands, params, results, origins, self._scopes[scope])
 
     def _op_and_params(self, name: str, encoded: Any, results: int) -> tuple[AnyOp, dict[str, Any]]:
         kinds = {key: Kind(kind) for key, (kind, _) in encoded.items()}
@@ -187,7 +200,7 @@ class _Decoder:
         }
         if op.graph_parameters and not (op.infer and all(map(params.get, op.graph_parameters))):
             raise ValueError("a node has the wrong subgraphs")
-        return op, params
+        return op, without_later_defaults(op, params)
 
     def _parameter(self, kind: Kind, data: Any) -> Any:
         match kind:

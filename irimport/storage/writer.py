@@ -12,12 +12,11 @@ from typing import Any, Generic, TypeVar
 import attrs
 import numpy as np
 
-from irimport.collector import collector_paused
+from irimport.core.graph import CoreGraph, CoreModel, CoreNode, SourceNode, Value
 from irimport.files import replacing
-from irimport.ir import Array, DType, IRTensor, Kind, Type
+from irimport.ir import Array, DType, IRTensor, Kind, Scope, Type
 from irimport.ir.errors import FileError
 from irimport.ir.quoting import printable
-from irimport.ops.core.graph import CoreGraph, CoreModel, CoreNode, Source, Value
 from irimport.storage import container
 from irimport.storage.literals import encode_dim, encode_float, encode_type
 
@@ -26,7 +25,6 @@ T = TypeVar("T", bound=Hashable)
 _CHUNK_BYTES = 1 << 20
 
 
-@collector_paused()
 def write_irm(
     model: CoreModel, path: Path, progress: Callable[[int, int], None] | None = None
 ) -> None:
@@ -106,7 +104,8 @@ class _Encoder:
     def __init__(self) -> None:
         self.tensors: dict[str, IRTensor] = {}
         self._types: _Table[Type] = _Table()
-        self._sources: _Table[Source] = _Table()
+        self._sources: _Table[SourceNode] = _Table()
+        self._scopes: _Table[tuple[Scope, ...]] = _Table()
         self._values: _Table[Value] = _Table()
 
     def model(self, model: CoreModel) -> dict[str, Any]:
@@ -117,6 +116,12 @@ class _Encoder:
             "tensors": [[key, t.dtype.value, list(t.shape)] for key, t in self.tensors.items()],
             "types": list(map(encode_type, self._types.items)),
             "sources": list(self._sources.items),
+            "scopes": [[attrs.astuple(level) for level in scope] for scope in self._scopes.items],
+            "quantization": [
+                [self._values[value], list(map(encode_float, q.scales)), q.zero_points, q.axis]
+                for value in dict.fromkeys([*model.graph.inputs, *model.graph.outputs])
+                if (q := value.quantization)
+            ],
             "constants": constants,
             "graph": graph,
         }
@@ -153,6 +158,7 @@ class _Encoder:
             self._parameters(node) if node.params else {},
             [self._define(value) for value in node.outputs],
             [self._sources[source] for source in node.sources],
+            self._scopes[node.scope],
         ]
 
     def _parameters(self, node: CoreNode) -> dict[str, Any]:

@@ -52,7 +52,14 @@ class Copier:
 
     def value(self, old: IRValue) -> GraphValue:
         """A new value like `old`."""
-        new = GraphValue(old.name, self.type(old.type), old.initializer, old.doc, (old,))
+        new = GraphValue(
+            old.name,
+            self.type(old.type),
+            old.initializer,
+            old.doc,
+            (old,),
+            quantization=old.quantization,
+        )
         self.values.setdefault(old, new)
         return new
 
@@ -68,6 +75,9 @@ class Copier:
             old.overload,
             old.doc,
             (old,),
+            version=old.version,
+            scope=old.scope,
+            metadata=old.metadata,
         )
 
     def function(self, old: IRFunction) -> IRFunction:

@@ -18,7 +18,7 @@ from irimport.ir import (
     TensorType,
     Type,
 )
-from irimport.ir.errors import InputError, UnsupportedError
+from irimport.ir.errors import InputError, InvalidModelError, UnsupportedError
 from irimport.ir.quoting import quoted
 from irimport.surgery.copying import Copier, name_uniquely
 from irimport.surgery.queries import (
@@ -86,6 +86,8 @@ class Cutter:
         def bring(values: Iterable[IRValue]) -> None:
             for value in values:
                 if value not in copier.values:
+                    if value.producer is None and value.initializer is None:
+                        raise InvalidModelError(f"nothing provides the value {quoted(value.name)}")
                     if value.producer is None:
                         stored.append(copier.value(value))
                     else:

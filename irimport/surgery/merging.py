@@ -85,6 +85,7 @@ def _common_opsets(models: Sequence[IRModel], same_meaning: SameMeaning) -> dict
                 domain = node.domain
                 if (
                     domain in older
+                    and node.version is None
                     and (domain, node.op_type, node.overload) not in table
                     and not same_meaning(node, older[domain], newest[domain])
                 ):
@@ -178,6 +179,11 @@ class _Merger:
 def _join(source: GraphValue, value: IRValue, copier: Copier) -> None:
     """Let `source` stand for the input `value`, and its dimensions for the names that that has."""
     copier.values[value] = source
+    if len({source.quantization, value.quantization} - {None}) > 1:
+        raise InputError(
+            f"{quoted(source.name)} has {source.quantization}, and cannot be joined to input "
+            f"{quoted(value.name)}, which has {value.quantization}"
+        )
     given, wanted = source.type, value.type
     if given is None or wanted is None:
         return

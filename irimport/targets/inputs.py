@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from irimport.core.graph import Value
 from irimport.ir import DType, Expr, IRValue, MapType, OptionalType, SequenceType, TensorType, Type
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import as_array
 from irimport.ir.types import shape_text
-from irimport.ops.core.graph import Value
-
-if TYPE_CHECKING:
-    from irimport.targets.target import Target
+from irimport.targets.runtime import Runtime
 
 
 def in_order(
@@ -51,7 +49,7 @@ def map_tensors(value: Any, convert: Callable[[Any], Any]) -> Any:
 class InputChecker:
     """Checks the arguments of one call, and learns the size of each symbol from them."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Runtime) -> None:
         self.sizes: dict[str, int] = {}
         self._target = target
         self._origins: dict[str, str] = {}

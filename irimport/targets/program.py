@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
 from irimport import ops
+from irimport.core.graph import CoreGraph, CoreNode, Value, binds_elements
 from irimport.ir import Dim, Expr, dims
 from irimport.ir.errors import InputError, PluginError, RunError
 from irimport.ir.quoting import quoted
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value, binds_elements
 from irimport.targets.inputs import InputChecker
-
-if TYPE_CHECKING:
-    from irimport.targets.target import Target
+from irimport.targets.runtime import Runtime
 
 STRUCTURAL = frozenset(
     {ops.identity, ops.from_dims, ops.read_dims, ops.shape_of, ops.check, ops.if_, ops.while_}
@@ -48,7 +46,7 @@ class Program:
         weights: The model's weights by name, as the target's tensors.
     """
 
-    def __init__(self, graph: CoreGraph, target: Target) -> None:
+    def __init__(self, graph: CoreGraph, target: Runtime) -> None:
         self.graph = graph
         self.target = target
         self._constants: Frame = {None: None}

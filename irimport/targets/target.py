@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
 import attrs
 import numpy as np
 
+from irimport.core.graph import CoreModel, CoreNode
+from irimport.core.op import AnyOp, Op
 from irimport.ir import Array, DType
 from irimport.ir.errors import PluginError
-from irimport.ops.core.graph import CoreModel, CoreNode
-from irimport.ops.core.op import AnyOp, Op
-from irimport.passes.pattern import Pattern
+from irimport.passes.pipeline import PassLike
+from irimport.passes.rewrite.pattern import Pattern
 from irimport.rules import RuleSet
 from irimport.targets.program import STRUCTURAL, Program
 
@@ -24,6 +26,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 class _Implementation:
     kernel: Callable[..., Any] | None
     when: Callable[[CoreNode], bool] | None
+    unknown: frozenset[str]
+    """The op's later parameters that it was not written for."""
+
+    def fits(self, node: CoreNode) -> bool:
+        return self.unknown.isdisjoint(node.params) and (self.when is None or self.when(node))
+
+
+def _not_named_by(kernel: Callable[..., Any], names: frozenset[str]) -> frozenset[str]:
+    """Those of `names` that are not among the parameters of `kernel`."""
+    try:
+        return names.difference(inspect.signature(kernel).parameters) if names else names
+    except ValueError:  # A built-in function may have no signature.
+        return names
 
 
 class Target:
@@ -34,7 +49,8 @@ class Target:
         from_numpy: Makes one of the framework's tensors from an array.
         to_numpy: The reverse.
         rules: Rules of its own, which win over the built-in ones.
-        patterns: Rewrites of its own, applied after the built-in passes and before decomposing.
+        patterns: Rewrites of its own, applied after all passes and before decomposing.
+        passes: Passes, or their names, that every model is to go through for it.
 
     Attributes:
         ops: The ops that it has implemented or declared, by full name.
@@ -48,12 +64,14 @@ class Target:
         to_numpy: Callable[[Any], Array] = np.asarray,
         rules: RuleSet | None = None,
         patterns: Iterable[Pattern] = (),
+        passes: Iterable[PassLike] = (),
     ) -> None:
         self.name = name
         self.from_numpy = from_numpy
         self.to_numpy = to_numpy
         self.rules = rules
         self.patterns = tuple(patterns)
+        self._passes = (passes,) if isinstance(passes, str) else tuple(passes)
         self.ops: dict[str, AnyOp] = {}
         self._implementations: dict[str, list[_Implementation]] = {}
 
@@ -72,20 +90,30 @@ class Target:
 
         The kernel gets tensors by position and parameters by keyword, with dimensions as ints.
         A graph among the parameters is a function from its inputs to the list of its outputs.
-        Of several kernels that apply to a node, the last one added runs.
+        Of several kernels that apply to a node, the last one added runs. A node that sets a
+        parameter which the op has gained since its release goes only to a kernel that names it.
         """
         if kernel is None:
             return lambda function: self.implement(op, function, when=when)
-        self._taking(op).insert(0, _Implementation(kernel, when))
+        implementations = self._taking(op)
+        unknown = _not_named_by(kernel, op.later_parameters)
+        implementations.insert(0, _Implementation(kernel, when, unknown))
         return kernel
 
-    def declare(self, *taken: AnyOp, when: Callable[[CoreNode], bool] | None = None) -> None:
+    def declare(
+        self,
+        *taken: AnyOp,
+        when: Callable[[CoreNode], bool] | None = None,
+        parameters: Iterable[str] = (),
+    ) -> None:
         """Take ops without giving kernels, for a framework that walks the converted graph.
 
-        A kernel wins over a declaration, whichever came first.
+        A kernel wins over a declaration, whichever came first. `parameters` names those that the
+        ops have gained since their release, and that the framework knows.
         """
+        known = frozenset(parameters)
         for op in taken:
-            self._taking(op).append(_Implementation(None, when))
+            self._taking(op).append(_Implementation(None, when, op.later_parameters - known))
 
     def takes(self, op: AnyOp) -> bool:
         """Whether the target takes at least some nodes of `op`."""
@@ -114,6 +142,11 @@ class Target:
         """A callable for a model whose nodes are all accepted. Override it to emit code instead."""
         return Program(model.graph, self)
 
+    def _is_legal(self, node: CoreNode) -> bool:
+        """`accepts`, which a subclass may have written before the node's op gained a parameter."""
+        is_known = node.op.later_parameters.isdisjoint(node.params) or self._implementation(node)
+        return bool(is_known) and self.accepts(node)
+
     def _without_gradients(self) -> contextlib.AbstractContextManager[Any]:
         """The context for a call whose results become arrays at once."""
         return contextlib.nullcontext()
@@ -126,7 +159,7 @@ class Target:
 
     def _implementation(self, node: CoreNode) -> _Implementation | None:
         candidates = self._implementations.get(node.op.full_name, ())
-        return next((each for each in candidates if each.when is None or each.when(node)), None)
+        return next((each for each in candidates if each.fits(node)), None)
 
     def __repr__(self) -> str:
         return f"<target {self.name}>"

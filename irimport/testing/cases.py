@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
-import onnx
-from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
 
-from irimport.api.loading import Source
+from irimport.api.loading import ModelSource
 from irimport.api.running import ArrayRunner
 from irimport.ir import DType
 from irimport.ir.errors import IRImportError, UnsupportedError
@@ -28,7 +24,7 @@ class Case:
     """A model that tests `operator`, with lists of inputs and the outputs that each must give."""
 
     name: str
-    model: Source = attrs.field(repr=False)
+    model: ModelSource = attrs.field(repr=False)
     data_sets: Sequence[tuple[Sequence[Any], Sequence[Any]]] = attrs.field(repr=False)
     rtol: float
     atol: float
@@ -58,19 +54,9 @@ class Outcome:
 @functools.cache
 def node_cases() -> Sequence[Case]:
     """The node cases of the installed `onnx`, by name. Making them takes some seconds."""
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        tests: dict[str, Any] = {test.name: test for test in load_model_tests(kind="node")}
-    cases = []
-    for name, test in sorted(tests.items()):
-        data_sets = [(_plain(inputs), _plain(outputs)) for inputs, outputs in test.data_sets]
-        # An "expanded" case holds the function body of the operator that its namesake tests.
-        node = tests.get(name.partition("_expanded")[0], test).model.graph.node[-1]
-        cases.append(Case(name, test.model, data_sets, test.rtol, test.atol, node.op_type))
-    return cases
+    from irimport.sources.onnx.node_cases import read_node_cases  # It imports onnx.
 
-
-def _plain(values: Sequence[Any]) -> list[Any]:
-    return [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
+    return [Case(**fields) for fields in read_node_cases()]
 
 
 def run_case(case: Case, target: str | Target = "numpy") -> Outcome:

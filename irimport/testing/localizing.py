@@ -10,17 +10,28 @@ import numpy as np
 
 from irimport.api import queries
 from irimport.api.extensions import lookup_for
+from irimport.api.loading import format_of
 from irimport.api.running import ArrayRunner
-from irimport.ir import Array, Graph, IRModel, IRNode, IRValue, Model, Tensor
+from irimport.core.graph import CoreGraph
+from irimport.ir import (
+    Array,
+    DType,
+    Graph,
+    IRModel,
+    IRNode,
+    IRValue,
+    Model,
+    Tensor,
+    TensorType,
+    Type,
+)
 from irimport.ir.errors import IRImportError
 from irimport.ir.quoting import quoted
-from irimport.ops.core.graph import CoreGraph
 from irimport.rules.plan import Plan
 from irimport.surgery.copying import Copier
 from irimport.surgery.queries import is_stored, op_name, required_nodes
 from irimport.targets import Target
 from irimport.testing.deviation import beyond_rounding, largest_error
-from irimport.testing.oracle import Oracle, can_return
 
 _LIST_SIZE = 64
 """An integer tensor up to this size is given as a constant, as shapes and axes usually are."""
@@ -36,6 +47,7 @@ class Divergence:
         rule: What imported it, and where that is defined.
         error: The largest absolute error; infinite for another shape or a failure.
         detail: What differs.
+        oracle: What it was compared with.
     """
 
     node: str
@@ -43,11 +55,12 @@ class Divergence:
     rule: str
     error: float
     detail: str
+    oracle: str = "the oracle"
 
     def __str__(self) -> str:
         return (
             f"{self.op_type} node {quoted(self.node)} is the first to diverge, given "
-            f"onnxruntime's inputs: largest error {self.error:.3g}\n"
+            f"{self.oracle}'s inputs: largest error {self.error:.3g}\n"
             f"  imported by {self.rule}\n  {self.detail}"
         )
 
@@ -58,18 +71,18 @@ class Localizer:
     def __init__(
         self, model: IRModel, inputs: Mapping[str, Any], target: Target, options: Mapping[str, Any]
     ) -> None:
-        self._model, self._target = model, target
-        self._options = {key: options[key] for key in ("rules", "skip") if key in options}
+        self._model, self._target, self._format = model, target, format_of(model)
+        self._options = {key: options[key] for key in ("rules", "skip", "passes") if key in options}
         graph = model.graph
         self.nodes = required_nodes(graph, graph.outputs)
         self._position = {node: index for index, node in enumerate(self.nodes)}
         types = queries.types(model, rules=options.get("rules", ()))
         self._given = {v: inputs[v.name] for v in graph.inputs if v.name in inputs}
         results = (v for node in self.nodes for v in node.outputs if v and not is_stored(v))
-        self._watched = [value for value in results if can_return(types.get(value))]
+        self._watched = [value for value in results if _is_array(types.get(value))]
         exposed = self._submodel(self.nodes, self._watched, self._given, ())
         self._inputs = inputs
-        expected = Oracle(exposed)({v.name: x for v, x in self._given.items()})
+        expected = self._format.oracle(exposed)({v.name: x for v, x in self._given.items()})
         self._known: dict[IRValue, Any] = self._given | dict(
             zip(self._watched, expected, strict=True)
         )
@@ -107,7 +120,7 @@ class Localizer:
             return None
         nodes, known = self._closure([value.producer], self._given | ours)
         alone = self._submodel(nodes, [value], known, ())
-        (expected,) = Oracle(alone)({formal.name: x for formal, x in known.items()})
+        (expected,) = self._format.oracle(alone)({formal.name: x for formal, x in known.items()})
         difference = beyond_rounding(ours[value], expected, _arrays(known.values()))
         if difference is None or ArrayRunner(alone, self._target, **self._options).is_random:
             return value.producer
@@ -188,13 +201,20 @@ class Localizer:
     def _divergence(self, group: Sequence[IRNode], error: float, detail: str) -> Divergence:
         node = group[-1]
         lookup = lookup_for(self._model, self._options.get("rules", ()), self._target)
-        way, _ = lookup.find(node, self._model.opsets)
-        rule = str(way.rule) if isinstance(way, Plan) else "its function body"
+        handler, _ = lookup.find(node, self._model.opsets)
+        rule = str(handler.rule) if isinstance(handler, Plan) else "its function body"
         if len(group) > 1:
             rule = (
                 f"a pass or pattern that joins the {len(group)} nodes from {quoted(group[0].label)}"
             )
-        return Divergence(node.label, op_name(node), rule, error, detail)
+        return Divergence(node.label, op_name(node), rule, error, detail, self._format.oracle_name)
+
+
+def _is_array(type_: Type | None) -> bool:
+    """Whether an oracle can give a value of `type_` to Python as a plain array."""
+    if not isinstance(type_, TensorType):
+        return False
+    return type_.dtype is DType.STRING or type_.dtype.numpy.isbuiltin == 1
 
 
 def _arrays(values: Iterable[Any]) -> list[Array]:

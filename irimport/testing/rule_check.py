@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from onnx import helper, numpy_helper
-
-from irimport.api.extensions import Rules, rule_sets
+from irimport import plugins
+from irimport.api.extensions import Rules, chosen_format, rule_sets
+from irimport.api.loading import load_among
 from irimport.api.running import ArrayRunner
+from irimport.ir import SourceFormat
 from irimport.ir.tensors import as_array
-from irimport.sources.onnx import ONNX
-from irimport.sources.onnx.single_node import single_node_model
 from irimport.targets import Target
 from irimport.testing.comparison import mismatch
-from irimport.testing.oracle import Oracle
 
 
 def check_rule(
@@ -30,6 +27,7 @@ def check_rule(
     targets: Sequence[str | Target] = ("numpy", "primitives"),
     rtol: float = 1e-4,
     atol: float = 1e-5,
+    format: str | SourceFormat | None = None,
 ) -> None:
     """Raise `AssertionError` unless a node of `operator` gives the right dtype, shape and elements.
 
@@ -37,29 +35,27 @@ def check_rule(
         operator: An op type, or "domain::OpType".
         inputs: An array for each input, or None for one that is skipped.
         attributes: The node's attributes.
-        expected: The output, or a tuple of them. By default, onnxruntime's.
+        expected: The output, or a tuple of them. By default, that of the format's oracle.
         rules: Rules of your own.
-        opset: The version of the operator's domain; by default that of its newest schema, or 1.
+        opset: The version of the operator or its domain; by default its newest schema's, or 1.
         outputs: How many outputs the node has, where `expected` does not tell.
         targets: Where to run it.
         rtol: The relative tolerance.
         atol: The absolute tolerance.
+        format: The operator's format. By default that of `rules`, or else ONNX.
     """
     domain, _, op_type = operator.rpartition("::")
-    opset = opset or max((d.version for d in ONNX.definitions(domain, op_type)), default=1)
+    own = [] if format is None else [plugins.source_format(format)]
+    rules = rule_sets(rules, own)
+    found = chosen_format(format, rules)
+    opset = opset or max((d.version for d in found.definitions(domain, op_type)), default=1)
     wanted = None if expected is None else expected if isinstance(expected, tuple) else (expected,)
-    arrays = {f"x{index}": as_array(x) for index, x in enumerate(inputs) if x is not None}
-    node = helper.make_node(
-        op_type,
-        [f"x{index}" if x is not None else "" for index, x in enumerate(inputs)],
-        [f"y{index}" for index in range(len(wanted) if wanted else outputs)],
-        domain=domain,
-    )
-    for name, value in (attributes or {}).items():
-        held = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        node.attribute.append(helper.make_attribute(name, held))
-    model = single_node_model(node, arrays, opset)
-    wanted, rules = wanted or tuple(Oracle(model)(arrays)), rule_sets(rules)
+    given = [None if x is None else as_array(x) for x in inputs]
+    count = len(wanted) if wanted else outputs
+    model = found.single_node(operator, given, attributes or {}, outputs=count, version=opset)
+    model = load_among(model, [found])
+    arrays = {v.name: given[int(v.name[1:])] for v in model.graph.inputs}
+    wanted = wanted or tuple(found.oracle(model)(arrays))
     for target in targets:
         actual = ArrayRunner(model, target, rules=rules)(arrays)
         if difference := mismatch(actual, wanted, rtol=rtol, atol=atol):

@@ -1,4 +1,4 @@
-"""Comparing a model's results with onnxruntime's, and telling why they differ."""
+"""Comparing a model's results with those of its format's oracle, and telling why they differ."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from typing import Any
 import attrs
 
 from irimport.api.cutting import load_unconverted
-from irimport.api.extensions import find_target, rule_sets
-from irimport.api.loading import Source
-from irimport.api.partition_folder import read_manifest
+from irimport.api.extensions import find_target, load_with_rules, rule_sets
+from irimport.api.loading import ModelSource, format_of
 from irimport.api.running import ArrayRunner
 from irimport.ir import IRModel, IRValue
 from irimport.ir.errors import FileError, InputError, RunError
 from irimport.ir.quoting import quoted
+from irimport.storage.partition_folder import read_manifest
 from irimport.surgery.queries import op_name
 from irimport.targets import Target
 from irimport.targets.inputs import InputChecker, in_order
@@ -27,7 +27,6 @@ from irimport.testing.comparison import mismatch
 from irimport.testing.deviation import largest_error
 from irimport.testing.generating import candidate_inputs
 from irimport.testing.localizing import Divergence, Localizer
-from irimport.testing.oracle import Oracle, OracleError
 
 
 @attrs.frozen
@@ -52,7 +51,7 @@ class Verification:
 
 
 def verify(
-    source: Source,
+    source: ModelSource,
     inputs: Mapping[str, Any] | None = None,
     target: str | Target | None = None,
     *,
@@ -61,25 +60,27 @@ def verify(
     progress: Callable[[int, int], None] | None = None,
     **options: Any,
 ) -> Verification:
-    """Compare an ONNX model on a target with onnxruntime, or a partition with its whole model.
+    """Compare a model on a target with its format's oracle, or a partition with its whole model.
 
-    If the outputs differ, each node is run alone on onnxruntime's inputs. A wrong rule shows
+    If the outputs differ, each node is run alone on the oracle's inputs. A wrong rule shows
     there, and amplified rounding does not.
 
     Args:
         source: What `load` takes, or the folder of a partition.
         inputs: Arrays by name. By default they are made up.
-        target: By default NumPy; for a partition, onnxruntime itself.
+        target: By default NumPy; for a partition, the oracle itself.
         tolerance: Both the absolute and the relative one, for the outputs.
         each_node: Check each node even if the outputs match.
         progress: Told how many nodes are checked, out of how many.
         **options: Those of `convert`.
     """
-    options["rules"] = rule_sets(options.get("rules", ()))
     differs = functools.partial(mismatch, rtol=tolerance, atol=tolerance)
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        options["rules"] = rule_sets(options.get("rules", ()))
         return _verify_parts(Path(source), inputs, target, differs, options)
-    model, target = load_unconverted(source), find_target(target or "numpy")
+    target = find_target(target or "numpy")
+    model, options["rules"] = load_with_rules(source, options.get("rules", ()), [target])
+    oracle = format_of(load_unconverted(model)).oracle_name
     runner = ArrayRunner(model, target, **options)
     inputs, expected = _expected(model, runner.graph.inputs, inputs)
     try:
@@ -89,11 +90,11 @@ def verify(
         errors, difference = {}, str(error)
         failure = difference
     if difference is None and not each_node:
-        return Verification(True, errors, None, f"matches onnxruntime within {tolerance:g}")
+        return Verification(True, errors, None, f"matches {oracle} within {tolerance:g}")
 
     localizer = Localizer(model, inputs, target, options)
     found = localizer.first_divergence(runner.graph, progress)
-    right = f"each of the {len(localizer.nodes)} nodes matches onnxruntime on its inputs"
+    right = f"each of the {len(localizer.nodes)} nodes matches {oracle} on its inputs"
     if found is None and difference is None:
         return Verification(True, errors, None, f"the outputs match, and {right}")
     cause = found or (None if failure else localizer.first_drift(runner.graph, differs))
@@ -116,7 +117,7 @@ def _expected(
     model: IRModel, formals: Sequence[IRValue], inputs: Mapping[str, Any] | None
 ) -> tuple[Mapping[str, Any], list[Any]]:
     """The inputs given, or else the first made-up ones that the oracle takes; and its outputs."""
-    oracle, failures = Oracle(model), []
+    oracle, failures = format_of(model).oracle(model), []
     if inputs is not None:
         checker, given = InputChecker(NUMPY), in_order(formals, (), inputs)
         pairs = zip(formals, given, strict=True)
@@ -125,7 +126,7 @@ def _expected(
     for candidate in candidate_inputs(formals):
         try:
             return candidate, oracle(candidate)
-        except OracleError as error:
+        except RunError as error:
             failures.append(error)
     raise InputError(f"made-up inputs do not suit this model, so give real ones ({failures[0]})")
 
@@ -151,15 +152,17 @@ def _verify_parts(
     manifest = read_manifest(folder)
     if manifest.model is None:
         raise FileError(f"{folder}: the whole model that these parts are from cannot be found")
-    model = load_unconverted(manifest.model)
+    model = load_unconverted(load_with_rules(manifest.model, options["rules"])[0])
     if list(manifest.outputs) != [value.name for value in model.graph.outputs]:
         raise FileError(f"{folder}: these parts are not from {manifest.model} as it is now")
     formals = [value for value in model.graph.inputs if value.initializer is None]
     inputs, expected = _expected(model, formals, inputs)
 
     def run(path: Path, feeds: Mapping[str, Any]) -> list[Any]:
-        part = load_unconverted(path)
-        return (ArrayRunner(part, target, **options) if target else Oracle(part))(feeds)
+        part = load_unconverted(load_with_rules(path, options["rules"])[0])
+        return (ArrayRunner(part, target, **options) if target else format_of(part).oracle(part))(
+            feeds
+        )
 
     errors, difference = _compare(model, manifest.run(inputs, run), expected, differs)
     chained = f"the {len(manifest.parts)} parts, chained,"

@@ -1,15 +1,14 @@
-"""The built-in rules for ONNX, written against irimport's public API like anyone's plug-in.
+"""The built-in rules, written against irimport's public API like anyone's plug-in.
 
-Every module here that has a `rules` is a family of operators, and is part of the set.
+Each format has a package, which loads when a model of that format is met.
 """
 
 import importlib
-import pkgutil
+from typing import Any
 
-from irimport_mappings.family import new_family
 
-_modules = [
-    importlib.import_module(m.name) for m in pkgutil.walk_packages(__path__, f"{__name__}.")
-]
-
-rules = new_family().merged(*(module.rules for module in _modules if hasattr(module, "rules")))
+def __getattr__(name: str) -> Any:
+    """`rules` is the set for ONNX."""
+    if name == "rules":
+        return importlib.import_module(f"{__name__}.onnx").rules
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from irimport.api.partition_folder import read_manifest
+from irimport.storage.partition_folder import read_manifest
 from tests.support.commands import command
 from tests.support.corpus import unavailable
 from tests.support.models import assert_same, oracle, parse

@@ -1,6 +1,6 @@
 from irimport import ops
 from irimport.api.coverage import coverage
-from irimport.sources.onnx import ONNX
+from irimport.sources.onnx.format import ONNX
 from irimport_mappings import rules
 
 

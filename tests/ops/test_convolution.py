@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import irimport
 from irimport import DType, OperandError, TensorType, dims, ops
-from irimport.ops import convolution
+from irimport.targets.numpy import convolution
 from tests.support.graphs import assert_decomposes, traced
 from tests.support.models import NUMPY_TARGETS, assert_same, random_array
 from tests.support.windows import per_axis, plain_conv, windows
@@ -77,16 +77,6 @@ def test_a_decomposition_does_not_grow_with_the_window(op):
     assert node_count(256) == node_count(3) < 20
 
 
-def test_a_broadcast_filter_gives_identical_channels():
-    x, weight = random_array((2, 64, 15)), random_array((1, 64, 3), seed=1)
-    model = traced(
-        lambda x, w: ops.conv(x, ops.broadcast(w, shape=(40, 64, 3)), **PLAIN), x, weight
-    )
-    result = irimport.build(model)(x, weight)
-    assert_same(result, plain_conv(x, weight.repeat(40, 0), **PLAIN))
-    assert (result == result[:, :1]).all()
-
-
 def test_a_step_that_is_never_taken_may_be_huge():
     how = {"strides": [2**62, 1], "dilations": [2**62, 1], "before": [0, 0], "after": [0, 0]}
     x, weight = np.float32([[[[1, 2, 3], [4, 5, 6]]]]), np.float32([[[[1, 10]]]])
@@ -117,3 +107,12 @@ def test_output_sizes_stay_symbolic():
 def test_conv_refuses_what_does_not_fit(weight, changes, problem):
     with pytest.raises(OperandError, match=problem):
         traced(lambda x, w: ops.conv(x, w, **PLAIN | changes), np.ones((1, 4, 5)), np.ones(weight))
+
+
+@pytest.mark.parametrize("op", [ops.conv, ops.conv_transpose])
+def test_the_tuned_kernel_gives_what_the_reference_does(op):
+    how = {"strides": (2, 1), "dilations": (1, 2), "before": (1, 2), "after": (1, 0), "groups": 3}
+    x, weight = random_array((5, 6, 9, 6)), random_array((6, 2, 3, 2), seed=1)
+    operands = x, weight, random_array((6,), seed=2)
+    tuned = getattr(convolution, op.name)
+    assert_same(tuned(*operands, **how), op.compute(*operands, **how), atol=1e-4)

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from irimport import DType, ops
-from irimport.passes.pipeline import PASSES
 from tests.support.models import random_array
-from tests.support.simplifying import simplified
+from tests.support.simplifying import PASSES, simplified
 
 SHAPE = (3, 3, 3)
 NUMBERS = (1, 0, -0.0, -1, 2, 0.5, -math.inf)

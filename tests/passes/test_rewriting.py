@@ -7,9 +7,9 @@ import pytest
 import irimport
 from irimport import DType, TensorType, ops
 from irimport.ir import Model
-from irimport.passes.pipeline import PASSES, simplify
+from irimport.passes.pipeline import default_passes, simplify
 from tests.support.models import assert_gives, assert_matches_oracle, oracle, parse, random_array
-from tests.support.simplifying import only, op_types, simplified
+from tests.support.simplifying import PASSES, only, op_types, simplified
 
 X = random_array((2, 3))
 
@@ -68,20 +68,21 @@ def test_inputs_outputs_and_weights_keep_their_names():
 
 def test_a_graph_with_nothing_to_do_is_not_rebuilt():
     graph = ops.trace(lambda x: ops.exp(x) * 2 + x, TensorType(DType.FLOAT32, [3]))
-    assert simplify(graph) is graph
+    assert simplify(Model("core", graph), default_passes()).graph is graph
 
 
 def test_the_old_graph_is_left_as_it_was():
     old = irimport.convert(UNTIDY, skip=PASSES)
     text, sources = str(old), [node.sources for node in old.graph.nodes]
-    assert len(simplify(old.graph).nodes) == 3
+    assert len(simplify(old, default_passes()).graph.nodes) == 3
     assert (str(old), [node.sources for node in old.graph.nodes]) == (text, sources)
 
 
-def test_the_garbage_collector_runs_again_after_a_conversion_that_fails():
-    with pytest.raises(irimport.InputError):
-        irimport.convert(UNTIDY, dims={"m": 1})
-    assert gc.isenabled()
+def test_the_garbage_collector_runs_during_a_conversion():
+    rules, seen = irimport.RuleSet(), []
+    rules.before()(lambda *_: seen.append(gc.isenabled()))
+    irimport.convert(UNTIDY, rules=rules)
+    assert seen == [True] * 7
 
 
 def test_random_nodes_are_not_merged():
@@ -162,21 +163,3 @@ def test_a_long_chain_collapses_without_recursion():
         return x
 
     assert op_types(simplified(function, X, exact=True)) == ["reshape"]
-
-
-def test_a_graph_that_is_given_up_is_simplified_to_the_same():
-    kept, given_up = (irimport.convert(UNTIDY, skip=PASSES).graph for _ in range(2))
-    nodes = set(given_up.nodes)
-    copied, moved = simplify(kept), simplify(given_up, consume=True)
-    assert str(Model("core", moved)) == str(Model("core", copied))
-    assert [node.sources for node in moved.nodes] == [node.sources for node in copied.nodes]
-    assert not nodes.isdisjoint(moved.nodes)
-
-
-def test_a_collector_that_the_caller_stopped_stays_stopped():
-    gc.disable()
-    try:
-        irimport.convert(UNTIDY)
-        assert not gc.isenabled()
-    finally:
-        gc.enable()

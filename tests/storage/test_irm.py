@@ -57,7 +57,7 @@ print(irimport.build(sys.argv[1])(**numpy.load(sys.argv[2])).argmax(1))"""
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'version":"1"', b'version":"2"', "format version 2.*Upgrade irimport"),
+        (b'version":"2"', b'version":"3"', "format version 3.*Upgrade irimport"),
         (b"softmax", b"softmix", "graph does not match its checksum"),
         (b'"data_offsets":[0,', b'"data_offsets":[4,', "overlap or leave a gap"),
     ],

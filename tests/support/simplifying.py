@@ -3,10 +3,11 @@
 import numpy as np
 
 import irimport
-from irimport.ir import Model
-from irimport.passes.pipeline import PASSES, simplify
+from irimport.passes.pipeline import DEFAULT_PASSES, default_passes, simplify
 from tests.support.graphs import traced
 from tests.support.models import assert_same
+
+PASSES = tuple(DEFAULT_PASSES)
 
 
 def op_types(model):
@@ -21,7 +22,7 @@ def only(model, op_type):
 def simplified(function, *arrays, dynamic=False, passes=PASSES, exact=False, rtol=1e-4, atol=1e-5):
     """The model that `function` emits, after `passes`. It gives on `arrays` what it did before."""
     before = traced(function, *arrays, dynamic=dynamic)
-    after = Model("core", simplify(before.graph, passes))
+    after = simplify(before, default_passes(set(PASSES) - set(passes)))
     assert [v.name for v in after.graph.outputs] == [v.name for v in before.graph.outputs]
     expected, actual = (_listed(irimport.build(model)(*arrays)) for model in (before, after))
     if exact:

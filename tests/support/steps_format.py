@@ -21,6 +21,7 @@ from irimport import (
 class Steps(SourceFormat):
     name = "steps"
     suffixes = (".steps",)
+    oracle_name = "the step machine"
 
     def read(self, path):
         x = last = GraphValue("x", TensorType(DType.FLOAT32, [2]))
@@ -35,6 +36,19 @@ class Steps(SourceFormat):
                 attributes["slope"] = Attribute("slope", Kind.FLOAT, float(*numbers))
             nodes.append(Node(op_type, operands, [last], attributes))
         return Model(self.name, Graph([x], [last], nodes, stored), {"": 1})
+
+    def oracle(self, model):
+        def run(inputs):
+            graph = model.graph
+            known = {value: inputs[value.name] for value in graph.inputs}
+            known |= {value: value.initializer.numpy() for value in graph.initializers}
+            for node in graph.nodes:
+                x, *more = (known[value] for value in node.inputs)
+                slope = node.attributes["slope"].value if node.op_type == "leak" else 1
+                known[node.outputs[0]] = np.where(x < 0, x * slope, x) + sum(more)
+            return [known[value] for value in graph.outputs]
+
+        return run
 
 
 STEPS = Steps()

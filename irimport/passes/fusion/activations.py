@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 
 from irimport import ops
-from irimport.ops.core.graph import Value
+from irimport.core.graph import Value
 from irimport.passes.fusion.spellings import is_close, line_up, maybe_reshaped, reduced
-from irimport.passes.matching import Expression, call, number, var
-from irimport.passes.pattern import rewrite
-from irimport.passes.products import product
+from irimport.passes.rewrite.matching import Expression, call, number, var
+from irimport.passes.rewrite.pattern import rewrite
+from irimport.passes.rewrite.products import product
 
 X = var("x")
 

@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 
 from irimport import ops
+from irimport.core.graph import Value
 from irimport.ir import DType
 from irimport.ir.dtypes import float_info
-from irimport.ops.core.graph import Value
 from irimport.passes.fusion.triangles import triangle_of
-from irimport.passes.matching import Expression, call, number, scalar_of, var
-from irimport.passes.pattern import rewrite
-from irimport.passes.products import product
+from irimport.passes.rewrite.matching import Expression, call, number, scalar_of, var
+from irimport.passes.rewrite.pattern import rewrite
+from irimport.passes.rewrite.products import product
 
 _LARGEST_SCORE = 1e12
 """A finite fill acts as an added mask if adding a score this large does not change it."""

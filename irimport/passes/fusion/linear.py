@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from irimport import ops
-from irimport.ops.core.graph import Value
+from irimport.core.graph import Value
 from irimport.passes.fusion.spellings import as_trailing
-from irimport.passes.matching import call, var
-from irimport.passes.pattern import rewrite
+from irimport.passes.rewrite.matching import call, var
+from irimport.passes.rewrite.pattern import rewrite
 
 X, WEIGHT = var("x"), var("weight")
 _TURNED = call(ops.transpose, WEIGHT, perm=(1, 0))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from irimport import ops
+from irimport.core.graph import Value
+from irimport.core.op import AnyOp
 from irimport.ir import dims
-from irimport.ops.core.graph import Value
-from irimport.ops.core.op import AnyOp
 from irimport.passes.fusion.spellings import as_trailing, is_close, line_up, maybe_reshaped, reduced
-from irimport.passes.matching import Expression, call, number, var
-from irimport.passes.pattern import rewrite
-from irimport.passes.products import product
+from irimport.passes.rewrite.matching import Expression, call, number, var
+from irimport.passes.rewrite.pattern import rewrite
+from irimport.passes.rewrite.products import product
 
 X, SCALE, BIAS = var("x"), var("scale"), var("bias")
 _SUM = reduced(ops.reduce_sum, X, var("keep"))

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 
 from irimport import ops
+from irimport.core.graph import Value
+from irimport.core.op import AnyOp
 from irimport.ir import Dim, DType
 from irimport.ir.dtypes import float_info
-from irimport.ops.core.graph import Value
-from irimport.ops.core.op import AnyOp
-from irimport.passes.matching import Expression, call, var
+from irimport.passes.rewrite.matching import Expression, call, var
 
 
 def is_close(found: float, exact: float, dtype: DType) -> bool:

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from irimport import ops
+from irimport.core.graph import CoreNode, Value
 from irimport.ir import Array, Dim, DType, Expr, dims
-from irimport.ops.core.graph import CoreNode, Value
 
 _ROW, _COLUMN = "row", "column"
 Roles: TypeAlias = Sequence[str | None]

@@ -1,7 +1,1 @@
-"""The ONNX backend of the neutral interfaces."""
-
-from irimport.sources.onnx.builder import OnnxBuilder
-from irimport.sources.onnx.encoding import to_onnx
-from irimport.sources.onnx.format import ONNX
-
-__all__ = ["ONNX", "OnnxBuilder", "to_onnx"]
+"""ONNX behind the neutral interfaces. Only the modules that need `onnx` import it."""

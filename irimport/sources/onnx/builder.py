@@ -29,14 +29,14 @@ from irimport.ir import (
     Type,
     dims,
 )
-from irimport.ir.codes import DTYPE_CODES
 from irimport.ir.errors import InvalidModelError
 from irimport.ir.naming import Names
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import decode_text
 from irimport.ir.types import contradicts
+from irimport.sources.onnx.codes import DTYPE_CODES
 from irimport.sources.onnx.format import ONNX
-from irimport.sources.onnx.inference import result_types
+from irimport.sources.onnx.shape_inference import result_types
 
 TypeLike: TypeAlias = Type | DType | npt.DTypeLike | None
 ShapeLike: TypeAlias = Sequence[Dim | str | None] | None

@@ -30,9 +30,9 @@ from irimport.ir import (
     dims,
     topological_order,
 )
-from irimport.ir.codes import DTYPE_CODES
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.tensors import encode_text
+from irimport.sources.onnx.codes import DTYPE_CODES
 from irimport.sources.onnx.graph import KINDS, OnnxAttribute, OnnxGraph, OnnxNode, OnnxValue
 from irimport.sources.onnx.model import OnnxModel
 from irimport.sources.onnx.tensors import OnnxTensor, TensorReader
@@ -153,8 +153,11 @@ class Encoder:
         _set(proto, overload=node.overload, doc_string=node.doc)
         for attribute in node.attributes.values():
             self.attribute(proto.attribute.add(), attribute)
+        for key, value in node.metadata.items():
+            proto.metadata_props.add(key=_text(key), value=_text(value))
         for origin in _origins(node, OnnxNode):
-            proto.metadata_props.extend(origin.proto.metadata_props)
+            if not node.metadata:
+                proto.metadata_props.extend(origin.proto.metadata_props)
             for configuration in origin.proto.device_configurations:
                 before = [*origin.proto.input, *origin.proto.output]
                 names = dict(zip(before, [*proto.input, *proto.output], strict=True))

@@ -1,4 +1,8 @@
-"""ONNX as a source format."""
+"""ONNX as a source format.
+
+Importing `onnx` takes a second, and a model of another format must not wait for it. So each method
+imports what it needs.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx
-
-from irimport.ir import IRModel, IROpDef, SourceFormat, Type
-from irimport.sources.onnx import inference, reader, schemas, writer
-from irimport.sources.onnx.model import OnnxModel
-from irimport.sources.onnx.tensors import TensorReader
+from irimport.ir import Array, IRModel, IROpDef, SourceFormat, Type
+from irimport.ir.formats import Oracle
+from irimport.sources.onnx.codes import DTYPE_CODES
 
 
 class OnnxFormat(SourceFormat):
@@ -19,36 +20,70 @@ class OnnxFormat(SourceFormat):
 
     name = "onnx"
     suffixes = (".onnx",)
+    dtype_codes = {0: None} | {code: dtype for dtype, code in DTYPE_CODES.items()}
+    oracle_name = "onnxruntime"
 
     def read(self, path: Path) -> IRModel:
         """The model in a file."""
+        from irimport.sources.onnx import reader
+
         return reader.read_file(path)
 
     def adapt(self, source: object) -> IRModel | None:
         """The model in a `ModelProto`, or in its bytes."""
-        if isinstance(source, bytes | bytearray | memoryview):
-            return reader.read_bytes(source)
-        return OnnxModel(source, TensorReader()) if isinstance(source, onnx.ModelProto) else None
+        from irimport.sources.onnx import reader
+
+        return reader.read_object(source)
 
     def write(self, model: IRModel, path: Path, **options: Any) -> None:
         """Store a model. The options are `external_data` and `progress`."""
+        from irimport.sources.onnx import writer
+
         writer.write_file(model, path, **options)
 
     def infer_types(self, model: IRModel) -> Mapping[str, Type]:
         """What ONNX's shape inference finds."""
-        return inference.infer_types(model)
+        from irimport.sources.onnx import shape_inference
+
+        return shape_inference.infer_types(model)
 
     def operators(self) -> Iterable[tuple[str, str]]:
         """The domain and op type of every schema."""
+        from irimport.sources.onnx import schemas
+
         return schemas.by_operator().keys()
 
     def definitions(self, domain: str, op_type: str) -> Sequence[IROpDef]:
         """Every version of an operator's schema."""
+        from irimport.sources.onnx import schemas
+
         return schemas.by_operator().get((domain, op_type), ())
 
     def newest_opset(self, domain: str) -> int | None:
         """The newest version of `domain` in the installed `onnx`."""
+        from irimport.sources.onnx import schemas
+
         return schemas.newest_opsets().get(domain)
+
+    def oracle(self, model: IRModel) -> Oracle:
+        """The model in onnxruntime."""
+        from irimport.sources.onnx import oracle
+
+        return oracle.Session(model)
+
+    def single_node(
+        self,
+        operator: str,
+        inputs: Sequence[Array | None],
+        attributes: Mapping[str, Any],
+        *,
+        outputs: int,
+        version: int,
+    ) -> IRModel:
+        """A model of one node. Its attributes may also be protos, such as a subgraph."""
+        from irimport.sources.onnx import single_node
+
+        return single_node.model_of(operator, inputs, attributes, outputs, version)
 
 
 ONNX = OnnxFormat()

@@ -21,6 +21,7 @@ from irimport.ir import (
     IRTensor,
     IRValue,
     Kind,
+    Scope,
     Type,
     topological_order,
 )
@@ -28,6 +29,7 @@ from irimport.ir.errors import InvalidModelError, LimitError
 from irimport.ir.interfaces import MAX_DEPTH
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import decode_text
+from irimport.sources.onnx.scopes import named_scope, noted_scope
 from irimport.sources.onnx.tensors import TensorReader
 from irimport.sources.onnx.types import read_type
 
@@ -48,20 +50,22 @@ KINDS: Mapping[int, Kind] = {
     onnx.AttributeProto.TYPE_PROTOS: Kind.TYPES,
 }
 
-_READERS: Mapping[Kind, Callable[[onnx.AttributeProto, Scope], Any]] = {
+_READERS: Mapping[Kind, Callable[[onnx.AttributeProto, Namespace], Any]] = {
     Kind.FLOAT: lambda proto, _: proto.f,
     Kind.INT: lambda proto, _: proto.i,
     Kind.STRING: lambda proto, _: decode_text(proto.s),
-    Kind.TENSOR: lambda proto, scope: scope.tensors.dense(proto.t),
-    Kind.SPARSE_TENSOR: lambda proto, scope: scope.tensors.sparse(proto.sparse_tensor),
-    Kind.GRAPH: lambda proto, scope: scope.subgraph(proto.g),
+    Kind.TENSOR: lambda proto, namespace: namespace.tensors.dense(proto.t),
+    Kind.SPARSE_TENSOR: lambda proto, namespace: namespace.tensors.sparse(proto.sparse_tensor),
+    Kind.GRAPH: lambda proto, namespace: namespace.subgraph(proto.g),
     Kind.TYPE: lambda proto, _: read_type(proto.tp),
     Kind.FLOATS: lambda proto, _: tuple(proto.floats[:]),
     Kind.INTS: lambda proto, _: tuple(proto.ints[:]),
     Kind.STRINGS: lambda proto, _: tuple(map(decode_text, proto.strings)),
-    Kind.TENSORS: lambda proto, scope: tuple(map(scope.tensors.dense, proto.tensors)),
-    Kind.SPARSE_TENSORS: lambda p, scope: tuple(map(scope.tensors.sparse, p.sparse_tensors)),
-    Kind.GRAPHS: lambda proto, scope: tuple(map(scope.subgraph, proto.graphs)),
+    Kind.TENSORS: lambda proto, namespace: tuple(map(namespace.tensors.dense, proto.tensors)),
+    Kind.SPARSE_TENSORS: lambda p, namespace: tuple(
+        map(namespace.tensors.sparse, p.sparse_tensors)
+    ),
+    Kind.GRAPHS: lambda proto, namespace: tuple(map(namespace.subgraph, proto.graphs)),
     Kind.TYPES: lambda proto, _: tuple(map(read_type, proto.type_protos)),
 }
 _PLAIN_KINDS = (Kind.FLOAT, Kind.INT, Kind.INTS, Kind.STRING)
@@ -75,10 +79,10 @@ def standard_domain(domain: str | bytes) -> str:
     return "" if domain == "ai.onnx" else decode_text(domain)
 
 
-class Scope:
+class Namespace:
     """The values that one graph defines, inside those of the graphs around it."""
 
-    def __init__(self, tensors: TensorReader, outer: Scope | None = None) -> None:
+    def __init__(self, tensors: TensorReader, outer: Namespace | None = None) -> None:
         self.tensors: TensorReader = tensors
         self.outer = outer
         self.depth: int = outer.depth + 1 if outer else 0
@@ -88,8 +92,8 @@ class Scope:
         self._shared: dict[tuple[bytes, ...], Mapping[str, IRAttribute]] = {}
 
     def subgraph(self, proto: onnx.GraphProto) -> OnnxGraph:
-        """A graph that sees this scope."""
-        return OnnxGraph(proto, Scope(self.tensors, self))
+        """A graph that sees this namespace."""
+        return OnnxGraph(proto, Namespace(self.tensors, self))
 
     def attributes(self, protos: Sequence[onnx.AttributeProto]) -> Mapping[str, IRAttribute]:
         """Views of `protos`, by name. Nodes that set the same plain values share them."""
@@ -104,7 +108,7 @@ class Scope:
         return self._shared[key]
 
     def define(self, name: str, producer: OnnxNode | None = None) -> OnnxValue:
-        """A new value. It may hide an outer one, but not one of this scope."""
+        """A new value. It may hide an outer one, but not one of this namespace."""
         if not name:
             raise InvalidModelError("an input or an initializer has no name")
         if name in self.values:
@@ -116,11 +120,11 @@ class Scope:
 
     def find(self, name: str, reader: OnnxNode | None) -> OnnxValue:
         """The innermost value called `name`, which a node or the graph's outputs read."""
-        scope: Scope | None = self
-        while scope is not None:
-            if name in scope.values:
-                return scope.values[name]
-            scope = scope.outer
+        namespace: Namespace | None = self
+        while namespace is not None:
+            if name in namespace.values:
+                return namespace.values[name]
+            namespace = namespace.outer
         who = "the graph returns" if reader is None else f"node {quoted(reader.label)} reads"
         raise InvalidModelError(
             f"{who} the undefined value {quoted(decode_text(name))}: "
@@ -131,12 +135,12 @@ class Scope:
 class OnnxAttribute(IRAttribute):
     """A view of an `AttributeProto`."""
 
-    __slots__ = ("_scope", "_value", "kind", "name", "proto", "reference")
+    __slots__ = ("_namespace", "_value", "kind", "name", "proto", "reference")
     name: str
     kind: Kind
     reference: str | None
 
-    def __init__(self, proto: onnx.AttributeProto, scope: Scope) -> None:
+    def __init__(self, proto: onnx.AttributeProto, namespace: Namespace) -> None:
         self.proto = proto
         self.name = decode_text(proto.name)
         if (kind := KINDS.get(proto.type)) is None:
@@ -145,14 +149,14 @@ class OnnxAttribute(IRAttribute):
             )
         self.kind = kind
         self.reference = decode_text(name) if (name := proto.ref_attr_name) else None
-        self._scope = scope
+        self._namespace = namespace
         self._value: Any = None
 
     @property
     def value(self) -> Any:
         """The value, from the one field that the kind names; None for a reference."""
         if self._value is None and self.reference is None:
-            self._value = _READERS[self.kind](self.proto, self._scope)
+            self._value = _READERS[self.kind](self.proto, self._namespace)
         return self._value
 
     @property
@@ -201,6 +205,7 @@ class OnnxNode(IRNode):
     """A view of a `NodeProto`."""
 
     __slots__ = (
+        "_has_metadata",
         "_index",
         "_protos",
         "attributes",
@@ -213,25 +218,27 @@ class OnnxNode(IRNode):
     name: str
     op_type: str
     domain: str
+    version = None
     inputs: Sequence[OnnxValue | None]
     outputs: Sequence[OnnxValue | None]
     attributes: Mapping[str, IRAttribute]
 
-    def __init__(self, protos: Sequence[onnx.NodeProto], index: int, scope: Scope) -> None:
+    def __init__(self, protos: Sequence[onnx.NodeProto], index: int, namespace: Namespace) -> None:
         self._protos, self._index = protos, index
         proto = protos[index]
+        self._has_metadata = bool(proto.metadata_props)
         self.name = decode_text(proto.name)
         self.op_type = sys.intern(decode_text(proto.op_type))
         self.domain = standard_domain(domain) if (domain := proto.domain) else ""
         inputs, outputs = [], []  # On so few items, a comprehension is slower than a loop.
         for name in proto.input[:]:
-            inputs.append(scope.values.get(name))
+            inputs.append(namespace.values.get(name))
         for name in proto.output[:]:
-            outputs.append(scope.define(name, self) if name else None)
+            outputs.append(namespace.define(name, self) if name else None)
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.attributes = _NO_ATTRIBUTES
         if attributes := proto.attribute[:]:
-            self.attributes = scope.attributes(attributes)
+            self.attributes = namespace.attributes(attributes)
             if len(self.attributes) != len(attributes):
                 raise InvalidModelError(f"node {quoted(self.label)} sets an attribute twice")
 
@@ -249,6 +256,19 @@ class OnnxNode(IRNode):
         return ()
 
     @property
+    def metadata(self) -> Mapping[str, str]:
+        """The node's `metadata_props`."""
+        entries = self.proto.metadata_props if self._has_metadata else ()
+        return {decode_text(entry.key): decode_text(entry.value) for entry in entries}
+
+    @property
+    def scope(self) -> Sequence[Scope]:
+        """The modules that the exporter's notes tell, or else the names."""
+        if self._has_metadata and "namespace" in (metadata := self.metadata):
+            return noted_scope(metadata["namespace"])
+        return named_scope(self.name, self.inputs)
+
+    @property
     def overload(self) -> str:
         """The overload of the function that the node calls."""
         return decode_text(self.proto.overload)
@@ -262,11 +282,13 @@ class OnnxNode(IRNode):
         return f"<{self.op_type} node {quoted(self.label)}>"
 
 
-def read_attributes(protos: Iterable[onnx.AttributeProto], scope: Scope) -> dict[str, IRAttribute]:
+def read_attributes(
+    protos: Iterable[onnx.AttributeProto], namespace: Namespace
+) -> dict[str, IRAttribute]:
     """Views of `protos`, by name."""
     attributes: dict[str, IRAttribute] = {}
     for proto in protos:
-        attribute = OnnxAttribute(proto, scope)
+        attribute = OnnxAttribute(proto, namespace)
         attributes[attribute.name] = attribute
     return attributes
 
@@ -280,27 +302,27 @@ class OnnxGraph(IRGraph):
     nodes: Sequence[OnnxNode] = ()
     is_sorted: bool = False
 
-    def __init__(self, proto: onnx.GraphProto | onnx.FunctionProto, scope: Scope) -> None:
+    def __init__(self, proto: onnx.GraphProto | onnx.FunctionProto, namespace: Namespace) -> None:
         self.proto = proto
         if isinstance(proto, onnx.GraphProto):
-            self.inputs = [scope.define(info.name) for info in proto.input]
-            self.initializers = _define_initializers(proto, scope)
+            self.inputs = [namespace.define(info.name) for info in proto.input]
+            self.initializers = _define_initializers(proto, namespace)
             output_names = [info.name for info in proto.output]
             infos = [*proto.value_info, *proto.output, *proto.input]
         else:
-            self.inputs = [scope.define(name) for name in proto.input]
+            self.inputs = [namespace.define(name) for name in proto.input]
             output_names = list(proto.output)
             infos = list(proto.value_info)
         protos = proto.node
-        self.nodes = [OnnxNode(protos, index, scope) for index in range(len(protos))]
+        self.nodes = [OnnxNode(protos, index, namespace) for index in range(len(protos))]
         # A name that is not defined when it is read belongs to a later node or an outer graph.
         unresolved = [node for node in self.nodes if not all(node.inputs)]
         for node in unresolved:
             names = node.proto.input[:]
-            node.inputs = tuple([scope.find(name, node) if name else None for name in names])
-        self.outputs = [scope.find(name, None) for name in output_names]
+            node.inputs = tuple([namespace.find(name, node) if name else None for name in names])
+        self.outputs = [namespace.find(name, None) for name in output_names]
         for info in infos:
-            if value := scope.values.get(info.name):
+            if value := namespace.values.get(info.name):
                 value.info = info
         self.is_sorted = not unresolved and not any(n.subgraphs for n in self.nodes if n.attributes)
         topological_order(self)  # It reads every subgraph, and refuses a cycle.
@@ -316,14 +338,14 @@ class OnnxGraph(IRGraph):
         return decode_text(self.proto.doc_string)
 
 
-def _define_initializers(proto: onnx.GraphProto, scope: Scope) -> list[OnnxValue]:
-    stored = [(dense.name, scope.tensors.dense(dense)) for dense in proto.initializer]
-    stored += [(s.values.name, scope.tensors.sparse(s)) for s in proto.sparse_initializer]
+def _define_initializers(proto: onnx.GraphProto, namespace: Namespace) -> list[OnnxValue]:
+    stored = [(dense.name, namespace.tensors.dense(dense)) for dense in proto.initializer]
+    stored += [(s.values.name, namespace.tensors.sparse(s)) for s in proto.sparse_initializer]
     values = []
     for name, tensor in stored:
-        value = scope.values.get(name)  # An initializer may be the default of an input.
+        value = namespace.values.get(name)  # An initializer may be the default of an input.
         if value is None or value.initializer is not None:
-            value = scope.define(name)
+            value = namespace.define(name)
         value.initializer = tensor
         values.append(value)
     return values

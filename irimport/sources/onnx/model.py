@@ -9,7 +9,7 @@ import onnx
 
 from irimport.ir import IRAttribute, IRFunction, IRModel, Metadata
 from irimport.ir.tensors import decode_text
-from irimport.sources.onnx.graph import OnnxGraph, Scope, read_attributes, standard_domain
+from irimport.sources.onnx.graph import Namespace, OnnxGraph, read_attributes, standard_domain
 from irimport.sources.onnx.tensors import TensorReader
 
 
@@ -21,7 +21,7 @@ class OnnxModel(IRModel):
     def __init__(self, proto: onnx.ModelProto, tensors: TensorReader) -> None:
         self.proto = proto
         self.tensors = tensors
-        self._graph = OnnxGraph(proto.graph, Scope(tensors))
+        self._graph = OnnxGraph(proto.graph, Namespace(tensors))
 
     @property
     def graph(self) -> OnnxGraph:
@@ -55,14 +55,14 @@ class OnnxModel(IRModel):
 
 def read_function(proto: onnx.FunctionProto, tensors: TensorReader) -> IRFunction:
     """The function that `proto` defines."""
-    scope = Scope(tensors)
+    namespace = Namespace(tensors)
     attributes: dict[str, IRAttribute | None] = dict.fromkeys(map(decode_text, proto.attribute))
-    attributes.update(read_attributes(proto.attribute_proto, scope))
+    attributes.update(read_attributes(proto.attribute_proto, namespace))
     return IRFunction(
         domain=standard_domain(proto.domain),
         name=decode_text(proto.name),
         overload=decode_text(proto.overload),
-        body=OnnxGraph(proto, scope),
+        body=OnnxGraph(proto, namespace),
         attributes=attributes,
         opsets=_read_opsets(proto.opset_import),
     )

@@ -28,9 +28,11 @@ def read_file(path: Path) -> OnnxModel:
     return OnnxModel(_from_text(data.data, form, path), TensorReader(path))
 
 
-def read_bytes(data: bytes | bytearray | memoryview) -> OnnxModel:
-    """The model in the bytes of a file."""
-    return _from_binary(np.frombuffer(bytes(data), np.uint8), None)
+def read_object(source: object) -> OnnxModel | None:
+    """The model in a `ModelProto` or in the bytes of a file; None for any other object."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _from_binary(np.frombuffer(bytes(source), np.uint8), None)
+    return OnnxModel(source, TensorReader()) if isinstance(source, onnx.ModelProto) else None
 
 
 def _from_binary(data: Array, path: Path | None) -> OnnxModel:

@@ -20,9 +20,9 @@ from irimport.ir import (
     TensorType,
     Type,
 )
-from irimport.ir.codes import DTYPE_CODES
+from irimport.sources.onnx.codes import DTYPE_CODES
 from irimport.sources.onnx.encoding import attribute_proto
-from irimport.sources.onnx.graph import KINDS, OnnxAttribute, Scope
+from irimport.sources.onnx.graph import KINDS, Namespace, OnnxAttribute
 from irimport.sources.onnx.model import read_function
 from irimport.sources.onnx.tensors import TensorReader
 
@@ -119,7 +119,7 @@ def _operands(formals: Iterable[defs.OpSchema.FormalParameter]) -> Sequence[Oper
 
 def _attribute(formal: defs.OpSchema.Attribute) -> AttributeDef:
     proto = formal.default_value
-    default = OnnxAttribute(proto, Scope(TensorReader())).value if proto.type else None
+    default = OnnxAttribute(proto, Namespace(TensorReader())).value if proto.type else None
     kind = KINDS[int(formal.type)]  # type: ignore[call-overload]
     return AttributeDef(formal.name, kind, formal.required, default, (), formal.name in _ADVISORY)
 

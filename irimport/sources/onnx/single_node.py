@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from irimport.ir import Array, DType
-from irimport.ir.codes import DTYPE_CODES
+from irimport.sources.onnx.codes import DTYPE_CODES
 from irimport.sources.onnx.model import OnnxModel
 from irimport.sources.onnx.tensors import TensorReader
 
@@ -27,3 +29,21 @@ def single_node_model(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: 
         ir_version=helper.find_min_ir_version_for(opsets, ignore_unknown=True),
     )
     return OnnxModel(proto, TensorReader())
+
+
+def model_of(
+    operator: str,
+    inputs: Sequence[Array | None],
+    attributes: Mapping[str, Any],
+    outputs: int,
+    opset: int,
+) -> OnnxModel:
+    """A model of one node of `operator`, whose inputs are x0, x1 and so on."""
+    domain, _, op_type = operator.rpartition("::")
+    names = ["" if x is None else f"x{index}" for index, x in enumerate(inputs)]
+    node = helper.make_node(op_type, names, [f"y{i}" for i in range(outputs)], domain=domain)
+    for name, value in attributes.items():
+        held = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        node.attribute.append(helper.make_attribute(name, held))
+    given = {name: x for name, x in zip(names, inputs, strict=True) if x is not None}
+    return single_node_model(node, given, opset)

@@ -13,11 +13,11 @@ from onnx import helper, numpy_helper
 from irimport.diagnosis import diagnose
 from irimport.files import map_file
 from irimport.ir import Array, DType, IRTensor, SparseTensor, Tensor
-from irimport.ir.codes import dtype_from_code
 from irimport.ir.errors import FileError, InvalidModelError
 from irimport.ir.packing import packed_size
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import PackedTensor, checked_shape, decode_text
+from irimport.sources.onnx.codes import dtype_from_code
 from irimport.sources.onnx.external import locate
 
 

@@ -13,10 +13,10 @@ from irimport.ir import (
     TensorType,
     Type,
 )
-from irimport.ir.codes import dtype_from_code
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.polynomial import ANONYMOUS, symbol
 from irimport.ir.tensors import decode_text
+from irimport.sources.onnx.codes import dtype_from_code
 
 
 def read_type(proto: onnx.TypeProto) -> Type | None:

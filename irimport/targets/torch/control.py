@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._higher_order_ops import scan
 
-from irimport.targets.torch.module import Block
+from irimport.targets.torch.module import FxModule
 
 
-def _closed(block: Block, captured: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
+def _closed(block: FxModule, captured: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
     """A block for `cond` or `scan`, which take sizes only from tensors, and allow no aliases."""
     are_sizes = [isinstance(x, torch.SymInt) for x in captured]
     held = list(map(_held, captured))
@@ -38,7 +37,7 @@ def _dense(x: Any) -> Any:
 class If(nn.Module):  # type: ignore[misc]
     """Runs one of two graphs, each on the values that it reads from around it."""
 
-    def __init__(self, then: Block, otherwise: Block) -> None:
+    def __init__(self, then: FxModule, otherwise: FxModule) -> None:
         super().__init__()
         self.then, self.otherwise = then, otherwise
 
@@ -53,7 +52,7 @@ class If(nn.Module):  # type: ignore[misc]
 class While(nn.Module):  # type: ignore[misc]
     """Runs a graph for as long as its first result is true."""
 
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: FxModule) -> None:
         super().__init__()
         self.body = body
 
@@ -80,6 +79,8 @@ class While(nn.Module):  # type: ignore[misc]
 
     def _scan(self, count: Any, state: Sequence[Any], captured: Sequence[Any]) -> Any:
         """The counter is scanned over: `scan` cannot carry an integer beside a gradient."""
+        from torch._higher_order_ops import scan  # It is private, and only export needs it.
+
         body, (zero, *carried) = _closed(self.body, captured), state
 
         def step(current: Sequence[Any], index: Any) -> Any:

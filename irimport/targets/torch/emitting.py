@@ -10,19 +10,19 @@ from typing import Any
 import torch
 
 from irimport import ops
+from irimport.core.folding import dims_of
+from irimport.core.graph import CoreGraph, CoreNode, Value, all_values, binds_elements
+from irimport.core.op import AnyOp
 from irimport.ir import Dim, Expr, OptionalType, SequenceType, TensorType, dims
-from irimport.ops.core.folding import dims_of
-from irimport.ops.core.graph import CoreGraph, CoreNode, Value, all_values, binds_elements
-from irimport.ops.core.op import AnyOp
 from irimport.targets.program import failure_of, shape_after_no_pass
 from irimport.targets.target import Target
 from irimport.targets.torch.control import If, While
 from irimport.targets.torch.emulation import narrow
-from irimport.targets.torch.module import Block, ImportedModule
+from irimport.targets.torch.module import FxModule, ImportedModule
 from irimport.targets.torch.naming import parameter_names
 from irimport.targets.torch.state import State, stored_behind
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
-from irimport.targets.torch.tracing import Operand, Scope, Traced, call, create
+from irimport.targets.torch.tracing import Operand, Recorder, Traced, call, create
 
 _COMPARISONS = {ops.equal: operator.eq, ops.less: operator.lt, ops.less_equal: operator.le}
 
@@ -31,14 +31,16 @@ def build_module(graph: CoreGraph, target: Target) -> ImportedModule:
     """The module for a graph whose nodes `target` all accepts."""
     module = ImportedModule()
     module.expect(graph.inputs, target)
-    with Scope(None, State(module, graph).attribute_of).active() as scope:
-        emitter = _Emitter(scope, target)
+    with Recorder(None, State(module, graph).attribute_of).active() as recorder:
+        emitter = _Emitter(recorder, target)
         names = parameter_names(value.name for value in graph.inputs)
         for value, (parameter, name) in zip(graph.inputs, names, strict=True):
-            scope.define(value, scope.input(parameter, name))
+            recorder.define(value, recorder.input(parameter, name))
         emitter.take_inputs(graph.inputs)
         emitter.emit(graph.nodes)
-        outputs = tuple(scope[v].clone() if _is_shared(v) else scope[v] for v in graph.outputs)
+        outputs = tuple(
+            recorder[v].clone() if _is_shared(v) else recorder[v] for v in graph.outputs
+        )
         emitter.finish(module, outputs[0] if len(outputs) == 1 else outputs)
     return module.eval()  # type: ignore[no-any-return]
 
@@ -90,55 +92,57 @@ def size_in(places: Sequence[tuple[Any, int]]) -> Any:
 
 
 class _Emitter:
-    """Records the nodes of one graph in `scope`."""
+    """Records the nodes of one graph in `recorder`."""
 
-    def __init__(self, scope: Scope, target: Target) -> None:
-        self._scope = scope
+    def __init__(self, recorder: Recorder, target: Target) -> None:
+        self._recorder = recorder
         self._target = target
 
     def take_inputs(self, inputs: Sequence[Value]) -> None:
         """Give the symbols of the model's inputs their meaning. A tensor is the surest source."""
-        scope = self._scope
+        recorder = self._recorder
         in_containers: dict[str, list[tuple[Traced, int]]] = {}
         for value in inputs:
-            proxy, type_ = scope[value], value.type
+            proxy, type_ = recorder[value], value.type
             while isinstance(type_, SequenceType | OptionalType):
                 type_ = type_.element
             for axis, dim in enumerate(getattr(type_, "shape", None) or ()):
                 if not isinstance(dim, Expr) or dim.name is None:
                     continue
                 if type_ is value.type:
-                    scope.bind(dim.name, proxy, operator.methodcaller("size", axis))
+                    recorder.bind(dim.name, proxy, operator.methodcaller("size", axis))
                 else:
                     in_containers.setdefault(dim.name, []).append((proxy, axis))
             if isinstance(value.type, TensorType) and value.dtype in CARRIERS:
-                scope.define(value, narrow(proxy, value.dtype))
+                recorder.define(value, narrow(proxy, value.dtype))
         for symbol, places in in_containers.items():
-            record = functools.partial(scope.create_proxy, "call_function", size_in, (places,), {})
-            scope.bind(symbol, places[0][0], lambda _, record=record: record())  # type: ignore[misc]
+            record = functools.partial(
+                recorder.create_proxy, "call_function", size_in, (places,), {}
+            )
+            recorder.bind(symbol, places[0][0], lambda _, record=record: record())  # type: ignore[misc]
 
     def emit(self, nodes: Sequence[CoreNode]) -> None:
         for node in nodes:
-            self._scope.origin = failure_of(node)
-            self._scope.params = node.params
+            self._recorder.origin = failure_of(node)
+            self._recorder.params = node.params
             for value, proxy in zip(node.outputs, self._results(node), strict=True):
                 self._define(value, proxy)
 
-    def finish(self, module: Block, outputs: Any) -> Block:
-        self._scope.create_proxy("output", "output", (outputs,), {})
-        for name, submodule in self._scope.submodules.items():
+    def finish(self, module: FxModule, outputs: Any) -> FxModule:
+        self._recorder.create_proxy("output", "output", (outputs,), {})
+        for name, submodule in self._recorder.submodules.items():
             module.add_module(name, submodule)
-        module.graph = self._scope.graph
+        module.graph = self._recorder.graph
         return module
 
     def _define(self, value: Value, proxy: Traced) -> None:
-        self._scope.define(value, proxy)
+        self._recorder.define(value, proxy)
         if value.binds:
             reads = binds_elements(value)
             holder = proxy.tolist() if reads else proxy
             for symbol, position in value.binds:
                 axis_size = operator.methodcaller("size", position)
-                self._scope.bind(
+                self._recorder.bind(
                     symbol, holder, operator.itemgetter(position) if reads else axis_size
                 )
 
@@ -155,7 +159,7 @@ class _Emitter:
         return [results]
 
     def _params(self, node: CoreNode) -> Mapping[str, Any]:
-        params, size = dict(node.params), self._scope.size
+        params, size = dict(node.params), self._recorder.size
         for name in node.op.dim_parameters:
             if isinstance(dim := params[name], tuple):
                 is_shape = name == "shape"
@@ -166,19 +170,19 @@ class _Emitter:
 
     def _extent(self, dim: Dim) -> Any:
         """A size that is read from data may be -1, which PyTorch would take as "infer it"."""
-        size = self._scope.size(dim)
+        size = self._recorder.size(dim)
         is_read = isinstance(dim, Expr) and dim.name is not None and dim.low < 0
         return size + torch.sym_min(size, 0) if is_read else size
 
-    def _block(self, graph: CoreGraph) -> tuple[Block, tuple[Traced, ...]]:
+    def _block(self, graph: CoreGraph) -> tuple[FxModule, tuple[Traced, ...]]:
         """A subgraph's module, and the values from around it that it takes after its inputs."""
-        with Scope(self._scope, self._scope.attribute_of).active() as scope:
-            emitter = _Emitter(scope, self._target)
+        with Recorder(self._recorder, self._recorder.attribute_of).active() as recorder:
+            emitter = _Emitter(recorder, self._target)
             for index, value in enumerate(graph.inputs):
-                emitter._define(value, scope.input(f"state{index}"))
+                emitter._define(value, recorder.input(f"state{index}"))
             emitter.emit(graph.nodes)
-            block = emitter.finish(Block(), tuple(scope[value] for value in graph.outputs))
-        return block, tuple(scope.captured)
+            block = emitter.finish(FxModule(), tuple(recorder[value] for value in graph.outputs))
+        return block, tuple(recorder.captured)
 
     def _flag(self, condition: Value | None) -> Traced:
         """A condition. One on sizes alone is a Python bool, which `torch.export` can decide."""
@@ -188,25 +192,25 @@ class _Emitter:
             node = node.inputs[0].producer
         if node is not None and node.op in _COMPARISONS:
             sides = [dims_of(value) for value in node.inputs if value is not None]
-            sizes = [self._scope.size(side.item()) for side in sides if side is not None]
+            sizes = [self._recorder.size(side.item()) for side in sides if side is not None]
             if len(sizes) == 2:
                 return call(_COMPARISONS[node.op], *sizes)
-        return self._scope[condition]
+        return self._recorder[condition]
 
     def _if(self, node: CoreNode) -> Traced:
         (then, for_then), (otherwise, for_otherwise) = map(self._block, node.subgraphs)
-        return self._scope.call_module(
+        return self._recorder.call_module(
             If(then, otherwise), self._flag(node.inputs[0]), for_then, for_otherwise
         )
 
     def _while(self, node: CoreNode) -> Traced:
-        condition, *state = (self._scope[value] for value in node.inputs if value is not None)
+        condition, *state = (self._recorder[value] for value in node.inputs if value is not None)
         body, captured = self._block(node.params["body"])
         empty = [self._empty(value) for value in node.outputs[len(state) :]]
         count = _pass_count(node)
-        count = None if count is None else self._scope.size(count)
-        return self._scope.call_module(While(body), condition, count, state, captured, empty)
+        count = None if count is None else self._recorder.size(count)
+        return self._recorder.call_module(While(body), condition, count, state, captured, empty)
 
     def _empty(self, joined: Value) -> Traced:
-        shape = [self._scope.size(dim) for dim in shape_after_no_pass(joined)]
+        shape = [self._recorder.size(dim) for dim in shape_after_no_pass(joined)]
         return create(torch.empty, shape, dtype=TORCH_DTYPES[joined.dtype])

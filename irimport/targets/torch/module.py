@@ -11,12 +11,11 @@ import attrs
 import torch
 from torch import fx, nn
 
+from irimport.core.graph import Value
 from irimport.ir import DType, TensorType
 from irimport.ir.errors import RunError
-from irimport.ops.core.graph import Value
 from irimport.targets.inputs import InputChecker, in_order
 from irimport.targets.target import Target
-from irimport.targets.torch.inference import for_inference, is_plain_inference
 from irimport.targets.torch.tracing import ANCHOR, ORIGIN
 
 
@@ -35,7 +34,7 @@ class _FlatNode(NamedTuple):
     origin: str
 
 
-class Block(fx.GraphModule):  # type: ignore[misc]
+class FxModule(fx.GraphModule):  # type: ignore[misc]
     """An fx graph whose errors name the source node, and that copying and pickling keep whole."""
 
     def __init__(self, graph: fx.Graph | None = None) -> None:
@@ -46,34 +45,18 @@ class Block(fx.GraphModule):  # type: ignore[misc]
         code = super().recompile()
         # fx's wrapper prints generated code on errors, and takes inputs called `self` or `obj`.
         del type(self).__call__
-        type(self)._inference = None  # Each graph module has a class of its own.
         return code
 
     def __call__(self, /, *args: Any) -> Any:
         """Run the graph."""
-        running = self._for_inference() if is_plain_inference(self, args) else self
         try:
-            if running is self:
-                return nn.Module.__call__(self, *args)
-            return running.forward(self, *args)
+            return nn.Module.__call__(self, *args)
         except (RuntimeError, LookupError, ValueError, ArithmeticError) as error:
             # Callers catch PyTorch's own subclasses, such as the one for lack of memory.
             is_special = type(error).__module__ != "builtins"
-            if is_special or not (origin := running._origin_of(error)):
+            if is_special or not (origin := self._origin_of(error)):
                 raise
             raise RunError(f"{origin}: {error}") from error
-
-    def _for_inference(self) -> Block:
-        """Made at its first use, and kept on the class so that no copy or pickle takes it."""
-        block: Block | None = self._inference
-        if block is None:
-            block = type(self)._inference = Block(for_inference(self.graph))
-        return block
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        """After `to` and its kin, no view may keep the old weights alive."""
-        type(self)._inference = None
-        return super()._apply(*args, **kwargs)
 
     def _origin_of(self, error: Exception) -> str:
         """Reading the traceback costs nothing until something fails."""
@@ -113,21 +96,24 @@ class Block(fx.GraphModule):  # type: ignore[misc]
             made[flat.name].meta[ORIGIN] = flat.origin
         self.graph = graph
 
-    def __copy__(self) -> Block:
+    def __copy__(self) -> FxModule:
         make, _, (state, nodes) = self.__reduce__()
-        twin: Block = make()
+        twin: FxModule = make()
         owned = {key: copy.copy(state[key]) for key in ("_parameters", "_buffers", "_modules")}
         twin.__setstate__((state | owned, nodes))
         return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Block:
+    def __deepcopy__(self, memo: dict[int, Any]) -> FxModule:
         make, _, (state, nodes) = self.__reduce__()
-        twin: Block = memo.setdefault(id(self), make())
+        twin: FxModule = memo.setdefault(id(self), make())
         twin.__setstate__((copy.deepcopy(state, memo), nodes))
         return twin
 
 
-class ImportedModule(Block):
+Block = FxModule  # Saved modules of the first release name it so.
+
+
+class ImportedModule(FxModule):
     """A model. It takes inputs by position or by name; `forward` is the same without checks."""
 
     _target: Target

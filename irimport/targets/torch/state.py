@@ -6,19 +6,16 @@ import torch
 from torch import nn
 
 from irimport import ops
-from irimport.ops.core.graph import CoreGraph, Value, all_nodes
+from irimport.core.graph import CoreGraph, Value, all_nodes, operands_named
 from irimport.targets.torch.naming import Hierarchy
 from irimport.targets.torch.tensors import from_numpy
 from irimport.targets.torch.tracing import ANCHOR
-
-VIEWS = (ops.identity, ops.reshape, ops.transpose, ops.broadcast, ops.strided_slice)
-"""The ops whose result may share its elements with the operand."""
 
 
 def stored_behind(value: Value | None) -> Value | None:
     """The stored tensor that `value` is, is a view of, or is cast from; None if it is computed."""
     while value is not None and (node := value.producer) is not None:
-        value = node.inputs[0] if node.op in VIEWS or node.op is ops.cast else None
+        value = node.inputs[0] if node.op.traits.view or node.op is ops.cast else None
     return value if value is not None and value.initializer is not None else None
 
 
@@ -29,8 +26,11 @@ class State:
         self._module = module
         self._paths: dict[Value, str] = {}
         module.register_buffer(ANCHOR, torch.empty(0, dtype=torch.float32, device="cpu"), False)
-        norms = (node for node in all_nodes(graph) if node.op is ops.batch_norm)
-        statistics = {stored_behind(value) for node in norms for value in node.inputs[3:]}
+        statistics = {
+            stored_behind(value)
+            for node in all_nodes(graph)
+            for value in operands_named(node, node.op.traits.statistics)
+        }
         hierarchy = Hierarchy(module)
         for value in graph.initializers:
             if value.is_weight:

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from irimport import ops
+from irimport.core.graph import CoreModel, CoreNode, Value
+from irimport.core.op import AnyOp, Tier
 from irimport.ir import DType, SparseTensorType, TensorType, Type
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.quoting import quoted
-from irimport.ops.core.graph import CoreModel, CoreNode, Value
-from irimport.ops.core.op import AnyOp, Tier
 from irimport.targets.target import Target
 from irimport.targets.torch import tensors
 from irimport.targets.torch.emitting import build_module

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import fx, nn
 
+from irimport.core.graph import Value
 from irimport.ir import Array, Dim, DType
 from irimport.ir.polynomial import Atom
-from irimport.ops.core.graph import Value
 from irimport.targets.torch.tensors import TORCH_DTYPES
 
 Traced: TypeAlias = Any
@@ -29,10 +29,10 @@ ORIGIN = "irimport_origin"
 ANCHOR = "_anchor"
 """An empty float32 buffer, which follows the module to its device and its float type."""
 
-_current: contextvars.ContextVar[Scope] = contextvars.ContextVar("scope")
+_current: contextvars.ContextVar[Recorder] = contextvars.ContextVar("recorder")
 
 
-def current_scope() -> Scope:
+def current_recorder() -> Recorder:
     """The graph that calls are recorded in."""
     return _current.get()
 
@@ -51,7 +51,7 @@ def _unwrapped(argument: Any) -> Any:
     return argument.node if isinstance(argument, fx.Proxy) else argument
 
 
-class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
+class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
     """One fx graph: the model's, or that of a branch or a loop's body inside `outer`.
 
     Attributes:
@@ -61,7 +61,7 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         submodules: What the graph calls, by name.
     """
 
-    def __init__(self, outer: Scope | None, attribute_of: Callable[[Value], str]) -> None:
+    def __init__(self, outer: Recorder | None, attribute_of: Callable[[Value], str]) -> None:
         super().__init__(fx.Graph())
         self.outer = outer
         self.attribute_of = attribute_of
@@ -76,7 +76,7 @@ class Scope(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         self._last_input: fx.Node | None = None
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[Scope]:
+    def active(self) -> Iterator[Recorder]:
         """Make `call` and its kin record here."""
         token = _current.set(self)
         try:

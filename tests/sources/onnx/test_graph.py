@@ -5,7 +5,7 @@ from onnx import helper, numpy_helper
 
 import irimport
 from irimport import DType, InvalidModelError, Kind, OperandDef, TensorType
-from irimport.sources.onnx import ONNX
+from irimport.sources.onnx.format import ONNX
 from tests.support.models import parse
 
 

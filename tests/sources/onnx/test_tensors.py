@@ -5,7 +5,7 @@ from onnx import helper, numpy_helper
 
 import irimport
 from irimport import DType, InvalidModelError
-from irimport.ir.codes import DTYPE_CODES
+from irimport.sources.onnx.codes import DTYPE_CODES
 from tests.support.models import model_with_initializer, sample_of
 
 

@@ -46,6 +46,7 @@ def test_it_takes_every_primitive_and_no_composite(jax):
             assert target.takes(op) == (op.tier is ops.Tier.PRIMITIVE), op
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_node_cases(jax):
     report = conformance("jax", sample=200)
     # Where a case expects its own rounding noise, the reference kernels miss it in the same way.

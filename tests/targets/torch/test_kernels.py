@@ -9,7 +9,7 @@ import pytest
 
 import irimport
 from irimport import DType, RunError, dims, ops
-from irimport.ops.core.inference import FLOATS, INTEGERS
+from irimport.core.type_rules import FLOATS, INTEGERS
 from tests.support.graphs import traced
 from tests.support.models import assert_same, random_array
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from irimport.ops.core.graph import CoreNode, Value
+from irimport.core.graph import CoreNode, Value
 
 
 def given(condition: Callable[..., bool]) -> Callable[[CoreNode], bool]:

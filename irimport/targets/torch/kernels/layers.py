@@ -8,13 +8,13 @@ import torch
 from torch.nn import functional
 
 from irimport import ops
+from irimport.core.graph import CoreNode, Value, operands_named
 from irimport.ir import DType, dims
-from irimport.ops.core.graph import CoreNode, Value
 from irimport.targets.torch.kernels.conditions import first, given
 from irimport.targets.torch.kernels.precision import in_float32_on_cpu
 from irimport.targets.torch.state import stored_behind
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Traced, call, create, current_scope
+from irimport.targets.torch.tracing import Operand, Traced, call, create, current_recorder
 
 # In float16 `softmax` rounds at each step, and PyTorch's does not. Its `log_softmax` is left out
 # altogether: it rounds the logarithm of a probability near 1 to 0.
@@ -49,7 +49,8 @@ def _(x: Operand, scale: Operand | None, *, axis: int, epsilon: float) -> Traced
 
 def _has_stored_statistics(node: CoreNode) -> bool:
     """PyTorch has no gradient for the mean and the variance, so they must be buffers."""
-    return all(stored_behind(value) is not None for value in node.inputs[3:])
+    statistics = operands_named(node, node.op.traits.statistics)
+    return all(stored_behind(value) is not None for value in statistics)
 
 
 @TORCH.implement(ops.batch_norm, when=_has_stored_statistics)
@@ -101,4 +102,4 @@ def _(
     sizes = (query.value.shape[-2], key.value.shape[-2]) if causal else None
     role = ops.attention, mask.value, query.ndim, query.value.dtype, sizes
     # PyTorch gives such a row zeros. A sum keeps the result's layout, which `masked_fill` does not.
-    return result + current_scope().once(role, nan_in_blind_rows)
+    return result + current_recorder().once(role, nan_in_blind_rows)

@@ -10,7 +10,7 @@ from irimport import ops
 from irimport.ir import DType, dims
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tensors import TORCH_DTYPES
-from irimport.targets.torch.tracing import Operand, Size, Traced, call, create, current_scope
+from irimport.targets.torch.tracing import Operand, Size, Traced, call, create, current_recorder
 
 TORCH.verbatim |= {ops.reshape, ops.transpose, ops.broadcast}
 
@@ -40,7 +40,7 @@ def _(condition: Operand, *, message: str) -> None:
 
 def _may_start_outside(x: Operand, index: int) -> bool:
     """Whether a slice may be empty and then start anywhere, which `narrow` refuses."""
-    params = current_scope().params
+    params = current_recorder().params
     axis, start, size = (params[name][index] for name in ("axes", "starts", "sizes"))
     is_inside = dims.at_most(0, start) and dims.at_most(start, x.value.shape[axis])
     return not is_inside and not dims.at_most(1, size)

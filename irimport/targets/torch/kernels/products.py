@@ -6,10 +6,9 @@ import torch
 from torch.nn import functional
 
 from irimport import ops
-from irimport.ops.core.graph import CoreNode, Value
+from irimport.core.graph import CoreNode, Value
 from irimport.targets.torch.kernels.conditions import is_filled, on_integers
 from irimport.targets.torch.kernels.precision import in_float32
-from irimport.targets.torch.state import VIEWS
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Size, Traced
 
@@ -25,7 +24,7 @@ def _is_small(value: Value | None, terms: int = 4) -> bool:
             return True
         if node is not None and node.op in (ops.add, ops.sub) and terms > 1:
             return all(_is_small(operand, terms // 2) for operand in node.inputs)
-        is_kept = node is not None and (node.op in VIEWS or node.op is ops.cast)
+        is_kept = node is not None and (node.op.traits.view or node.op is ops.cast)
         value = node.inputs[0] if node and is_kept and not value.dtype.is_unsigned else None
     return False
 

@@ -14,7 +14,7 @@ from irimport import ops
 from irimport.ir import DType
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tensors import TORCH_DTYPES, from_numpy
-from irimport.targets.torch.tracing import Size, Traced, create, current_scope
+from irimport.targets.torch.tracing import Size, Traced, create, current_recorder
 
 _FACTORIES = {ops.random_uniform.name: torch.rand, ops.random_normal.name: torch.randn}
 
@@ -39,8 +39,8 @@ class Seeded(nn.Module):  # type: ignore[misc]
 def _draw(op_name: str, *, shape: Sequence[Size], dtype: DType, seed: int | None) -> Traced:
     if seed is None:
         return create(_FACTORIES[op_name], shape, dtype=TORCH_DTYPES[dtype])
-    scope = current_scope()
-    return scope.call_module(Seeded(op_name, dtype, seed), shape, scope.device)
+    recorder = current_recorder()
+    return recorder.call_module(Seeded(op_name, dtype, seed), shape, recorder.device)
 
 
 for _op in (ops.random_uniform, ops.random_normal):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from irimport import ops
-from irimport.ops.core.graph import CoreNode
+from irimport.core.graph import CoreNode
 from irimport.targets.torch.kernels.conditions import first, is_filled
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Traced, call

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 
 from irimport import ops
+from irimport.core.graph import CoreNode
 from irimport.ir import DType
-from irimport.ops.core.graph import CoreNode
 from irimport.targets.torch.kernels import elementwise, indexing  # noqa: F401 (those here must win)
 from irimport.targets.torch.kernels.conditions import first
 from irimport.targets.torch.kernels.reductions import never_empty

@@ -10,8 +10,8 @@ import torch
 from torch.nn import functional
 
 from irimport import ops
+from irimport.core.graph import CoreNode, Value
 from irimport.ir import Dim, DType, dims
-from irimport.ops.core.graph import CoreNode, Value
 from irimport.targets.torch.kernels.conditions import first, given, is_filled
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Size, Traced, inlined

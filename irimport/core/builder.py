@@ -1,0 +1,257 @@
+"""Building a core graph: each op is checked, typed and folded as it is emitted."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from irimport.core.binding import bind_operands, bind_params
+from irimport.core.folding import MAX_COMPLEXITY, fold_constants, is_small
+from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value
+from irimport.core.naming import assign_names, stored_values
+from irimport.core.op import ACTIVE_BUILDER, CORE_OPS, AnyOp, active_builder
+from irimport.core.typer import Typer
+from irimport.ir import (
+    Array,
+    Dim,
+    DType,
+    Expr,
+    Graph,
+    IRTensor,
+    Scope,
+    Tensor,
+    TensorType,
+    Type,
+    dims,
+)
+from irimport.ir.errors import LimitError, OperandError, RuleError
+from irimport.ir.polynomial import ANONYMOUS
+from irimport.ir.tensors import as_array
+
+MAX_TRACED_NODES, TRACED_PER_NODE = 50_000, 200
+"""A loop's body is traced until its types settle, and a rule once for each possible rank. Nesting
+multiplies both, so the nodes emitted in subgraphs are limited: to so many, and more per node."""
+
+MAX_TENSOR_RANK = 64
+"""That of NumPy's arrays."""
+
+
+def current_builder() -> Builder:
+    """The builder that ops are emitted into."""
+    builder: Builder = active_builder()
+    return builder
+
+
+def stored(tensor: IRTensor, name: str = "", *, is_weight: bool = False) -> Value:
+    """A value that holds `tensor`. It belongs to no graph until one uses it."""
+    tensor.check()
+    value = Value(tensor.type, name)
+    value.initializer = tensor
+    value.is_weight = is_weight
+    if is_small(value.type):
+        value.known = tensor.numpy()
+    return value
+
+
+class Builder:
+    """Collects the nodes of a graph and of its subgraphs.
+
+    With `accepts`, a node that it rejects is replaced by its op's decomposition, if there is one.
+    Each new node gets the builder's `sources` and `scope`.
+    """
+
+    def __init__(
+        self, accepts: Callable[[CoreNode], bool] | None = None, first_symbol: int = 0
+    ) -> None:
+        self.nodes: list[CoreNode] = []
+        self.sources: tuple[SourceNode, ...] = ()
+        self.scope: tuple[Scope, ...] = ()
+        self._accepts = accepts
+        self._traced = 0
+        self._trace_budget = MAX_TRACED_NODES
+        self._next_symbol = first_symbol
+        self._constants: dict[object, Value] = {}
+        self._typer = Typer()
+        self._complete_types: dict[int, Type] = {}  # By `id`: those that need no new symbol.
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[Builder]:
+        """Make calls of ops emit into this builder."""
+        token = ACTIVE_BUILDER.set(self)
+        try:
+            yield self
+        finally:
+            ACTIVE_BUILDER.reset(token)
+
+    def new_value(self, type_: Type, name: str = "") -> Value:
+        """A value of `type_`, with a new symbol for each dimension that is unknown."""
+        value = Value(type_, name)
+        if id(type_) not in self._complete_types and isinstance(type_, TensorType) and type_.shape:
+            if len(type_.shape) > MAX_TENSOR_RANK:
+                raise OperandError(f"a tensor cannot have more than {MAX_TENSOR_RANK} dimensions")
+            for dim in type_.shape:
+                if dim is None or (isinstance(dim, Expr) and dim.complexity > MAX_COMPLEXITY):
+                    value.type = TensorType(type_.dtype, self._bind(value, type_.shape, False))
+                    return value
+                if isinstance(dim, int) and dim < 0:
+                    raise OperandError(f"the result would be {type_}")
+            self._complete_types[id(type_)] = type_
+        return value
+
+    def constant(self, array: Array) -> Value:
+        """A value that holds `array`. Equal small constants are one value."""
+        if array.size > 16 or array.dtype == object:
+            return stored(Tensor(array))
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = stored(Tensor(array))
+        return self._constants[key]
+
+    def as_value(self, data: Any, dtype: DType) -> Value:
+        """A tensor of `dtype` from a number, a dimension, an array, or a list of those."""
+        if isinstance(data, float) and not dtype.is_float and not data.is_integer():
+            raise ValueError(f"{data} is not a value of {dtype}")
+        items = data if isinstance(data, list | tuple) else [data]
+        if not any(isinstance(item, Expr) for item in items):
+            with np.errstate(over="ignore"):
+                return self.constant(as_array(data, dtype))
+        sizes = CORE_OPS["from_dims"](values=items, shape=np.shape(data))
+        return self.apply(CORE_OPS["cast"], (sizes,), {"dtype": dtype})[0]
+
+    def apply(self, op: AnyOp, given: Sequence[Any], keywords: dict[str, Any]) -> tuple[Value, ...]:
+        """The results of `op`: values that exist already, constants, or those of a new node."""
+        signature = op.signature
+        try:
+            operands = bind_operands(signature, given, keywords, self.as_value)
+            params = bind_params(op, operands, keywords)
+            types = self._typer.result_types(op, operands, params)
+            if op.simplify and (short := op.simplify(*operands, **params)) is not None:
+                return tuple(short) if signature.returns_tuple else (short,)
+            arrays = fold_constants(op, operands, params, types)
+        except (OperandError, ValueError) as error:
+            raise OperandError(f"{op.name}: {error}") from error
+        except TypeError as error:
+            raise TypeError(f"{op.name}: {error}") from error
+        if arrays is not None and not _keeps_weight(operands, arrays):
+            return tuple(map(self.constant, arrays))
+        outputs = (self.new_value(types[0]),) if len(types) == 1 else (*map(self.new_value, types),)
+        results = self.append(op, operands, params, outputs)
+        if arrays is not None:
+            for value, array in zip(results, arrays, strict=False):
+                if value.producer is not None:
+                    value.known = array
+        if op.symbolic_result and results[0].symbolic is None:  # It may be an earlier node's.
+            content = op.symbolic_result(*operands, **params)
+            bound = self._bind(results[0], list(content.flat), True)
+            results[0].symbolic = np.array(bound, object).reshape(content.shape)
+        return results
+
+    def append(
+        self,
+        op: AnyOp,
+        operands: Sequence[Value | None],
+        params: Mapping[str, Any],
+        outputs: Sequence[Value],
+    ) -> tuple[Value, ...]:
+        """Add a node whose results are typed already, or else its decomposition."""
+        node = CoreNode(op, operands, params, outputs, self.sources, self.scope)
+        if self._accepts is None or op.decompose is None or self._accepts(node):
+            self.nodes.append(node)
+            return tuple(outputs)
+        parts = op.decompose(*operands, **params)
+        parts = parts if op.signature.returns_tuple else (parts,)
+        return tuple([_as_declared(part, out) for part, out in zip(parts, outputs, strict=True)])
+
+    def trace(self, body: Callable[..., Iterable[Value]], types: Iterable[Type] = ()) -> CoreGraph:
+        """The subgraph that `body` emits when it is called on new values of `types`."""
+        if self._traced > self._trace_budget:
+            raise LimitError(
+                f"branches and loops multiply into more than {self._trace_budget:,} nodes. "
+                "Declaring the rank of every input may help"
+            )
+        outer = self.nodes, self.sources, self.scope
+        self.nodes = []
+        try:
+            inputs = [self.new_value(type_) for type_ in types]
+            outputs = list(body(*inputs))
+            return Graph(inputs, outputs, self.nodes)
+        finally:
+            self._traced += 1 + len(self.nodes)
+            self.nodes, self.sources, self.scope = outer
+
+    def allow_for(self, nodes: int) -> None:
+        """Raise the limit on the work spent in subgraphs, for a model of so many nodes."""
+        self._trace_budget += TRACED_PER_NODE * nodes
+
+    def finish(
+        self, inputs: Sequence[Value], outputs: Iterable[tuple[str, Value]], name: str = ""
+    ) -> CoreGraph:
+        """The whole graph, with its outputs called as given and every value uniquely named."""
+        named: dict[str, Value] = {}
+        claimed: set[Value] = set()
+        results = []
+        for output_name, value in outputs:
+            if output_name not in named:
+                if value in claimed or (value.producer is None and value.name != output_name):
+                    value = self._renamable_copy(value)
+                value.name = output_name
+                named[output_name] = value
+                claimed.add(value)
+            results.append(named[output_name])
+        constants: list[Value] = []
+        graph = Graph(inputs, results, self.nodes, constants, name)
+        constants += stored_values(graph)
+        assign_names(graph)
+        return graph
+
+    def _renamable_copy(self, value: Value) -> Value:
+        copy, node = Value(value.type), value.producer
+        sources, scope = (node.sources, node.scope) if node else ((), ())
+        self.nodes.append(CoreNode(CORE_OPS["identity"], (value,), {}, (copy,), sources, scope))
+        return copy
+
+    def _bind(self, value: Value, given: Iterable[Dim | None], signed: bool) -> list[Dim]:
+        """`given`, with new symbols that `value` binds in place of those that will not do."""
+        result = []
+        for position, dim in enumerate(given):
+            too_complex = not signed and isinstance(dim, Expr) and dim.complexity > MAX_COMPLEXITY
+            if dim is None or too_complex:
+                name = f"{ANONYMOUS}{self._next_symbol}"
+                self._next_symbol += 1
+                value.binds += ((name, position),)
+                dim = dims.symbol(name, signed=signed)
+            result.append(dim)
+        return result
+
+
+def _keeps_weight(operands: Sequence[Value | None], results: Sequence[Array]) -> bool:
+    """Whether a node must stay although its results are known, so that a weight stays itself."""
+    if all(array.dtype in (DType.INT64.numpy, DType.BOOL.numpy) for array in results):
+        return False
+    return any(v is not None and (v.is_weight or v.initializer is None) for v in operands)
+
+
+def _as_declared(part: Value, declared: Value) -> Value:
+    """A decomposition's result, with its dimensions spelt as the op's own inference has them."""
+    if part.type == declared.type or not isinstance(declared.type, TensorType):
+        return part
+    if part.dtype is not declared.dtype:
+        raise RuleError(f"a decomposition gives {part.type} in place of {declared.type}")
+    if not declared.has_rank:
+        return part
+    measured = {axis: part.shape[axis] for _, axis in declared.binds}
+    shape = [measured.get(axis, dim) for axis, dim in enumerate(declared.shape)]
+    reshaped: Value = CORE_OPS["reshape"](part, shape=shape)
+    return reshaped
+
+
+def trace(function: Callable[..., Value | Sequence[Value]], *types: Type) -> CoreGraph:
+    """The graph that `function` emits on inputs of `types`, which are called x0, x1 and so on."""
+    with Builder().active() as builder:
+        inputs = [builder.new_value(type_, f"x{index}") for index, type_ in enumerate(types)]
+        results = function(*inputs)
+        outputs = [results] if isinstance(results, Value) else results
+        return builder.finish(inputs, [(f"y{index}", v) for index, v in enumerate(outputs)])

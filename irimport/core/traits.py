@@ -1,0 +1,36 @@
+"""What an op declares about itself, so that passes and targets need keep no lists of ops."""
+
+from __future__ import annotations
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Traits:
+    """Facts about an op. Which parameters are axes is told by their annotation, `Axis` or `Axes`.
+
+    Attributes:
+        elementwise: Each element of the result depends only on the elements in its place, once
+            the operands are broadcast.
+        commutative: The order of the operands does not matter.
+        idempotent: `op(op(x))` is `op(x)`.
+        involution: `op(op(x))` is `x`.
+        neutral: The last operand with which `op(x, neutral)` is exactly `x`.
+        random: It draws numbers, so it is never folded or merged.
+        view: The result may share its elements with the first operand.
+        weights: The operands that are a layer's trainable weights, by name.
+        statistics: The operands that are running statistics, and so have no gradient, by name.
+    """
+
+    elementwise: bool = False
+    commutative: bool = False
+    idempotent: bool = False
+    involution: bool = False
+    neutral: float | None = None
+    random: bool = False
+    view: bool = False
+    weights: tuple[str, ...] = ()
+    statistics: tuple[str, ...] = ()
+
+
+NO_TRAITS = Traits()

@@ -1,0 +1,56 @@
+"""Inferring result types once for each combination of op, operand types and parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from irimport.core.graph import Value
+from irimport.core.op import AnyOp
+from irimport.ir import Expr, TensorType, Type
+
+
+class Typer:
+    """Remembers what inference gave, since a model repeats a few layers many times.
+
+    Equal dimensions may have different bounds, some of which hold only inside one branch. So
+    types and symbolic dimensions count as the same here only if they are one object.
+    """
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, tuple[Type, ...]] = {}
+        self._types: dict[Hashable, Type] = {}
+        self._kept_alive: list[Type] = []  # An `id` is unique only while its object lives.
+
+    def result_types(
+        self, op: AnyOp, operands: Sequence[Value | None], params: Mapping[str, Any]
+    ) -> tuple[Type, ...]:
+        """The type of each result. `params` are canonical, so each is of its one kind."""
+        if not op.is_inference_reusable:
+            return self._infer(op, operands, params)
+        parts: list[Any] = [op, *params.values()] if params else [op]
+        if op.later_parameters:
+            parts += params
+        for operand in operands:
+            parts.append(operand and id(operand.type))
+        key = tuple(parts)
+        if (types := self._results.get(key)) is None:
+            types = self._results[key] = self._infer(op, operands, params)
+            self._kept_alive += [operand.type for operand in operands if operand]
+        return types
+
+    def _infer(
+        self, op: AnyOp, operands: Sequence[Value | None], params: Mapping[str, Any]
+    ) -> tuple[Type, ...]:
+        assert op.infer is not None
+        inferred = op.infer(*operands, **params)
+        if op.signature.returns_tuple:
+            return tuple(map(self._shared, inferred))
+        return (self._shared(inferred),)
+
+    def _shared(self, type_: Type) -> Type:
+        """The first type that had the very same dimensions."""
+        if type(type_) is not TensorType or type_.shape is None:
+            return type_
+        dims = [(id(dim),) if type(dim) is Expr else dim for dim in type_.shape]
+        return self._types.setdefault((type_.dtype, *dims), type_)

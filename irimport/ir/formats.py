@@ -1,0 +1,137 @@
+"""A source format: all that the neutral layers ever learn about one."""
+
+from __future__ import annotations
+
+import abc
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from irimport.ir.definitions import IROpDef
+from irimport.ir.dtypes import Array, DType
+from irimport.ir.errors import FileError, InputError, InvalidModelError, PluginError
+from irimport.ir.graph import Attribute, Graph, GraphValue, Model, Node
+from irimport.ir.interfaces import IRModel
+from irimport.ir.kinds import Kind
+from irimport.ir.tensors import Tensor, decode_text
+from irimport.ir.types import Type
+
+Oracle: TypeAlias = Callable[[Mapping[str, Any]], list[Any]]
+"""A model in its format's own runtime: from inputs by name to every output, or a `RunError`."""
+
+
+class SourceFormat(abc.ABC):
+    """A model format: how to read it, and which operators it has."""
+
+    name: str
+    suffixes: tuple[str, ...] = ()
+    """The file endings of the format, in lower case."""
+    dtype_codes: Mapping[int, DType | None] = MappingProxyType({})
+    """The numbers by which the format's attributes name element types."""
+    oracle_name: str = "the oracle"
+    """What messages call the runtime that `oracle` uses."""
+
+    @abc.abstractmethod
+    def read(self, path: Path) -> IRModel:
+        """The model in a file."""
+
+    def recognizes(self, data: memoryview) -> bool:  # noqa: ARG002
+        """Whether a file has the format's signature. It is asked where the suffix does not tell."""
+        return False
+
+    def adapt(self, source: object) -> IRModel | None:  # noqa: ARG002
+        """The model that an object in memory holds, or None if it is not of this format."""
+        return None
+
+    def write(self, model: IRModel, path: Path, **options: Any) -> None:  # noqa: ARG002
+        """Store a model whose operators are this format's."""
+        raise FileError(f"{path}: models cannot be written in the {self.name} format")
+
+    def infer_types(self, model: IRModel) -> Mapping[str, Type]:
+        """The types of the main graph's values, for the nodes that no rule imports."""
+        return {name: value.type for name, value in model.graph.values.items() if value.type}
+
+    def operators(self) -> Iterable[tuple[str, str]]:
+        """The domain and op type of every operator that has a definition."""
+        return ()
+
+    def definitions(self, domain: str, op_type: str) -> Sequence[IROpDef]:  # noqa: ARG002
+        """Every version of an operator, oldest first; none for a custom operator."""
+        return ()
+
+    def newest_opset(self, domain: str) -> int | None:  # noqa: ARG002
+        """The newest version of `domain` that the definitions describe; None for a custom one."""
+        return None
+
+    def definition(self, domain: str, op_type: str, opset: int) -> IROpDef | None:
+        """The version of an operator that is in force at `opset`."""
+        versions = reversed(self.definitions(domain, op_type))
+        return next((version for version in versions if version.version <= opset), None)
+
+    def dtype_from_code(self, code: int) -> DType | None:
+        """The element type that an int attribute names; None for the code that means no type."""
+        if not self.dtype_codes:
+            raise PluginError(
+                f"a rule reads the number {code} as an element type, and the format "
+                f"{self.name} has no `dtype_codes`"
+            )
+        if code not in self.dtype_codes:
+            raise InvalidModelError(
+                f"unknown element type {code}: the model is damaged, or needs a newer irimport"
+            )
+        return self.dtype_codes[code]
+
+    def oracle(self, model: IRModel) -> Oracle:  # noqa: ARG002
+        """`model` in the format's own runtime, for `verify` and `check_rule` to compare with."""
+        raise PluginError(f"the format {self.name} has no oracle to compare with")
+
+    def single_node(
+        self,
+        operator: str,
+        inputs: Sequence[Array | None],
+        attributes: Mapping[str, Any],
+        *,
+        outputs: int,
+        version: int,
+    ) -> IRModel:
+        """A model of one node, with an input `x0`, `x1` and so on like each array that is given."""
+        domain, _, op_type = operator.rpartition("::")
+        definition = self.definition(domain, op_type, version)
+        kinds = {name: a.kind for name, a in definition.attributes.items()} if definition else {}
+        operands = [
+            None if x is None else GraphValue(f"x{index}", Tensor(x).type)
+            for index, x in enumerate(inputs)
+        ]
+        results = [GraphValue(f"y{index}") for index in range(outputs)]
+        held = {
+            name: _attribute(name, value, kinds.get(name)) for name, value in attributes.items()
+        }
+        node = Node(op_type, operands, results, held, domain)
+        graph = Graph([x for x in operands if x is not None], results, [node], name=op_type)
+        return Model(self.name, graph, {domain: version})
+
+
+_KINDS = [
+    (numbers.Integral, Kind.INT, Kind.INTS, int),
+    (numbers.Real, Kind.FLOAT, Kind.FLOATS, float),
+    (str | bytes, Kind.STRING, Kind.STRINGS, decode_text),
+    (np.ndarray, Kind.TENSOR, Kind.TENSORS, Tensor),
+]
+
+
+def _attribute(name: str, value: Any, declared: Kind | None) -> Attribute:
+    """An attribute from a Python value, of the kind that a schema declares if there is one."""
+    if declared in (Kind.BOOL, Kind.DTYPE):
+        return Attribute(name, declared, value)
+    is_list = isinstance(value, list | tuple)
+    items = value if is_list else [value]
+    convert: Any
+    for python_type, single, plural, convert in _KINDS:
+        kind = plural if is_list else single
+        if declared in (None, kind) and all(isinstance(x, python_type) for x in items):
+            return Attribute(name, kind, tuple(map(convert, items)) if is_list else convert(value))
+    raise InputError(f"attribute {name} cannot be {value!r}")

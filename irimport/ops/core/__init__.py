@@ -1,1 +1,0 @@
-"""The machinery behind the core ops: how one is defined, emitted, folded and replayed."""

@@ -1,0 +1,1 @@
+"""Passes that drop and merge nodes, and change no result."""

@@ -1,0 +1,82 @@
+"""A pass: a named function from a converted model to a converted model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+import attrs
+
+from irimport.core import rebuild as copying
+from irimport.core.graph import CORE, CoreGraph, CoreModel
+from irimport.ir import Model, Type
+from irimport.ir.errors import InputError, IRImportError, OperandError, RuleError
+from irimport.ir.quoting import quoted
+from irimport.passes.rewrite.pattern import Pattern
+from irimport.passes.rewrite.precedence import apply_patterns
+
+
+@attrs.frozen(eq=False)
+class Pass:
+    """A transformation. `function` leaves its model as it is, and returns that or a new one."""
+
+    name: str
+    function: Callable[[CoreModel], CoreModel] = attrs.field(repr=False)
+
+    @classmethod
+    def from_patterns(cls, name: str, patterns: Iterable[Pattern]) -> Pass:
+        """A pass that applies `patterns`. Where matches overlap, the one of more nodes wins."""
+        listed = tuple(patterns)
+        return cls(name, lambda model: with_graph(model, apply_patterns(model.graph, listed)))
+
+    @classmethod
+    def from_visitor(cls, visit: copying.Visitor) -> Pass:
+        """A decorator: a pass of the function's name, which calls `rebuild` with it."""
+        return cls(visit.__name__, lambda model: rebuild(model, visit))
+
+    def __call__(self, model: CoreModel) -> CoreModel:
+        """The transformed model."""
+        _check_converted(model)
+        try:
+            result = self.function(model)
+        except (OperandError, RuleError) as error:
+            raise type(error)(f"pass {quoted(self.name)}: {error}") from error
+        except (IRImportError, MemoryError):
+            raise
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"
+            raise RuleError(f"pass {quoted(self.name)} failed: {problem}") from error
+        if not isinstance(result, Model) or result.format != CORE:
+            raise RuleError(
+                f"pass {quoted(self.name)} returns a {type(result).__name__}, not a converted model"
+            )
+        return result
+
+
+def rebuild(
+    model: CoreModel,
+    visit: copying.Visitor | None = None,
+    *,
+    input_types: Mapping[str, Type] | None = None,
+) -> CoreModel:
+    """A copy of a converted model that shares its weights. Types are inferred anew.
+
+    Args:
+        model: The model, which is left as it is.
+        visit: Called with each node, those of subgraphs too, and a `Rebuilder`. It emits ops and
+            returns what takes the place of the node's results, or None to have the node copied.
+        input_types: Other types for inputs, by name.
+    """
+    _check_converted(model)
+    if unknown := set(input_types or ()).difference(value.name for value in model.graph.inputs):
+        raise InputError(f"there is no input {quoted(min(unknown))}")
+    return with_graph(model, copying.rebuild(model.graph, visit, input_types=input_types))
+
+
+def with_graph(model: CoreModel, graph: CoreGraph) -> CoreModel:
+    """`model` around `graph`: itself, if that is its own."""
+    return model if graph is model.graph else attrs.evolve(model, graph=graph)
+
+
+def _check_converted(model: object) -> None:
+    if getattr(model, "format", None) != CORE:
+        raise InputError("a pass works on a converted model: call convert first")

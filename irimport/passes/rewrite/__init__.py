@@ -1,0 +1,1 @@
+"""Rewriting by pattern: expressions, patterns, and the builder that applies them."""

@@ -1,0 +1,45 @@
+"""onnxruntime, as something to compare with. No result of irimport's ever comes from it."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from irimport.ir import IRModel
+from irimport.ir.errors import PluginError, RunError
+from irimport.ir.quoting import printable
+from irimport.sources.onnx.writer import write_file
+
+
+class Session:
+    """A model in onnxruntime, whose graph optimizations are off."""
+
+    def __init__(self, model: IRModel) -> None:
+        try:
+            import onnxruntime
+        except ImportError as error:
+            raise PluginError('comparing needs onnxruntime: install the extra "verify"') from error
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        # A copy of our own: the model may be in memory, or have data behind links that are refused.
+        self._folder = tempfile.TemporaryDirectory()
+        path = Path(self._folder.name, "model.onnx")
+        write_file(model, path)
+        try:
+            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        except Exception as error:
+            raise RunError(f"onnxruntime cannot load the model: {_text(error)}") from error
+
+    def __call__(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """Every output."""
+        try:
+            return list(self._session.run(None, dict(inputs)))
+        except Exception as error:
+            raise RunError(f"onnxruntime cannot run the model: {_text(error)}") from error
+
+
+def _text(error: Exception) -> str:
+    return printable(" ".join(str(error).split()))[:600]

@@ -1,0 +1,1 @@
+"""What the rules of every format may share."""
