@@ -12,6 +12,7 @@ from irimport.ops.constants import *
 from irimport.ops.control import *
 from irimport.ops.convolution import *
 from irimport.ops.cumulative import *
+from irimport.ops.decoding import *
 from irimport.ops.derivatives import *
 from irimport.ops.dot_attention import *
 from irimport.ops.fourier import *

@@ -18,18 +18,20 @@ from irimport.core.type_rules import (
     expect_broadcasts_to,
     same_dim,
 )
-from irimport.ir import Array, DType, TensorType
+from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ops.activations import softmax, softmax_kernel
 from irimport.ops.casts import widened
 from irimport.ops.constants import constant, iota
-from irimport.ops.layout import move_axis, unsqueeze
+from irimport.ops.control import require_equal
+from irimport.ops.layout import broadcast, move_axis, reshape, unsqueeze
 from irimport.ops.logic import equal, select
 from irimport.ops.reductions import reduce_max
+from irimport.ops.transcendental import tanh
 
-__all__ = ["attention"]
+__all__ = ["attention", "repeat_heads"]
 
 
-@composite
+@composite.gaining("grouped", "lower_right", "window", "softcap")
 def attention(
     query: Value,
     key: Value,
@@ -39,22 +41,46 @@ def attention(
     scale: float,
     causal: bool = False,
     zero_masked_rows: bool = False,
+    grouped: bool = False,
+    lower_right: bool = False,
+    window: int = 0,
+    softcap: float = 0.0,
 ) -> TensorType:
     """`softmax(query @ key.T * scale + mask) @ value`, for [..., L, E], [..., S, E], [..., S, V].
 
     Leading axes broadcast, and the mask broadcasts to the scores [..., L, S]. A bool mask is true
-    where a query may look; elsewhere it adds -inf. If `causal`, query i sees keys 0 to i only.
+    where a query may look; elsewhere it adds -inf. If `causal`, query i sees keys 0 to i only, or
+    with `lower_right` 0 to i + S - L; and of those only the last `window`, unless that is 0.
     A query whose scores are all -inf gives NaN, or zeros with `zero_masked_rows`.
+
+    If `grouped`, axis -3 holds heads, and each head of the keys and values serves an equal run of
+    the query's. A `softcap` other than 0 makes each score `softcap * tanh(score / softcap)` before
+    the mask is added.
     """
     dtype = common_dtype(query, key, value, among=FLOATS)
-    expect(min(query.rank, key.rank, value.rank) >= 2, "needs matrices")
+    expect(min(query.rank, key.rank, value.rank) >= 2 + grouped, "needs matrices")
     expect(mask is None or mask.dtype in (dtype, DType.BOOL), f"the mask must be bool or {dtype}")
+    expect(causal or not (lower_right or window), "lower_right and window need causal")
+    expect(window >= 0 and 0 <= softcap < math.inf, "window or softcap is out of range")
     same_dim(query.shape[-1], key.shape[-1], "the sizes of a query and a key")
     length = same_dim(key.shape[-2], value.shape[-2], "the numbers of keys and values")
-    batch = broadcast_shapes(query.shape[:-2], key.shape[:-2])
+    leading = [key.shape[:-2], value.shape[:-2]]
+    if grouped:
+        heads, own = query.shape[-3], same_dim(key.shape[-3], value.shape[-3], "the heads")
+        expect(own != 0 and not dims.differ(heads % own, 0), "the heads do not form equal groups")
+        leading = [(*shape[:-1], heads) for shape in leading]
+    batch = broadcast_shapes(query.shape[:-2], leading[0])
     expect_broadcasts_to(mask, (*batch, query.shape[-2], length), "mask")
-    batch = broadcast_shapes(batch, value.shape[:-2])
+    batch = broadcast_shapes(batch, leading[1])
     return TensorType(dtype, (*batch, query.shape[-2], value.shape[-1]))
+
+
+def _grouped_product(x: Array, shared: Array) -> Array:
+    """`x @ shared`, where the heads of a group become the rows of one matrix."""
+    *batch, heads, rows, size = x.shape
+    own = shared.shape[-3]
+    y: Array = x.reshape(*batch, own, heads // own * rows, size) @ shared
+    return y.reshape(*y.shape[:-3], heads, rows, y.shape[-1])
 
 
 @attention.kernel
@@ -68,22 +94,69 @@ def _(
     scale: float,
     causal: bool,
     zero_masked_rows: bool,
+    grouped: bool = False,
+    lower_right: bool = False,
+    window: int = 0,
+    softcap: float = 0.0,
 ) -> Any:
-    scores = query @ key.swapaxes(-1, -2)
+    product: Any = _grouped_product if grouped else np.matmul
+    scores = product(query, key.swapaxes(-1, -2))
     scores *= scale
+    if softcap:
+        scores = np.tanh(scores / softcap) * softcap
     if mask is not None:
         scores += np.where(mask, np.float32(0), np.float32(-np.inf)) if mask.dtype == bool else mask
     if causal:
-        np.copyto(scores, -np.inf, where=~np.tri(*scores.shape[-2:], dtype=np.bool_))
+        rows, columns = scores.shape[-2:]
+        diagonal = columns - rows if lower_right else 0
+        hidden = ~np.tri(rows, columns, diagonal, np.bool_)
+        if window:
+            hidden |= np.tri(rows, columns, diagonal - min(window, rows + columns), np.bool_)
+        np.copyto(scores, -np.inf, where=hidden)
     weights = softmax_kernel(scores, axis=-1)
     if zero_masked_rows:
         np.copyto(weights, 0, where=scores.max(-1, keepdims=True, initial=-np.inf) == -np.inf)
-    return weights @ value
+    return product(weights, value)
 
 
 @attention.decomposition
-@widened
 def _(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    *,
+    causal: bool,
+    grouped: bool = False,
+    lower_right: bool = False,
+    window: int = 0,
+    softcap: float = 0.0,
+    **rest: Any,
+) -> Value:
+    """It goes by steps, since a target may take attention without what the op has gained."""
+    if lower_right or window:
+        rows, columns = query.shape[-2], key.shape[-2]
+        shown = _band(rows, columns, columns - rows if lower_right else 0, window)
+        if mask is not None:
+            shown = shown & mask if mask.dtype is DType.BOOL else select(shown, mask, -math.inf)
+        return attention(query, key, value, shown, grouped=grouped, softcap=softcap, **rest)
+    if grouped and not softcap:
+        key, value = (repeat_heads(x, query.shape[-3]) for x in (key, value))
+        return attention(query, key, value, mask, causal=causal, **rest)
+    return _spelt_out(
+        query, key, value, mask, causal=causal, grouped=grouped, softcap=softcap, **rest
+    )
+
+
+def _band(rows: Dim, columns: Dim, diagonal: Dim, window: int) -> Value:
+    """True on a diagonal and below it, for `window` diagonals in all or else without end."""
+    last, keys = unsqueeze(iota(size=rows), 1), iota(size=columns)
+    last = last if diagonal == 0 else last + diagonal
+    return (keys <= last) & (keys > last - window) if window else keys <= last
+
+
+@widened
+def _spelt_out(
     query: Value,
     key: Value,
     value: Value,
@@ -92,16 +165,35 @@ def _(
     scale: float,
     causal: bool,
     zero_masked_rows: bool,
+    grouped: bool,
+    softcap: float,
 ) -> Value:
-    scores = (query @ move_axis(key, -1, -2)) * scale
+    def product(x: Value, shared: Value) -> Value:
+        if not grouped:
+            return x @ shared
+        (*batch, heads, rows, size), own = x.shape, shared.shape[-3]
+        y = reshape(x, shape=[*batch, own, heads // own * rows, size]) @ shared
+        return reshape(y, shape=[*y.shape[:-3], heads, rows, y.shape[-1]])
+
+    scores = product(query, move_axis(key, -1, -2))
+    scores = tanh(scores * (scale / softcap)) * softcap if softcap else scores * scale
     if mask is not None:
         if mask.dtype is DType.BOOL:
             mask = select(mask, constant(0, scores.dtype), -math.inf)
         scores = scores + mask
     if causal:
-        rows, columns = (iota(size=size) for size in scores.shape[-2:])
-        scores = select(unsqueeze(rows, 1) < columns, -math.inf, scores)
+        scores = select(_band(scores.shape[-2], scores.shape[-1], 0, 0), scores, -math.inf)
     if not zero_masked_rows:
-        return softmax(scores, axis=-1) @ value
+        return product(softmax(scores, axis=-1), value)
     masked = equal(reduce_max(scores, axes=[-1], keep=True), -math.inf)
-    return select(masked, 0, softmax(select(masked, 0, scores), axis=-1)) @ value
+    return product(select(masked, 0, softmax(select(masked, 0, scores), axis=-1)), value)
+
+
+def repeat_heads(x: Value, heads: Dim) -> Value:
+    """`x` [..., own, S, E] with each head repeated in place, to make `heads` of them."""
+    *batch, own, rows, size = x.shape
+    if own == heads:
+        return x
+    require_equal(heads % own, 0, "the heads do not form equal groups")
+    groups = broadcast(unsqueeze(x, -3), shape=[*batch, own, heads // own, rows, size])
+    return reshape(groups, shape=[*batch, heads, rows, size])

@@ -3,6 +3,7 @@ import pytest
 
 import irimport
 from irimport import ops
+from tests.support.decoding import attending
 from tests.support.graphs import assert_decomposes, traced
 from tests.support.models import assert_same, random_array
 
@@ -17,6 +18,23 @@ def test_decomposition(mask, causal, zero_masked_rows):
     options = {"scale": 0.7, "causal": causal, "zero_masked_rows": zero_masked_rows}
     masks = [] if mask is None else [mask]
     assert_decomposes(lambda *xs: ops.attention(*xs, **options), *arrays, *masks)
+
+
+def test_a_window_counts_the_key_of_the_query_itself():
+    zeros, values = np.zeros((4, 1), np.float32), np.float32([[1], [2], [4], [8]])
+    options = {"scale": 1.0, "causal": True, "lower_right": True, "window": 2}
+    arrays = zeros[:2], zeros, values
+    model = traced(lambda *xs: ops.attention(*xs, **options), *arrays)
+    assert_same(irimport.build(model)(*arrays), np.float32([[3], [6]]))
+
+
+def test_a_target_of_the_first_release_keeps_its_attention():
+    target = irimport.Target("older")
+    target.declare(ops.attention, *(op for op in ops.core_ops().values() if op.decompose is None))
+    function, arrays = attending(3, None, causal=True, window=2, grouped=True)
+    nodes = irimport.convert(traced(function, *arrays), target).graph.nodes
+    assert nodes[-1].op is ops.attention
+    assert set(nodes[-1].params) == {"scale", "causal", "zero_masked_rows"}
 
 
 @pytest.mark.parametrize("target", ["numpy", "primitives"])

@@ -7,6 +7,7 @@ except ImportError as error:
 
 # Each of these modules registers its kernels.
 from irimport.targets.torch.kernels import (  # noqa: F401
+    attention,
     containers,
     elementwise,
     indexing,
