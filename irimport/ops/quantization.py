@@ -29,7 +29,7 @@ def _holding(codes: DType, reals: DType) -> DType:
     return DType.FLOAT64 if codes.bits > 16 else reals.widened
 
 
-@composite
+@composite.having(elementwise=True)
 def quantize(
     x: Value, scale: Value, zero_point: Value | None = None, *, dtype: DType
 ) -> TensorType:
@@ -60,7 +60,7 @@ def _(x: Value, scale: Value, zero_point: Value | None, *, dtype: DType) -> Valu
     return cast(select(codes > low, minimum(codes, high), low), dtype=dtype)
 
 
-@composite
+@composite.having(elementwise=True)
 def dequantize(x: Value, scale: Value, zero_point: Value | None = None) -> TensorType:
     """`(x - zero_point) * scale` in the type of `scale`, computed in float32 at least."""
     common_dtype(x, zero_point, among=NUMBERS)
