@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 
 import typer
 
 from irimport.cli import conforming, converting, cutting, inspecting, operators, running, verifying
-from irimport.cli.collector import collector_paused
 from irimport.cli.terminal import show_error
 from irimport.ir.errors import IRImportError
 
@@ -17,19 +18,27 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-app.command()(collector_paused()(converting.convert))
-app.command()(collector_paused()(inspecting.inspect))
-app.command()(collector_paused()(converting.check))
+app.command()(converting.convert)
+app.command()(inspecting.inspect)
+app.command()(converting.check)
 app.command()(running.run)
 app.command()(verifying.verify)
 app.command()(operators.ops)
 app.command()(conforming.conformance)
-app.command()(collector_paused()(cutting.extract))
-app.command(cls=cutting.PartitionCommand)(collector_paused()(cutting.partition))
+app.command()(cutting.extract)
+app.command(cls=cutting.PartitionCommand)(cutting.partition)
+
+
+_RUN_MODELS = {"conformance", "run", "verify"}
+"""These commands make garbage as they go, and need the collector."""
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command, and exit."""
+    """Run a command, and exit. Without `arguments` it is that of this process."""
+    if arguments is None and not _RUN_MODELS.intersection(sys.argv[1:2]):
+        # A growing graph is all alive, so searching it for garbage is wasted, at the end too.
+        gc.disable()
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="irimport")
     except IRImportError as error:

@@ -106,9 +106,9 @@ class Builder:
         if array.size > 16 or array.dtype == object:
             return stored(Tensor(array))
         key = (array.dtype, array.shape, array.tobytes())
-        if key not in self._constants:
-            self._constants[key] = stored(Tensor(array))
-        return self._constants[key]
+        if (value := self._constants.get(key)) is None:
+            value = self._constants[key] = stored(Tensor(array))
+        return value
 
     def as_value(self, data: Any, dtype: DType) -> Value:
         """A tensor of `dtype` from a number, a dimension, an array, or a list of those."""

@@ -75,12 +75,12 @@ class DType(enum.Enum):
     @classmethod
     def from_numpy(cls, dtype: npt.DTypeLike) -> DType:
         """The element type of arrays of `dtype`. Raises `ValueError` if there is none."""
+        if isinstance(dtype, np.dtype) and (known := _BY_NUMPY.get(dtype)):
+            return known
         dtype = np.dtype(dtype)
         if dtype.kind in "OSUT":
             return cls.STRING
-        if dtype not in _BY_NUMPY:
-            _BY_NUMPY[dtype] = cls(dtype.name)
-        return _BY_NUMPY[dtype]
+        return _BY_NUMPY.setdefault(dtype, cls(dtype.name))
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:

@@ -105,7 +105,7 @@ def as_array(data: npt.ArrayLike, dtype: DType | None = None) -> Array:
 
 def _read_only(data: npt.ArrayLike) -> Array:
     view = as_array(data).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -34,6 +34,8 @@ __all__ = [
 
 def constant(data: Any, dtype: DType | None = None) -> Value:
     """A constant that holds a number, a string, a nested list or an array."""
+    if dtype is None:  # Nothing is cast, and silencing NumPy takes longer than all the rest.
+        return current_builder().constant(as_array(data))
     with np.errstate(over="ignore"):
         return current_builder().constant(as_array(data, dtype))
 

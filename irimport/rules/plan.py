@@ -53,6 +53,13 @@ class Plan:
         for name in rule.ignore:
             self._ignore(name)
         self._params = [self._plan_parameter(p) for p in rule.signature.parameters.values()]
+        self._defaults = {
+            argument.name: argument.default
+            for argument in self._params
+            if argument.input is None
+            and argument.default is not REQUIRED
+            and not isinstance(argument.default, _SchemaDefault)
+        }
         self._operands = self._plan_operands()
         self._check_all_is_read()
         # Most rules take the inputs as they come, which spares fetching and checking each.
@@ -66,9 +73,10 @@ class Plan:
         """The operands and parameters to call the rule with, for one node."""
         is_plain = len(inputs) == self._plain_count and all(inputs)
         operands = inputs if is_plain else self._fetch_operands(inputs, attributes)
-        params = {}
+        params = self._defaults.copy()
         for argument in self._params:
-            params[argument.name] = self._fetch(argument, inputs, attributes)
+            if argument.name not in params or argument.attribute in attributes:
+                params[argument.name] = self._fetch(argument, inputs, attributes)
         return operands, params
 
     def check_node(self, present: Sequence[object], attributes: Attributes) -> None:

@@ -42,7 +42,7 @@ NATIVE_DTYPES: Mapping[DType, str] = {
 
 def to_json(document: Any) -> str:
     """Compact ASCII JSON, which is the same for the same document."""
-    return json.dumps(document, separators=(",", ":"), allow_nan=False)
+    return json.dumps(document, separators=(",", ":"), allow_nan=False, check_circular=False)
 
 
 def header_bytes(header: Mapping[str, Any]) -> bytes:

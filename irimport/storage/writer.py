@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
 from irimport.core.graph import CoreGraph, CoreModel, CoreNode, SourceNode, Value
 from irimport.files import replacing
-from irimport.ir import Array, DType, IRTensor, Kind, Scope, Type
+from irimport.ir import Array, DType, IRTensor, Kind, Scope, Tensor, Type
 from irimport.ir.errors import FileError
 from irimport.ir.quoting import printable
 from irimport.storage import container
@@ -23,6 +24,7 @@ from irimport.storage.literals import encode_dim, encode_float, encode_type
 T = TypeVar("T", bound=Hashable)
 
 _CHUNK_BYTES = 1 << 20
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def write_irm(
@@ -34,18 +36,15 @@ def write_irm(
     layout = _layout(encoder.tensors)
     total = sum(entry["data_offsets"][1] - entry["data_offsets"][0] for entry in layout.values())
 
-    def header(checksums: list[int]) -> bytes:
-        # The checksums have a fixed width, so the header can be written again once they are known.
-        crcs = "".join(f"{checksum:08x}" for checksum in checksums)
-        metadata = {
-            container.VERSION_KEY: str(container.FORMAT_VERSION),
-            container.GRAPH_KEY: document,
-            container.CRCS_KEY: crcs,
-        }
-        metadata[container.CHECKSUM_KEY] = hashlib.sha256(document.encode()).hexdigest()
-        return container.header_bytes({container.METADATA: metadata, **layout})
-
-    provisional = header([0] * len(layout))
+    # The tensors' checksums have a fixed width, so they are filled in once they are known.
+    metadata = {
+        container.VERSION_KEY: str(container.FORMAT_VERSION),
+        container.CRCS_KEY: "0" * 8 * len(layout),
+        container.GRAPH_KEY: document,
+        container.CHECKSUM_KEY: hashlib.sha256(document.encode()).hexdigest(),
+    }
+    provisional = container.header_bytes({container.METADATA: metadata, **layout})
+    key_text = f'"{container.CRCS_KEY}":"'.encode()
     if len(provisional) > container.MAX_HEADER_BYTES:
         raise FileError(f"{path}: the graph is too large for the header of a safetensors file")
     with replacing(path) as file, ThreadPoolExecutor(1) as pool:
@@ -55,13 +54,13 @@ def write_irm(
             data = _stored_bytes(encoder.tensors[key])
             # Summing takes about as long as writing, so a large tensor has both done at once.
             summing = pool.submit(zlib.crc32, data.data) if data.size > _CHUNK_BYTES else None
-            for chunk in _chunks(data):
-                file.write(chunk)
+            for start in range(0, data.size, _CHUNK_BYTES):
+                file.write(data.data[start : start + _CHUNK_BYTES])
                 if progress:
                     progress(file.tell() - len(provisional), total)
             checksums[key] = summing.result() if summing else zlib.crc32(data.data)
-        file.seek(0)
-        file.write(header([checksums[key] for key in encoder.tensors]))
+        file.seek(provisional.index(key_text) + len(key_text))
+        file.write("".join(f"{checksums[key]:08x}" for key in encoder.tensors).encode())
 
 
 def _stored_bytes(tensor: IRTensor) -> Array:
@@ -69,10 +68,6 @@ def _stored_bytes(tensor: IRTensor) -> Array:
         return tensor.packed()
     texts = container.to_json(tensor.numpy().reshape(-1).tolist())
     return np.frombuffer(texts.encode(), np.uint8)
-
-
-def _chunks(data: Array) -> Iterator[memoryview]:
-    return (data[start : start + _CHUNK_BYTES].data for start in range(0, data.size, _CHUNK_BYTES))
 
 
 def _layout(tensors: Mapping[str, IRTensor]) -> dict[str, Any]:
@@ -90,14 +85,12 @@ def _layout(tensors: Mapping[str, IRTensor]) -> dict[str, Any]:
     return entries
 
 
-class _Table(Generic[T]):
+class _Table(dict[T, int]):
     """Numbers each distinct item, so that it is written once."""
 
-    def __init__(self) -> None:
-        self.items: dict[T, int] = {}
-
-    def __getitem__(self, item: T) -> int:
-        return self.items.setdefault(item, len(self.items))
+    def __missing__(self, item: T) -> int:
+        number = self[item] = len(self)
+        return number
 
 
 class _Encoder:
@@ -106,7 +99,7 @@ class _Encoder:
         self._types: _Table[Type] = _Table()
         self._sources: _Table[SourceNode] = _Table()
         self._scopes: _Table[tuple[Scope, ...]] = _Table()
-        self._values: _Table[Value] = _Table()
+        self._values: dict[Value, int] = {}
 
     def model(self, model: CoreModel) -> dict[str, Any]:
         constants = [self._constant(value) for value in model.graph.initializers]
@@ -114,9 +107,9 @@ class _Encoder:
         return {
             "metadata": attrs.asdict(model.metadata),
             "tensors": [[key, t.dtype.value, list(t.shape)] for key, t in self.tensors.items()],
-            "types": list(map(encode_type, self._types.items)),
-            "sources": list(self._sources.items),
-            "scopes": [[attrs.astuple(level) for level in scope] for scope in self._scopes.items],
+            "types": list(map(encode_type, self._types)),
+            "sources": list(self._sources),
+            "scopes": [[attrs.astuple(level) for level in scope] for scope in self._scopes],
             "quantization": [
                 [self._values[value], list(map(encode_float, q.scales)), q.zero_points, q.axis]
                 for value in dict.fromkeys([*model.graph.inputs, *model.graph.outputs])
@@ -127,7 +120,7 @@ class _Encoder:
         }
 
     def _tensor(self, tensor: IRTensor, name: str) -> int:
-        key = printable(name) if any("\ud800" <= char <= "\udfff" for char in name) else name
+        key = printable(name) if _SURROGATE.search(name) else name
         while key in self.tensors or key == container.METADATA:
             key += f".{len(self.tensors)}"
         self.tensors[key] = tensor
@@ -135,11 +128,11 @@ class _Encoder:
 
     def _constant(self, value: Value) -> list[Any]:
         assert value.initializer is not None
-        self._values[value]
+        self._values[value] = len(self._values)
         return [value.name, self._tensor(value.initializer, value.name), value.is_weight]
 
     def _define(self, value: Value) -> list[Any]:
-        self._values[value]
+        self._values[value] = len(self._values)
         entry: list[Any] = [value.name, self._types[value.type]]
         return [*entry, dict(value.binds)] if value.binds else entry
 
@@ -148,23 +141,25 @@ class _Encoder:
             "name": graph.name,
             "inputs": [self._define(value) for value in graph.inputs],
             "nodes": [self._node(node) for node in graph.nodes],
-            "outputs": [self._values.items[value] for value in graph.outputs],
+            "outputs": [self._values[value] for value in graph.outputs],
         }
 
     def _node(self, node: CoreNode) -> list[Any]:
         return [
             node.op.full_name,
-            [None if value is None else self._values.items[value] for value in node.inputs],
+            [value and self._values[value] for value in node.inputs],
             self._parameters(node) if node.params else {},
-            [self._define(value) for value in node.outputs],
-            [self._sources[source] for source in node.sources],
+            list(map(self._define, node.outputs)),
+            list(map(self._sources.__getitem__, node.sources)),
             self._scopes[node.scope],
         ]
 
     def _parameters(self, node: CoreNode) -> dict[str, Any]:
+        formals = node.op.signature.parameters
         return {
-            name: [attribute.kind.value, self._parameter(attribute.kind, attribute.value)]
-            for name, attribute in node.attributes.items()
+            name: [str(kind := formals[name].kind), self._parameter(kind, value)]
+            for name, value in node.params.items()
+            if value is not None
         }
 
     def _parameter(self, kind: Kind, value: Any) -> Any:
@@ -182,7 +177,7 @@ class _Encoder:
             case Kind.TYPE:
                 return self._types[value]
             case Kind.TENSOR:
-                return self._tensor(value, "parameter")
+                return self._tensor(Tensor(value), "parameter")
             case Kind.GRAPH:
                 return self._graph(value)
         return value

@@ -187,6 +187,9 @@ class _Named(Expression):
     def admits(self, value: Any) -> bool:
         return self.inner.admits(value)
 
+    def allows(self, origin: Origin) -> bool:
+        return self.inner.allows(origin)
+
     def allows_operands(self, op: AnyOp, origins: Sequence[Origin]) -> bool:
         return self.inner.allows_operands(op, origins)
 
@@ -220,6 +223,9 @@ class _Either(Expression):
 
     def admits(self, value: Any) -> bool:
         return self.first.admits(value) or self.second.admits(value)
+
+    def allows(self, origin: Origin) -> bool:
+        return self.first.allows(origin) or self.second.allows(origin)
 
     def allows_operands(self, op: AnyOp, origins: Sequence[Origin]) -> bool:
         return any(part.allows_operands(op, origins) for part in (self.first, self.second))
