@@ -6,6 +6,7 @@ Each family's module lists what it offers in its own `__all__`. docs/core-ops.md
 from irimport.core.op import CORE_OPS as _CORE_OPS
 from irimport.ops.activations import *
 from irimport.ops.arithmetic import *
+from irimport.ops.block_quantization import *
 from irimport.ops.casts import *
 from irimport.ops.catalogue import *
 from irimport.ops.constants import *
@@ -18,6 +19,10 @@ from irimport.ops.dot_attention import *
 from irimport.ops.fourier import *
 from irimport.ops.images import *
 from irimport.ops.indexing import *
+from irimport.ops.integer_arithmetic import *
+from irimport.ops.integer_convolution import *
+from irimport.ops.integer_pooling import *
+from irimport.ops.integer_products import *
 from irimport.ops.layout import *
 from irimport.ops.logic import *
 from irimport.ops.loops import *
@@ -32,6 +37,7 @@ from irimport.ops.quantization import *
 from irimport.ops.randomness import *
 from irimport.ops.recurrent import *
 from irimport.ops.reductions import *
+from irimport.ops.requantization import *
 from irimport.ops.resampling import *
 from irimport.ops.scattering import *
 from irimport.ops.searching import *

@@ -10,11 +10,12 @@ from irimport.core.declaring import composite
 from irimport.core.graph import Value
 from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype, expect, expect_broadcasts_to
 from irimport.ir import Array, DType, TensorType
-from irimport.ops.arithmetic import minimum, round_even
+from irimport.ops.arithmetic import maximum, minimum, round_even
 from irimport.ops.casts import cast
-from irimport.ops.logic import select
+from irimport.ops.logic import equal, select
+from irimport.ops.reductions import reduce_max, reduce_min
 
-__all__ = ["dequantize", "quantize"]
+__all__ = ["dequantize", "dynamic_quantize", "quantize"]
 
 
 def _rescaled(x: Value, dtype: DType, scale: Value, zero_point: Value | None) -> TensorType:
@@ -40,15 +41,21 @@ def quantize(
     return _rescaled(x, dtype, scale, zero_point)
 
 
-@quantize.kernel
-def _(x: Array, scale: Array, zero_point: Array | None, *, dtype: DType) -> Any:
-    wide = _holding(dtype, DType.from_numpy(x.dtype)).numpy
-    codes = np.asarray(x / scale, wide)
+def saturated(
+    steps: Array, zero_point: Array | None, dtype: DType, low: float, high: float
+) -> Array:
+    """The codes from `low` to `high` that are nearest to float `steps`, which it overwrites."""
+    codes = np.asarray(steps, _holding(dtype, DType.from_numpy(steps.dtype)).numpy)
     np.rint(codes, out=codes)
     if zero_point is not None:
-        codes += zero_point.astype(wide)
-    low, high = dtype.finite_range
-    return np.fmin(np.fmax(codes, low, out=codes), high, out=codes).astype(dtype.numpy)
+        codes += zero_point.astype(codes.dtype)
+    np.fmin(np.fmax(codes, low, out=codes), high, out=codes)
+    return codes.astype(dtype.numpy)
+
+
+@quantize.kernel
+def _quantized_array(x: Array, scale: Array, zero_point: Array | None, *, dtype: DType) -> Array:
+    return saturated(np.asarray(x / scale), zero_point, dtype, *dtype.finite_range)
 
 
 @quantize.decomposition
@@ -84,3 +91,27 @@ def _(x: Value, scale: Value, zero_point: Value | None) -> Value:
     if zero_point is not None:
         steps = steps - cast(zero_point, dtype=wide)
     return cast(steps * cast(scale, dtype=wide), dtype=scale.dtype)
+
+
+@composite.since(2)
+def dynamic_quantize(x: Value) -> tuple[TensorType, TensorType, TensorType]:
+    """The uint8 codes of `x`, and the scale and the zero point with which they span it and 0."""
+    scale = TensorType(common_dtype(x, among=FLOATS), ())
+    return TensorType(DType.UINT8, x.shape), scale, TensorType(DType.UINT8, ())
+
+
+@dynamic_quantize.kernel
+def _(x: Array) -> tuple[Array, Array, Array]:
+    low, high = np.asarray(x.min(initial=0)), np.asarray(x.max(initial=0))
+    scale = np.asarray(1 if low == high else (high - low) / np.asarray(255, x.dtype), x.dtype)
+    zero_point = _quantized_array(-low, scale, None, dtype=DType.UINT8)
+    return _quantized_array(x, scale, zero_point, dtype=DType.UINT8), scale, zero_point
+
+
+@dynamic_quantize.decomposition
+def _(x: Value) -> tuple[Value, Value, Value]:
+    low = minimum(reduce_min(x, axes=range(x.rank)), 0)
+    high = maximum(reduce_max(x, axes=range(x.rank)), 0)
+    scale = select(equal(low, high), 1, (high - low) / 255)
+    zero_point = quantize(-low, scale, dtype=DType.UINT8)
+    return quantize(x, scale, zero_point, dtype=DType.UINT8), scale, zero_point

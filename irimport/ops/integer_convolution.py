@@ -1,0 +1,244 @@
+"""Convolutions of codes. Their sums are exact; `requantization` says what the operands are."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from irimport.core.declaring import composite
+from irimport.core.graph import Value
+from irimport.core.op import AnyOp
+from irimport.ir import Array, Dim, DType, TensorType
+from irimport.ops.arithmetic import round_even
+from irimport.ops.casts import cast
+from irimport.ops.convolution import conv, conv_transpose
+from irimport.ops.integer_products import EXACT_IN_FLOAT32, check_bias, reach_of_array, with_bias
+from irimport.ops.layout import move_axis, reshape
+from irimport.ops.requantization import (
+    Rounding,
+    along_channels,
+    centred,
+    centred_array,
+    check_codes,
+    check_scalars,
+    combined,
+    combined_array,
+    requantize,
+    requantize_array,
+    result_dtype,
+    sum_dtype,
+)
+
+__all__ = ["integer_conv", "quantized_conv", "quantized_conv_transpose"]
+
+
+def windowed_shape(op: AnyOp, *operands: Value, channels_last: bool, **how: Any) -> list[Dim]:
+    """The shape that `op` gives for floats of the shapes of `operands`."""
+    shapes = [list(operand.shape) for operand in operands]
+    if channels_last and shapes[0]:
+        shapes[0].insert(1, shapes[0].pop())
+    assert op.infer is not None
+    shape = list(op.infer(*(Value(TensorType(DType.FLOAT32, s)) for s in shapes), **how).shape)
+    return [shape[0], *shape[2:], shape[1]] if channels_last else shape
+
+
+@composite.since(2).having(weights=("weight",))
+def integer_conv(
+    x: Value,
+    weight: Value,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Dim],
+    after: Sequence[Dim],
+    groups: int = 1,
+    channels_last: bool = False,
+) -> TensorType:
+    """The exact `conv` of `x - x_zero` and `weight - weight_zero`, typed as by `integer_matmul`.
+
+    So the padding is `x_zero`, a scalar. `weight_zero` is a scalar, or a vector [out].
+    """
+    how = {"strides": strides, "dilations": dilations, "before": before, "after": after}
+    shape = windowed_shape(conv, x, weight, groups=groups, channels_last=channels_last, **how)
+    check_scalars(x_zero)
+    check_codes(x, None, x_zero)
+    check_codes(weight, None, weight_zero, weight.shape[0])
+    return TensorType(sum_dtype(x, weight), shape)
+
+
+def _along_channels(x: Array, trailing: int) -> Array:
+    return x.reshape(x.shape + (1,) * trailing)
+
+
+def _sums_array(
+    convolve: Callable[..., Array],
+    x: Array,
+    weight: Array,
+    x_zero: Array | None,
+    weight_zero: Array | None,
+    depth: int,
+    channels_last: bool,
+    how: dict[str, Any],
+) -> Array:
+    """`convolve` in a type that holds each partial sum of `depth` products; one that BLAS has."""
+    dtype = np.int32 if x.itemsize == weight.itemsize == 1 else np.int64
+    bound = depth * reach_of_array(x, x_zero) * reach_of_array(weight, weight_zero)
+    exact = np.float32 if bound <= EXACT_IN_FLOAT32 else np.float64 if bound <= 2**53 else np.int64
+    x = centred_array(np.moveaxis(x, -1, 1) if channels_last else x, x_zero, exact)
+    total = convolve(x, centred_array(weight, weight_zero, exact), None, **how)
+    total = total.astype(dtype if bound < 2**31 else np.int64).astype(dtype, copy=False)
+    return np.moveaxis(total, 1, -1) if channels_last else total
+
+
+@integer_conv.kernel
+def integer_conv_array(
+    x: Array,
+    weight: Array,
+    x_zero: Array | None,
+    weight_zero: Array | None,
+    *,
+    channels_last: bool,
+    convolve: Any = conv.compute,
+    **how: Any,
+) -> Array:
+    """The NumPy reference of `integer_conv`, around any kernel of `conv`."""
+    zero = None if weight_zero is None else _along_channels(weight_zero, weight.ndim - 1)
+    depth = math.prod(weight.shape[1:])
+    return _sums_array(convolve, x, weight, x_zero, zero, depth, channels_last, how)
+
+
+@integer_conv.decomposition
+def _(*operands: Any, channels_last: bool, **how: Any) -> Value:
+    x, weight, x_zero, weight_zero = operands
+    dtype, channels = sum_dtype(x, weight), -1 if channels_last else 1
+    zero = weight_zero and along_channels(weight_zero, weight.rank - 1)
+    x = centred(move_axis(x, channels, 1), x_zero, dtype)
+    return move_axis(conv(x, centred(weight, zero, dtype), **how), 1, channels)
+
+
+def _layer(name: str, like: AnyOp, doc: str) -> AnyOp:
+    def infer(
+        x: Value,
+        x_scale: Value,
+        x_zero: Value,
+        weight: Value,
+        weight_scale: Value,
+        weight_zero: Value,
+        y_scale: Value,
+        y_zero: Value,
+        bias: Value | None = None,
+        *,
+        strides: Sequence[int],
+        dilations: Sequence[int],
+        before: Sequence[Dim],
+        after: Sequence[Dim],
+        groups: int = 1,
+        channels_last: bool = False,
+        rounding: Rounding = "even",
+        low: int | None = None,
+        high: int | None = None,
+    ) -> TensorType:
+        how = {"strides": strides, "dilations": dilations, "before": before, "after": after}
+        shape = windowed_shape(like, x, weight, groups=groups, channels_last=channels_last, **how)
+        channels = shape[-1 if channels_last else 1]
+        check_scalars(x_scale, x_zero, y_scale, y_zero)
+        check_codes(x, x_scale, x_zero)
+        check_codes(weight, weight_scale, weight_zero, channels)
+        check_bias(bias, channels)
+        return TensorType(result_dtype(y_scale, y_zero, low, high), shape)
+
+    infer.__name__, infer.__doc__ = name, doc
+    return composite.since(2).having(weights=("weight", "bias"))(infer)
+
+
+quantized_conv = _layer(
+    "quantized_conv",
+    conv,
+    """`integer_conv` plus the integer `bias` [out], requantized from `x_scale * weight_scale`.
+
+    The weight is [out, in / groups, *window], and its scale a scalar or a vector [out].
+    """,
+)
+quantized_conv_transpose = _layer(
+    "quantized_conv_transpose",
+    conv_transpose,
+    "As `quantized_conv`, for `conv_transpose` and its weight [in, out / groups, *window].",
+)
+
+
+def _layer_kernel(sums: Callable[..., Array]) -> Callable[..., Array]:
+    def kernel(
+        *operands: Any, rounding: Rounding, low: int | None, high: int | None, **how: Any
+    ) -> Array:
+        x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, bias = operands
+        total = sums(x, weight, x_zero, weight_zero, **how)
+        trailing = 0 if how["channels_last"] else x.ndim - 2
+        if bias is not None:
+            total = total + _along_channels(bias, trailing)
+        scale = combined_array(operator.mul, x_scale, weight_scale, rounding)
+        scale = _along_channels(scale, trailing)
+        return requantize_array(
+            total, scale, None, y_scale, y_zero, rounding=rounding, low=low, high=high
+        )
+
+    return kernel
+
+
+def _layer_decomposition(sums: Callable[..., Value]) -> Callable[..., Value]:
+    def decomposition(
+        *operands: Any, rounding: Rounding, low: int | None, high: int | None, **how: Any
+    ) -> Value:
+        x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, bias = operands
+        total = sums(x, weight, x_zero, weight_zero, **how)
+        trailing = 0 if how["channels_last"] else x.rank - 2
+        total = with_bias(total, bias and along_channels(bias, trailing))
+        scale = combined(operator.mul, x_scale, weight_scale, rounding, trailing)
+        return requantize(
+            total, scale, None, y_scale, y_zero, rounding=rounding, low=low, high=high
+        )
+
+    return decomposition
+
+
+def _transposed_sums_array(
+    x: Array,
+    weight: Array,
+    x_zero: Array,
+    weight_zero: Array,
+    *,
+    channels_last: bool,
+    convolve: Any = conv_transpose.compute,
+    **how: Any,
+) -> Array:
+    members = len(weight) // how["groups"]
+    if weight_zero.size > 1:
+        rows = np.repeat(weight_zero.reshape(how["groups"], weight.shape[1]), members, 0)
+        weight_zero = _along_channels(rows, weight.ndim - 2)
+    depth = members * math.prod(weight.shape[2:])
+    return _sums_array(convolve, x, weight, x_zero, weight_zero, depth, channels_last, how)
+
+
+def _transposed_sums(
+    x: Value, weight: Value, x_zero: Value, weight_zero: Value, *, channels_last: bool, **how: Any
+) -> Value:
+    """`conv_transpose` takes floats only. The sums are whole, but not by every algorithm."""
+    groups, channels, out = how["groups"], -1 if channels_last else 1, weight.shape[1]
+    grouped = reshape(weight, shape=(groups, weight.shape[0] // groups, *weight.shape[1:]))
+    if weight_zero.size != 1:
+        weight_zero = along_channels(reshape(weight_zero, shape=(groups, 1, out)), x.rank - 2)
+    reals = reshape(centred(grouped, weight_zero, DType.FLOAT64), shape=weight.shape)
+    total = conv_transpose(centred(move_axis(x, channels, 1), x_zero, DType.FLOAT64), reals, **how)
+    whole = cast(cast(round_even(total), dtype=DType.INT64), dtype=sum_dtype(x, weight))
+    return move_axis(whole, 1, channels)
+
+
+quantized_conv.kernel(_layer_kernel(integer_conv_array))
+quantized_conv.decomposition(_layer_decomposition(integer_conv))
+quantized_conv_transpose.kernel(_layer_kernel(_transposed_sums_array))
+quantized_conv_transpose.decomposition(_layer_decomposition(_transposed_sums))

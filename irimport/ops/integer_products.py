@@ -1,0 +1,238 @@
+"""Matrix products of codes. Their sums are exact; `requantization` says what the operands are."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from irimport.core.declaring import composite
+from irimport.core.graph import Value
+from irimport.core.type_rules import FLOATS, common_dtype, expect, expect_broadcasts_to
+from irimport.ir import Array, Dim, DType, TensorType
+from irimport.ops.arithmetic import add
+from irimport.ops.casts import cast
+from irimport.ops.control import require_equal
+from irimport.ops.layout import move_axis, narrow
+from irimport.ops.products import matmul, matmul_kernel
+from irimport.ops.requantization import (
+    CODES,
+    Rounding,
+    centred,
+    centred_array,
+    check_codes,
+    check_scalars,
+    combined,
+    combined_array,
+    is_zero,
+    requantize,
+    requantize_array,
+    result_dtype,
+    sum_dtype,
+)
+
+__all__ = ["integer_matmul", "quantized_matmul", "scaled_matmul"]
+
+EXACT_IN_FLOAT32 = 2**24
+_SHORTEST_RUN, _MAX_RUNS = 128, 64
+
+
+def reach(dtype: DType, is_centred: bool) -> int:
+    """The greatest magnitude of a code less its zero point, which is 0 if it `is_centred`."""
+    low, high = map(int, dtype.finite_range)
+    return max(-low, high) if is_centred else high - low
+
+
+def reach_of_array(x: Array, zero: Array | None) -> int:
+    """The greatest magnitude that codes of the type of `x` can have, less `zero`."""
+    low, high = map(int, DType.from_numpy(x.dtype).finite_range)
+    zeros = np.zeros(1, np.int64) if zero is None or not zero.size else zero.astype(np.int64)
+    return max(int(zeros.max()) - low, high - int(zeros.min()))
+
+
+def check_bias(bias: Value | None, channels: Dim) -> None:
+    """Raise `OperandError` unless `bias` can be added to the sums of so many channels."""
+    if bias is not None:
+        common_dtype(bias, among=(DType.INT32, DType.INT64))
+        expect(bias.rank == 1, "the bias must be a vector")
+        expect_broadcasts_to(bias, [channels], "the bias")
+
+
+def with_bias(total: Value, bias: Value | None) -> Value:
+    """The sum of the two, in the wider of their types."""
+    if bias is None:
+        return total
+    dtype = DType.INT64 if DType.INT64 in (total.dtype, bias.dtype) else DType.INT32
+    return cast(total, dtype=dtype) + cast(bias, dtype=dtype)
+
+
+def _product_shape(a: Value, b: Value, transposed: bool = False) -> Sequence[Dim]:
+    expect(a.rank > 0 and b.rank > int(transposed), f"cannot multiply {a.type} by {b.type}")
+    shape = (*b.shape[:-2], b.shape[-1], b.shape[-2]) if transposed else b.shape
+    assert matmul.infer is not None
+    product: Sequence[Dim] = matmul.infer(a, Value(TensorType(a.dtype, shape))).shape
+    return product
+
+
+@composite.since(2)
+def integer_matmul(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> TensorType:
+    """The exact `(a - a_zero) @ (b - b_zero)` as int32, or int64 for codes wider than a byte.
+
+    Each zero point broadcasts to its own operand.
+    """
+    for x, zero in ((a, a_zero), (b, b_zero)):
+        common_dtype(x, zero, among=CODES)
+        expect_broadcasts_to(zero, x.shape, "zero point")
+    return TensorType(sum_dtype(a, b), _product_shape(a, b))
+
+
+@integer_matmul.kernel
+def _product_array(a: Array, b: Array, a_zero: Array | None, b_zero: Array | None) -> Any:
+    dtype = np.int32 if a.itemsize == b.itemsize == 1 else np.int64
+    length, bound = a.shape[-1], reach_of_array(a, a_zero) * reach_of_array(b, b_zero)
+    if length != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"cannot multiply {list(a.shape)} by {list(b.shape)}")
+    run = EXACT_IN_FLOAT32 // bound
+    if run < _SHORTEST_RUN or length > run * _MAX_RUNS:
+        exact = np.float64 if bound * length <= 2**53 else np.int64
+        product = matmul_kernel(centred_array(a, a_zero, exact), centred_array(b, b_zero, exact))
+        return product.astype(np.int64).astype(dtype)
+    a, b = centred_array(a, a_zero, np.float32), centred_array(b, b_zero, np.float32)
+    cuts = [slice(start, start + run) for start in range(0, length or 1, run)]
+    parts = (matmul_kernel(a[..., cut], b[..., cut, :] if b.ndim > 1 else b[cut]) for cut in cuts)
+    return functools.reduce(np.add, (part.astype(dtype) for part in parts))
+
+
+@integer_matmul.decomposition
+def _(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
+    """By way of floats, since few frameworks multiply integer matrices fast.
+
+    The inner axis is cut into runs so short that no partial sum can leave the whole numbers that
+    float32 holds, in whatever order it is formed. A length that is open or huge takes float64.
+    """
+    dtype, inner = sum_dtype(a, b), max(b.rank - 2, 0)
+    length = b.shape[inner] if isinstance(b.shape[inner], int) else a.shape[-1]
+    run = EXACT_IN_FLOAT32 // (reach(a.dtype, is_zero(a_zero)) * reach(b.dtype, is_zero(b_zero)))
+    if run < _SHORTEST_RUN or not isinstance(length, int) or length > run * _MAX_RUNS:
+        exact = DType.FLOAT64 if min(a.dtype.bits, b.dtype.bits) <= 8 else DType.INT64
+        product = centred(a, a_zero, exact) @ centred(b, b_zero, exact)
+        return cast(cast(product, dtype=DType.INT64), dtype=dtype)
+    require_equal(a.shape[-1], b.shape[inner], "the inner dimensions differ")
+    a, b = centred(a, a_zero, DType.FLOAT32), centred(b, b_zero, DType.FLOAT32)
+    runs = [(start, min(run, length - start)) for start in range(0, length or 1, run)]
+    parts = [narrow(a, -1, *each) @ narrow(b, inner, *each) for each in runs]
+    return functools.reduce(add, [cast(part, dtype=dtype) for part in parts])
+
+
+def _columns(weight: Value, transposed: bool = False) -> Dim:
+    return weight.shape[-2 if transposed else -1] if weight.rank > 1 else 1
+
+
+def _check_factors(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value | None,
+    columns: Dim,
+) -> None:
+    check_scalars(x_scale, x_zero, *([] if weight.rank > 1 else [weight_scale, weight_zero]))
+    check_codes(x, x_scale, x_zero)
+    check_codes(weight, weight_scale, weight_zero, columns)
+
+
+@composite.since(2).having(weights=("weight", "bias"))
+def quantized_matmul(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    transposed: bool = False,
+    rounding: Rounding = "even",
+    low: int | None = None,
+    high: int | None = None,
+) -> TensorType:
+    """`integer_matmul` plus the integer `bias`, requantized from `x_scale * weight_scale`.
+
+    The weight's last axes are [in, out], or [out, in] if `transposed`. Its scale and its zero point
+    are scalars, or vectors [out].
+    """
+    shape, columns = _product_shape(x, weight, transposed), _columns(weight, transposed)
+    _check_factors(x, x_scale, x_zero, weight, weight_scale, weight_zero, columns)
+    check_scalars(y_scale, y_zero, *([] if weight.rank > 1 else [bias]))
+    check_bias(bias, columns)
+    return TensorType(result_dtype(y_scale, y_zero, low, high), shape)
+
+
+@quantized_matmul.kernel
+def _(*operands: Any, transposed: bool, **ending: Any) -> Array:
+    x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, bias = operands
+    total = _product_array(x, weight.mT if transposed else weight, x_zero, weight_zero)
+    scale = combined_array(operator.mul, x_scale, weight_scale, ending["rounding"])
+    total = total if bias is None else total + bias
+    return requantize_array(total, scale, None, y_scale, y_zero, **ending)
+
+
+@quantized_matmul.decomposition
+def _(*operands: Any, transposed: bool, **ending: Any) -> Value:
+    x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, bias = operands
+    weight = move_axis(weight, -1, -2) if transposed else weight
+    total = with_bias(integer_matmul(x, weight, x_zero, weight_zero), bias)
+    scale = combined(operator.mul, x_scale, weight_scale, ending["rounding"])
+    return requantize(total, scale, None, y_scale, y_zero, **ending)
+
+
+@composite.since(2).having(weights=("weight", "bias"))
+def scaled_matmul(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value | None = None,
+    bias: Value | None = None,
+) -> TensorType:
+    """`integer_matmul` as floats, times `x_scale * weight_scale`, plus the float `bias` [out].
+
+    It is the layer of a dynamically quantized model. The weight's scale and its zero point are
+    scalars, or vectors [out]. It is computed in float32, and has the type of the scales.
+    """
+    shape, columns = _product_shape(x, weight), _columns(weight)
+    _check_factors(x, x_scale, x_zero, weight, weight_scale, weight_zero, columns)
+    if bias is not None:
+        expect(bias.rank == 1 and weight.rank > 1, "the bias must be a vector, beside a matrix")
+        expect_broadcasts_to(bias, [columns], "the bias")
+    return TensorType(common_dtype(x_scale, weight_scale, bias, among=FLOATS), shape)
+
+
+@scaled_matmul.kernel
+def _(*operands: Any) -> Any:
+    x, x_scale, x_zero, weight, weight_scale, weight_zero, bias = operands
+    scale = combined_array(operator.mul, x_scale, weight_scale, "even")
+    result = _product_array(x, weight, x_zero, weight_zero).astype(scale.dtype)
+    result *= scale
+    if bias is not None:
+        result += bias.astype(scale.dtype, copy=False)
+    return result
+
+
+@scaled_matmul.decomposition
+def _(*operands: Any) -> Value:
+    x, x_scale, x_zero, weight, weight_scale, weight_zero, bias = operands
+    scale = combined(operator.mul, x_scale, weight_scale, "even")
+    result = cast(integer_matmul(x, weight, x_zero, weight_zero), dtype=scale.dtype) * scale
+    if bias is not None:
+        result = result + cast(bias, dtype=scale.dtype)
+    return cast(result, dtype=x_scale.dtype)
