@@ -9,7 +9,9 @@ from irimport.ops.arithmetic import *
 from irimport.ops.block_quantization import *
 from irimport.ops.casts import *
 from irimport.ops.catalogue import *
+from irimport.ops.channel_normalization import *
 from irimport.ops.constants import *
+from irimport.ops.contraction import *
 from irimport.ops.control import *
 from irimport.ops.convolution import *
 from irimport.ops.cumulative import *
@@ -37,13 +39,17 @@ from irimport.ops.quantization import *
 from irimport.ops.randomness import *
 from irimport.ops.recurrent import *
 from irimport.ops.reductions import *
+from irimport.ops.regions import *
 from irimport.ops.requantization import *
 from irimport.ops.resampling import *
+from irimport.ops.sampling import *
 from irimport.ops.scattering import *
 from irimport.ops.searching import *
 from irimport.ops.sequences import *
 from irimport.ops.specialization import *
 from irimport.ops.strings import *
+from irimport.ops.suppression import *
+from irimport.ops.tiling import *
 from irimport.ops.tokens import *
 from irimport.ops.transcendental import *
 from irimport.ops.weights import *

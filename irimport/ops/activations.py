@@ -12,9 +12,9 @@ from irimport.core.elementwise import Unary, elementwise, in_float32
 from irimport.core.graph import Value
 from irimport.core.op import Tier
 from irimport.core.signature import Axis
-from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype
+from irimport.core.type_rules import FLOATS, NUMBERS, broadcast_type, common_dtype
 from irimport.ir import Array, DType, TensorType
-from irimport.ops.arithmetic import clip, minimum
+from irimport.ops.arithmetic import absolute, clip, minimum
 from irimport.ops.casts import cast, widened
 from irimport.ops.logic import equal, select
 from irimport.ops.reductions import reduce_max, reduce_sum
@@ -23,13 +23,18 @@ from irimport.ops.transcendental import erf, erf_kernel, exp, expm1, log1p, tanh
 __all__ = [
     "elu",
     "gelu",
+    "hard_sigmoid",
+    "hard_swish",
     "leaky_relu",
     "log_softmax",
+    "mish",
+    "prelu",
     "relu",
     "sigmoid",
     "silu",
     "softmax",
     "softplus",
+    "softsign",
 ]
 
 
@@ -113,6 +118,56 @@ def _(x: Array, *, alpha: float) -> Any:
 @widened
 def _(x: Value, *, alpha: float) -> Value:
     return select(x < 0, alpha * expm1(minimum(x, 0)), x)
+
+
+@composite.since(2).having(elementwise=True, weights=("slope",))
+def prelu(x: Value, slope: Value) -> TensorType:
+    """`leaky_relu` with a tensor of slopes, which broadcasts."""
+    return broadcast_type(common_dtype(x, slope, among=NUMBERS), (x, slope))
+
+
+prelu.kernel(lambda x, slope: np.where(x < 0, slope * x, x))
+prelu.decomposition(lambda x, slope: select(x < 0, slope * x, x))
+
+
+@composite.since(2).having(elementwise=True)
+def hard_sigmoid(x: Value, *, alpha: float = 1 / 6, beta: float = 0.5) -> TensorType:
+    """`clip(alpha * x + beta, 0, 1)`."""
+    return _same_floats(x)
+
+
+hard_sigmoid.kernel(in_float32(lambda x, *, alpha, beta: np.clip(alpha * x + beta, 0, 1)))
+hard_sigmoid.decomposition(widened(lambda x, *, alpha, beta: clip(alpha * x + beta, 0, 1)))
+
+
+@composite.since(2).having(elementwise=True)
+def hard_swish(x: Value) -> TensorType:
+    """`x * clip(x / 6 + 0.5, 0, 1)`."""
+    return _same_floats(x)
+
+
+hard_swish.kernel(in_float32(lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1)))
+hard_swish.decomposition(widened(lambda x: x * hard_sigmoid(x)))
+
+
+@composite.since(2).having(elementwise=True)
+def mish(x: Value) -> TensorType:
+    """`x * tanh(softplus(x))`."""
+    return _same_floats(x)
+
+
+mish.kernel(in_float32(lambda x: x * np.tanh(np.logaddexp(x, 0))))
+mish.decomposition(widened(lambda x: x * tanh(softplus(x))))
+
+
+@composite.since(2).having(elementwise=True)
+def softsign(x: Value) -> TensorType:
+    """`x / (1 + absolute(x))`."""
+    return _same_floats(x)
+
+
+softsign.kernel(in_float32(lambda x: x / (1 + np.abs(x))))
+softsign.decomposition(widened(lambda x: x / (1 + absolute(x))))
 
 
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715

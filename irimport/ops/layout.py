@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from irimport.core.declaring import primitive
+from irimport.core.declaring import composite, primitive
 from irimport.core.folding import fold_dims, is_small
 from irimport.core.graph import Value
 from irimport.core.signature import Axes, Axis, normalize_axes, normalize_axis
@@ -15,6 +16,7 @@ from irimport.core.type_rules import (
     common_dtype,
     expect,
     expect_broadcasts_to,
+    replaced,
     same_dim,
 )
 from irimport.ir import Array, Dim, TensorType, dims
@@ -32,6 +34,7 @@ __all__ = [
     "normalize_axis",
     "reshape",
     "split",
+    "split_",
     "squeeze",
     "stack",
     "strided_slice",
@@ -224,9 +227,41 @@ def flip(x: Value, *axes: int) -> Value:
     return strided_slice(x, axes=axes, starts=starts, sizes=sizes, steps=[-1] * len(axes))
 
 
+@composite.since(2).having(view=True)
+def split_(x: Value, *, axis: Axis, sizes: Sequence[Dim]) -> tuple[TensorType, ...]:
+    """Consecutive pieces of `sizes` along `axis`, which add up to the whole."""
+    same_dim(sum(sizes), x.shape[axis], "the sizes of all pieces and of the whole")
+    return tuple(TensorType(x.dtype, replaced(x.shape, axis, size)) for size in sizes)
+
+
+@split_.kernel
+def _(x: Array, *, axis: int, sizes: Sequence[int]) -> list[Array]:
+    if min(sizes) < 0 or sum(sizes) != x.shape[axis]:
+        raise ValueError(f"pieces of {list(sizes)} do not add up to {x.shape[axis]}")
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [x[(slice(None),) * axis + (slice(*pair),)] for pair in bounds]
+
+
+@split_.decomposition
+def _slices(x: Value, *, axis: int, sizes: Sequence[Dim]) -> list[Value]:
+    starts = itertools.accumulate(sizes, initial=0)
+    return [narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@split_.simplification
+def _(x: Value, *, axis: int, sizes: Sequence[Dim]) -> list[Value] | None:
+    """Shapes and weights are sliced, so that each piece folds, or goes unused, by itself."""
+    origin: Value | None = x
+    while origin and (node := origin.producer) and node.op.traits.view and node.op is not split_:
+        origin = node.inputs[0]
+    is_fixed = x.symbolic is not None or (origin is not None and origin.initializer is not None)
+    return _slices(x, axis=axis, sizes=sizes) if is_fixed or len(sizes) < 2 else None
+
+
 def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
-    """Consecutive pieces of `sizes` along `axis`."""
-    return [narrow(x, axis, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
+    """Consecutive pieces of `sizes` along `axis`. They need not reach its end."""
+    is_whole = sum(sizes) == x.shape[normalize_axis(axis, x.rank)]
+    return list((split_ if is_whole else _slices)(x, axis=axis, sizes=sizes))
 
 
 def stack(xs: Sequence[Value], axis: int) -> Value:

@@ -27,7 +27,7 @@ __all__ = ["interpolate", "interpolation_weights", "resize"]
 Mode: TypeAlias = Literal["floor", "ceil", "half_down", "half_up", "linear", "cubic"]
 Coordinates: TypeAlias = Literal["half_pixel", "asymmetric", "align_corners"]
 
-_TAPS = {"linear": (0, 1), "cubic": (-1, 0, 1, 2)}
+TAPS = {"linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 """The elements that are blended, counted from the one at or below the position."""
 
 # The next three serve the kernel and the decomposition alike; `xp` is either NumPy or `_OPS`.
@@ -48,7 +48,8 @@ def _nearest(xp: Any, positions: Any, mode: str) -> Any:
     return xp.ceil(positions if mode == "ceil" else positions - 0.5)
 
 
-def _weights(xp: Any, distances: Any, mode: str, cubic_a: float) -> Any:
+def tap_weights(xp: Any, distances: Any, mode: str, cubic_a: float = -0.75) -> Any:
+    """`interpolation_weights`, for arrays too."""
     span = xp.absolute(distances)
     if mode == "linear":
         return xp.maximum(1 - span, 0)
@@ -60,7 +61,7 @@ def _weights(xp: Any, distances: Any, mode: str, cubic_a: float) -> Any:
 
 def interpolation_weights(distances: Value, mode: str, cubic_a: float = -0.75) -> Value:
     """The shares of elements that lie `distances` from a position, in mode linear or cubic."""
-    weights: Value = _weights(_OPS, distances, mode, cubic_a)
+    weights: Value = tap_weights(_OPS, distances, mode, cubic_a)
     return weights
 
 
@@ -71,14 +72,13 @@ def interpolate(x: Value, axis: int, positions: Value, mode: str, cubic_a: float
     def at(whole: Value) -> Value:
         return gather(x, clip(cast(whole, dtype=DType.INT64), 0, last), axis=axis)
 
-    if mode not in _TAPS:
+    if mode not in TAPS:
         return at(_nearest(_OPS, positions, mode))
     below = floor(positions)
     inner_axes = range(1, x.rank - normalize_axis(axis, x.rank))
     fraction = unsqueeze(cast(positions - below, dtype=x.dtype), *inner_axes)
     terms = (
-        at(below + tap) * interpolation_weights(fraction - tap, mode, cubic_a)
-        for tap in _TAPS[mode]
+        at(below + tap) * interpolation_weights(fraction - tap, mode, cubic_a) for tap in TAPS[mode]
     )
     return functools.reduce(operator.add, terms)
 
@@ -101,7 +101,7 @@ def resize(
     unless `x` is float64, and `scales` are `new / old` by default. The first four modes round the
     position and take one element. Cubic is Keys' convolution with the coefficient `cubic_a`.
     """
-    dtype = common_dtype(x, among=FLOATS if mode in _TAPS else ANY)
+    dtype = common_dtype(x, among=FLOATS if mode in TAPS else ANY)
     expect(len(axes) == len(sizes) == len(scales or sizes), "needs a size for each axis")
     new = dict(zip(axes, sizes, strict=True))
     return TensorType(dtype, [new.get(axis, old) for axis, old in enumerate(x.shape)])
@@ -132,15 +132,15 @@ def _(
         if scale == 1 and size == length:
             continue
         positions = _positions(np.arange(size, dtype=real), scale, length, size, coordinates)
-        if mode not in _TAPS:
+        if mode not in TAPS:
             x = x.take(_nearest(np, positions, mode).astype(np.intp), axis, mode="clip")
             continue
         below = np.floor(positions)
         fraction = (positions - below).reshape(size, *[1] * (x.ndim - axis - 1))
         total = None
-        for tap in _TAPS[mode]:
+        for tap in TAPS[mode]:
             term = x.take(below.astype(np.intp) + tap, axis, mode="clip")
-            term *= _weights(np, fraction - tap, mode, cubic_a)
+            term *= tap_weights(np, fraction - tap, mode, cubic_a)
             total = term if total is None else np.add(total, term, out=total)
         assert total is not None
         x = total

@@ -18,6 +18,7 @@ from irimport.targets.torch.kernels import (  # noqa: F401
     recurrent,
     reductions,
     uint64,
+    vision,
     windows,
 )
 from irimport.targets.torch.target import TORCH

@@ -9,10 +9,14 @@ from irimport_mappings.onnx.family import new_family
 rules = new_family()
 
 rules.map("Elu", to=ops.elu, alpha=attr("alpha"))
+rules.map("HardSigmoid", to=ops.hard_sigmoid, alpha=attr("alpha"), beta=attr("beta"))
+rules.map("HardSwish", to=ops.hard_swish)
 rules.map("LeakyRelu", to=ops.leaky_relu, slope=attr("alpha"))
+rules.map("Mish", to=ops.mish)
 rules.map("Relu", to=ops.relu)
 rules.map("Sigmoid", to=ops.sigmoid)
 rules.map("Softplus", to=ops.softplus)
+rules.map("Softsign", to=ops.softsign)
 rules.map("Softmax", since=13, to=ops.softmax, axis=attr("axis"))
 rules.map("LogSoftmax", since=13, to=ops.log_softmax, axis=attr("axis"))
 
@@ -50,30 +54,6 @@ def gated_swish(a: Value, b: Value, *, alpha: float) -> Value:
     return swish(a, alpha=alpha) * b
 
 
-@rules.lower("HardSigmoid")
-@ops.widened
-def hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
-    return ops.clip(alpha * x + beta, 0, 1)
-
-
-@rules.lower("HardSwish")
-@ops.widened
-def hard_swish(x: Value) -> Value:
-    return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
-
-
-@rules.lower("Mish")
-@ops.widened
-def mish(x: Value) -> Value:
-    return x * ops.tanh(ops.softplus(x))
-
-
-@rules.lower("Softsign")
-@ops.widened
-def softsign(x: Value) -> Value:
-    return x / (1 + ops.absolute(x))
-
-
 @rules.lower("ThresholdedRelu")
 @ops.widened
 def thresholded_relu(x: Value, *, alpha: float) -> Value:
@@ -92,7 +72,7 @@ def parametric_relu(x: Value, slope: Value, *, node: NodeContext) -> Value:
     """Before opset 7 a vector of slopes has one for each channel, instead of broadcasting."""
     if node.version < 7 and slope.rank == 1 and x.rank > 2:
         slope = ops.unsqueeze(slope, *range(1, x.rank - 1))
-    return ops.select(x < 0, slope * x, x)
+    return ops.prelu(x, slope)
 
 
 @rules.lower("Hardmax", since=13)

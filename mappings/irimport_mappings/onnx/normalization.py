@@ -125,42 +125,29 @@ def rms_normalization(
     return _affine(y, scale, None) if gain is None else y
 
 
-def _by_channel(x: Value, scale: Value, bias: Value) -> Value:
-    """`x * scale + bias`, for vectors along axis 1."""
-    shape = (x.shape[1], *[1] * (x.rank - 2))
-    return _affine(x, ops.reshape(scale, shape=shape), ops.reshape(bias, shape=shape))
-
-
-def _grouped(x: Value, groups: int) -> Value:
-    """`x` with its channels split into two axes, the first of them for the groups."""
-    if x.rank < 2 or groups < 1:
-        raise OperandError(f"{x.type} does not have {groups} groups of channels")
-    ops.require_equal(x.shape[1] % groups, 0, "num_groups must divide the channels")
-    return ops.reshape(x, shape=(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-
-
 @rules.lower("InstanceNormalization")
-@ops.widened
 def instance_normalization(x: Value, scale: Value, b: Value, *, epsilon: float) -> Value:
-    return _by_channel(ops.layer_norm(x, axis=2, epsilon=epsilon), scale, b)
+    return ops.instance_norm(x, scale, b, epsilon=epsilon)
 
 
 @rules.lower("GroupNormalization", until=20)
-@ops.widened
 def group_normalization_scaled_by_group(
     x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int
 ) -> Value:
-    y = instance_normalization(_grouped(x, num_groups), scale, bias, epsilon=epsilon)
-    return ops.reshape(y, shape=x.shape)
+    if x.rank < 2 or num_groups < 1:
+        raise OperandError(f"{x.type} does not have {num_groups} groups of channels")
+    shape = (num_groups, x.shape[1] // num_groups)
+    columns = (ops.reshape(vector, shape=(num_groups, 1)) for vector in (scale, bias))
+    vectors = (ops.reshape(ops.broadcast(v, shape=shape), shape=x.shape[1:2]) for v in columns)
+    return ops.group_norm(x, *vectors, groups=num_groups, epsilon=epsilon)
 
 
 @rules.lower("GroupNormalization", since=21)
-@ops.widened
 def group_normalization(
     x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int, stash_type: DType
 ) -> Value:
-    y = ops.layer_norm(_grouped(_stashed(x, stash_type), num_groups), axis=2, epsilon=epsilon)
-    return _by_channel(ops.reshape(y, shape=x.shape), scale, bias)
+    operands = (_stashed(operand, stash_type) for operand in (x, scale, bias))
+    return ops.cast(ops.group_norm(*operands, groups=num_groups, epsilon=epsilon), dtype=x.dtype)
 
 
 @rules.lower("LpNormalization")
@@ -181,20 +168,7 @@ def mean_variance_normalization(x: Value, *, axes: Sequence[int], epsilon: float
 
 
 @rules.lower("LRN")
-@ops.widened
 def local_response_normalization(
     x: Value, *, alpha: float, beta: float, bias: float, size: int
 ) -> Value:
-    if x.rank < 2:
-        raise OperandError(f"{x.type} has no channels")
-    squares = ops.reshape(x * x, shape=(x.shape[0], 1, x.shape[1], dims.product(x.shape[2:])))
-    mean = ops.average_pool(
-        squares,
-        window=(size, 1),
-        strides=(1, 1),
-        dilations=(1, 1),
-        before=((size - 1) // 2, 0),
-        after=(size // 2, 0),
-        count_padding=True,
-    )
-    return x / ops.power(ops.reshape(mean, shape=x.shape) * alpha + bias, beta)
+    return ops.local_response_norm(x, size=size, alpha=alpha, beta=beta, bias=bias)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from irimport import Dim, InvalidModelError, OperandError, Value, ops
-from irimport_mappings.onnx import activations as standard
 from irimport_mappings.onnx.family import new_family
 
 rules = new_family()
@@ -24,9 +23,9 @@ _ACTIVATIONS: Mapping[str, tuple[Callable[..., Value], Mapping[str, float | None
         lambda x, alpha, beta: alpha * ops.tanh(beta * x),
         {"alpha": None, "beta": None},
     ),
-    "hardsigmoid": (standard.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "hardsigmoid": (ops.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "elu": (ops.elu, {"alpha": 1.0}),
-    "softsign": (standard.softsign, {}),
+    "softsign": (ops.softsign, {}),
     "softplus": (ops.softplus, {}),
 }
 """Each function, and the scaling values that it consumes, with their defaults."""

@@ -92,4 +92,4 @@ def split(
     if len(sizes) != count or num_outputs not in (None, count):
         raise OperandError(f"has {count} outputs for {num_outputs or len(sizes)} pieces")
     ops.require_equal(sum(sizes), length, "the pieces of a Split must add up to the whole")
-    return ops.split(x, axis, sizes)
+    return list(ops.split_(x, axis=axis, sizes=sizes))

@@ -1,0 +1,155 @@
+"""Normalizing each image by itself, in groups of channels. All compute in float32 at least."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from irimport.core.declaring import composite
+from irimport.core.elementwise import in_float32
+from irimport.core.graph import Value
+from irimport.core.type_rules import FLOATS, common_dtype, expect, same_dim
+from irimport.ir import Array, Dim, TensorType, dims
+from irimport.ops.arithmetic import power
+from irimport.ops.casts import widened
+from irimport.ops.channels import image_shape, in_either_layout
+from irimport.ops.layout import reshape
+from irimport.ops.normalization import layer_norm
+from irimport.ops.pooling import average_pool
+
+__all__ = ["group_norm", "instance_norm", "local_response_norm"]
+
+
+def _channels(x: Value, channels_last: bool, *vectors: Value | None) -> Dim:
+    common_dtype(x, *vectors, among=FLOATS)
+    expect(x.rank >= 2, f"{x.type} has no channels")
+    channels = image_shape(x, channels_last)[1]
+    for vector in filter(None, vectors):
+        expect(vector.rank == 1, "the scale and the bias must be vectors")
+        same_dim(vector.shape[0], channels, "the numbers of channels")
+    return channels
+
+
+def _by_channel(x: Value, scale: Value | None, bias: Value | None) -> Value:
+    shape = (x.shape[1], *[1] * (x.rank - 2))
+    x = x if scale is None else x * reshape(scale, shape=shape)
+    return x if bias is None else x + reshape(bias, shape=shape)
+
+
+def _in_groups(
+    x: Array, scale: Array | None, bias: Array | None, *, groups: int, epsilon: float
+) -> Any:
+    count = x.shape[1] // max(groups, 1) * math.prod(x.shape[2:])
+    rows = x.reshape(x.shape[0], groups, count)
+    centred = rows - rows.sum(2, keepdims=True) / count
+    centred /= np.sqrt((centred * centred).sum(2, keepdims=True) / count + epsilon)
+    result, per_channel = centred.reshape(x.shape), (x.shape[1],) + (1,) * (x.ndim - 2)
+    if scale is not None:
+        result *= scale.reshape(per_channel)
+    if bias is not None:
+        result += bias.reshape(per_channel)
+    return result
+
+
+@composite.since(2).having(weights=("scale", "bias"))
+def group_norm(
+    x: Value,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    *,
+    groups: int,
+    epsilon: float,
+    channels_last: bool = False,
+) -> TensorType:
+    """`layer_norm` over each of `groups` equal runs of an image's channels, with all their pixels.
+
+    The scale and the bias have an element for each channel.
+    """
+    channels = _channels(x, channels_last, scale, bias)
+    fits = groups > 0 and not dims.differ(channels % groups, 0)
+    expect(fits, f"the {groups} groups must divide the {channels} channels")
+    return x.tensor_type
+
+
+group_norm.kernel(in_either_layout(in_float32(_in_groups)))
+
+
+@group_norm.decomposition
+@in_either_layout
+@widened
+def _(x: Value, scale: Value | None, bias: Value | None, *, groups: int, epsilon: float) -> Value:
+    grouped = reshape(x, shape=(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    normalized = layer_norm(grouped, axis=2, epsilon=epsilon)
+    return _by_channel(reshape(normalized, shape=x.shape), scale, bias)
+
+
+@composite.since(2).having(weights=("scale", "bias"))
+def instance_norm(
+    x: Value,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float,
+    channels_last: bool = False,
+) -> TensorType:
+    """`group_norm` with a group for each channel."""
+    expect(x.rank >= 3, f"{x.type} has no pixels")
+    _channels(x, channels_last, scale, bias)
+    return x.tensor_type
+
+
+@instance_norm.kernel
+@in_either_layout
+@in_float32
+def _(x: Array, scale: Array | None, bias: Array | None, *, epsilon: float) -> Any:
+    return _in_groups(x, scale, bias, groups=x.shape[1], epsilon=epsilon)
+
+
+@instance_norm.decomposition
+@in_either_layout
+@widened
+def _(x: Value, scale: Value | None, bias: Value | None, *, epsilon: float) -> Value:
+    return _by_channel(layer_norm(x, axis=2, epsilon=epsilon), scale, bias)
+
+
+@composite.since(2)
+def local_response_norm(
+    x: Value, *, size: int, alpha: float, beta: float, bias: float, channels_last: bool = False
+) -> TensorType:
+    """`x / (bias + alpha * sum(x * x) / size) ** beta`, with the sum over `size` channels.
+
+    They reach from `(size - 1) // 2` before each channel to `size // 2` after it.
+    """
+    expect(size > 0, f"the size is {size}")
+    _channels(x, channels_last)
+    return x.tensor_type
+
+
+@local_response_norm.kernel
+@in_either_layout
+@in_float32
+def _(x: Array, *, size: int, alpha: float, beta: float, bias: float) -> Any:
+    squares, total, channels = x * x, np.zeros_like(x), x.shape[1]
+    for shift in range(-min((size - 1) // 2, channels), min(size // 2, channels) + 1):
+        low, high = max(-shift, 0), channels - max(shift, 0)
+        total[:, low:high] += squares[:, low + shift : high + shift]
+    return x / (total * (alpha / size) + bias) ** beta
+
+
+@local_response_norm.decomposition
+@in_either_layout
+@widened
+def _(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
+    squares = reshape(x * x, shape=(x.shape[0], 1, x.shape[1], dims.product(x.shape[2:])))
+    mean = average_pool(
+        squares,
+        window=(size, 1),
+        strides=(1, 1),
+        dilations=(1, 1),
+        before=((size - 1) // 2, 0),
+        after=(size // 2, 0),
+        count_padding=True,
+    )
+    return x / power(reshape(mean, shape=x.shape) * alpha + bias, beta)
