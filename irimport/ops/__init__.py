@@ -37,6 +37,7 @@ from irimport.ops.pooling import *
 from irimport.ops.products import *
 from irimport.ops.quantization import *
 from irimport.ops.randomness import *
+from irimport.ops.ranges import *
 from irimport.ops.recurrent import *
 from irimport.ops.reductions import *
 from irimport.ops.regions import *

@@ -16,13 +16,14 @@ from irimport.core.op import AnyOp
 from irimport.ir import Dim, Expr, OptionalType, SequenceType, TensorType, dims
 from irimport.targets.program import failure_of, shape_after_no_pass
 from irimport.targets.target import Target
+from irimport.targets.torch.aliases import BORROWED, cloned, shared_outputs
 from irimport.targets.torch.control import If, While
 from irimport.targets.torch.emulation import narrow
 from irimport.targets.torch.module import FxModule, ImportedModule
 from irimport.targets.torch.naming import parameter_names
-from irimport.targets.torch.state import State, stored_behind
+from irimport.targets.torch.state import State
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
-from irimport.targets.torch.tracing import Operand, Recorder, Traced, call, create
+from irimport.targets.torch.tracing import VALUE, Operand, Recorder, Store, Traced, call, create
 
 _COMPARISONS = {ops.equal: operator.eq, ops.less: operator.lt, ops.less_equal: operator.le}
 
@@ -30,28 +31,42 @@ _COMPARISONS = {ops.equal: operator.eq, ops.less: operator.lt, ops.less_equal: o
 def build_module(graph: CoreGraph, target: Target) -> ImportedModule:
     """The module for a graph whose nodes `target` all accepts."""
     module = ImportedModule()
-    module.expect(graph.inputs, target)
-    with Recorder(None, State(module, graph).attribute_of).active() as recorder:
+    state = State(module, graph)
+    module.expect(graph.inputs, state.followed, target)
+    return _filled(module, record(graph, target, state)).eval()  # type: ignore[no-any-return]
+
+
+def record(graph: CoreGraph, target: Target, store: Store) -> Recorder:
+    """The torch calls of a whole model. They return one output bare, and several as a tuple."""
+    with Recorder(None, store).active() as recorder:
         emitter = _Emitter(recorder, target)
         names = parameter_names(value.name for value in graph.inputs)
         for value, (parameter, name) in zip(graph.inputs, names, strict=True):
-            recorder.define(value, recorder.input(parameter, name))
+            emitter.define(value, recorder.input(parameter, name))
         emitter.take_inputs(graph.inputs)
         emitter.emit(graph.nodes)
-        outputs = tuple(
-            recorder[v].clone() if _is_shared(v) else recorder[v] for v in graph.outputs
-        )
-        emitter.finish(module, outputs[0] if len(outputs) == 1 else outputs)
-    return module.eval()  # type: ignore[no-any-return]
+        outputs = [recorder[value] for value in graph.outputs]
+        for index, is_shared in enumerate(shared_outputs([output.node for output in outputs])):
+            if is_shared:
+                is_tensor = isinstance(graph.outputs[index].type, TensorType)
+                output = outputs[index]
+                outputs[index] = output.clone() if is_tensor else call(cloned, output)
+        returned = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        recorder.create_proxy("output", "output", (returned,), {})
+    return recorder
 
 
-def _is_shared(value: Value) -> bool:
-    """Whether changing an output in place might change the module, or its own other elements."""
-    node = value.producer
-    if stored_behind(value) is not None:
-        return True
-    is_tensor = isinstance(value.type, TensorType)
-    return is_tensor and node is not None and node.op in (ops.broadcast, ops.if_, ops.while_)
+def _filled(module: FxModule, recorder: Recorder) -> FxModule:
+    for name, submodule in recorder.submodules.items():
+        module.add_module(name, submodule)
+    module.graph = recorder.graph
+    return module
+
+
+def _borrows(node: CoreNode) -> bool:
+    """Whether the results of `node` may be tensors that exist already, as items of a list are."""
+    values = (value for value in (*node.inputs, *node.outputs) if value is not None)
+    return bool(node.subgraphs) or not all(isinstance(v.type, TensorType) for v in values)
 
 
 def _pass_count(loop: CoreNode) -> Dim | None:
@@ -122,21 +137,20 @@ class _Emitter:
             recorder.bind(symbol, places[0][0], lambda _, record=record: record())  # type: ignore[misc]
 
     def emit(self, nodes: Sequence[CoreNode]) -> None:
+        recorder = self._recorder
         for node in nodes:
-            self._recorder.origin = failure_of(node)
-            self._recorder.params = node.params
+            recorder.origin, recorder.source = failure_of(node), node
+            recorder.params = node.params
             for value, proxy in zip(node.outputs, self._results(node), strict=True):
-                self._define(value, proxy)
+                self.define(value, proxy)
+                if _borrows(node):
+                    proxy.node.meta[BORROWED] = True
+        recorder.source = None
 
-    def finish(self, module: FxModule, outputs: Any) -> FxModule:
-        self._recorder.create_proxy("output", "output", (outputs,), {})
-        for name, submodule in self._recorder.submodules.items():
-            module.add_module(name, submodule)
-        module.graph = self._recorder.graph
-        return module
-
-    def _define(self, value: Value, proxy: Traced) -> None:
+    def define(self, value: Value, proxy: Traced) -> None:
         self._recorder.define(value, proxy)
+        if self._recorder.store.is_for_source:
+            proxy.node.meta.setdefault(VALUE, value)
         if value.binds:
             reads = binds_elements(value)
             holder = proxy.tolist() if reads else proxy
@@ -176,13 +190,14 @@ class _Emitter:
 
     def _block(self, graph: CoreGraph) -> tuple[FxModule, tuple[Traced, ...]]:
         """A subgraph's module, and the values from around it that it takes after its inputs."""
-        with Recorder(self._recorder, self._recorder.attribute_of).active() as recorder:
+        with Recorder(self._recorder, self._recorder.store).active() as recorder:
             emitter = _Emitter(recorder, self._target)
             for index, value in enumerate(graph.inputs):
-                emitter._define(value, recorder.input(f"state{index}"))
+                emitter.define(value, recorder.input(f"state{index}"))
             emitter.emit(graph.nodes)
-            block = emitter.finish(FxModule(), tuple(recorder[value] for value in graph.outputs))
-        return block, tuple(recorder.captured)
+            outputs = tuple(recorder[value] for value in graph.outputs)
+            recorder.create_proxy("output", "output", (outputs,), {})
+        return _filled(FxModule(), recorder), tuple(recorder.captured)
 
     def _flag(self, condition: Value | None) -> Traced:
         """A condition. One on sizes alone is a Python bool, which `torch.export` can decide."""

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import copy
+import os
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
-import torch
-from torch import fx, nn
+from torch import fx
 
-from irimport.core.graph import Value
-from irimport.ir import DType, TensorType
-from irimport.ir.errors import RunError
-from irimport.targets.inputs import InputChecker, in_order
-from irimport.targets.target import Target
-from irimport.targets.torch.tracing import ANCHOR, ORIGIN
+from irimport.targets.torch.calling import Checked, Explained
+from irimport.targets.torch.folder import write_folder
+from irimport.targets.torch.tracing import ORIGIN
 
 
 @attrs.frozen
@@ -34,7 +32,7 @@ class _FlatNode(NamedTuple):
     origin: str
 
 
-class FxModule(fx.GraphModule):  # type: ignore[misc]
+class FxModule(Explained, fx.GraphModule):  # type: ignore[misc]
     """An fx graph whose errors name the source node, and that copying and pickling keep whole."""
 
     def __init__(self, graph: fx.Graph | None = None) -> None:
@@ -47,19 +45,11 @@ class FxModule(fx.GraphModule):  # type: ignore[misc]
         del type(self).__call__
         return code
 
-    def __call__(self, /, *args: Any) -> Any:
-        """Run the graph."""
-        try:
-            return nn.Module.__call__(self, *args)
-        except (RuntimeError, LookupError, ValueError, ArithmeticError) as error:
-            # Callers catch PyTorch's own subclasses, such as the one for lack of memory.
-            is_special = type(error).__module__ != "builtins"
-            if is_special or not (origin := self._origin_of(error)):
-                raise
-            raise RunError(f"{origin}: {error}") from error
+    def to_folder(self, folder: str | os.PathLike[str], module_name: str = "FxModule") -> None:
+        """Write a package from which `module_name` can be imported. It checks no inputs."""
+        write_folder(self, Path(folder), module_name)
 
     def _origin_of(self, error: Exception) -> str:
-        """Reading the traceback costs nothing until something fails."""
         for frame, line in traceback.walk_tb(error.__traceback__):
             if frame.f_code is type(self).forward.__code__:
                 name = self.code.split("\n")[line - 1].split()[0]
@@ -113,41 +103,8 @@ class FxModule(fx.GraphModule):  # type: ignore[misc]
 Block = FxModule  # Saved modules of the first release name it so.
 
 
-class ImportedModule(FxModule):
-    """A model. It takes inputs by position or by name; `forward` is the same without checks."""
+class ImportedModule(Checked, FxModule):
+    """A model as one graph."""
 
-    _target: Target
-    _inputs: Sequence[Value]
-
-    def expect(self, inputs: Sequence[Value], target: Target) -> None:
-        """Set what calls are checked against."""
-        self._inputs = [Value(value.type, value.name) for value in inputs]
-        self._target = target
-
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        """Run the model."""
-        if named or len(args) != len(self._inputs):
-            args = tuple(in_order(self._inputs, args, self._by_source_name(named)))
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
-            return nn.Module.__call__(self, *args)  # A check would fix the sizes that it saw.
-        checker = InputChecker(self._target)
-        checked = [self._checked(checker, *pair) for pair in zip(self._inputs, args, strict=True)]
-        return super().__call__(*checked)
-
-    def _by_source_name(self, named: dict[str, Any]) -> dict[str, Any]:
-        """The names in the signature of `forward` serve too: `torch.export` passes those."""
-        sources = [value.name for value in self._inputs]
-        if all(name in sources for name in named):
-            return named
-        pairs = zip(self.graph.find_nodes(op="placeholder"), sources, strict=False)
-        aliases = {n.target: s for n, s in pairs if n.target not in sources and s not in named}
-        return {aliases.get(name, name): argument for name, argument in named.items()}
-
-    def _checked(self, checker: InputChecker, formal: Value, argument: Any) -> Any:
-        if isinstance(argument, fx.Proxy):
-            return argument
-        type_, anchor = formal.type, getattr(self, ANCHOR)
-        is_float32 = isinstance(type_, TensorType) and type_.dtype is DType.FLOAT32
-        if is_float32 and anchor.dtype is not torch.float32:  # As after `.double()`.
-            type_ = TensorType(self._target.dtype_of(anchor), formal.tensor_type.shape)
-        return checker.check(formal.name, type_, argument)
+    def _parameter_names(self) -> Sequence[str]:
+        return [node.target for node in self.graph.find_nodes(op="placeholder")]

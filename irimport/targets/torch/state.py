@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import torch
 from torch import nn
 
 from irimport import ops
 from irimport.core.graph import CoreGraph, Value, all_nodes, operands_named
+from irimport.targets.torch.anchors import anchor_in, followed_types
 from irimport.targets.torch.naming import Hierarchy
 from irimport.targets.torch.tensors import from_numpy
-from irimport.targets.torch.tracing import ANCHOR
 
 
 def stored_behind(value: Value | None) -> Value | None:
@@ -22,10 +24,12 @@ def stored_behind(value: Value | None) -> Value | None:
 class State:
     """Gives `module` a copy of each weight of `graph`, and of each constant that is asked for."""
 
+    is_for_source = False
+
     def __init__(self, module: nn.Module, graph: CoreGraph) -> None:
         self._module = module
         self._paths: dict[Value, str] = {}
-        module.register_buffer(ANCHOR, torch.empty(0, dtype=torch.float32, device="cpu"), False)
+        self.followed: Collection[torch.dtype] = followed_types(graph)
         statistics = {
             stored_behind(value)
             for node in all_nodes(graph)
@@ -46,6 +50,10 @@ class State:
             self._paths[value] = name = f"_constant{len(self._paths)}"
             self._module.register_buffer(name, _copy_of(value), persistent=False)
         return self._paths[value]
+
+    def anchor_of(self, dtype: torch.dtype) -> str:
+        """The path of the anchor of a float type."""
+        return anchor_in(self._module, dtype)
 
 
 def _copy_of(value: Value) -> torch.Tensor:

@@ -6,14 +6,14 @@ import contextlib
 import contextvars
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch import fx, nn
 
-from irimport.core.graph import Value
-from irimport.ir import Array, Dim, DType
+from irimport.core.graph import CoreNode, Value
+from irimport.ir import Array, Dim, DType, dims
 from irimport.ir.polynomial import Atom
 from irimport.targets.torch.tensors import TORCH_DTYPES
 
@@ -26,8 +26,14 @@ Size: TypeAlias = Any
 ORIGIN = "irimport_origin"
 """The key in an fx node's `meta` of the text that says which source node it came from."""
 
-ANCHOR = "_anchor"
-"""An empty float32 buffer, which follows the module to its device and its float type."""
+SOURCE, VALUE = "irimport_source", "irimport_value"
+"""The keys in `meta`, for source code alone, of the core node of a call and of its core value."""
+
+SIZE = "irimport_size"
+"""The key in `meta` of a node that works out sizes. It holds the dimension, if the node is one."""
+
+RECIPE = "irimport_recipe"
+"""The key in `meta` of the class and the arguments of the module that a node calls."""
 
 _current: contextvars.ContextVar[Recorder] = contextvars.ContextVar("recorder")
 
@@ -47,8 +53,35 @@ def create(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Traced:
     return call(factory, *args, **kwargs, device=_current.get().device)
 
 
-def _unwrapped(argument: Any) -> Any:
-    return argument.node if isinstance(argument, fx.Proxy) else argument
+def named(function: Callable[..., Any]) -> Callable[..., Traced]:
+    """A decorator for torch code that is one idea.
+
+    Source code has it as a function of this name, and the flat graph has the calls that it makes.
+    """
+
+    @functools.wraps(function)
+    def recorded(*args: Any) -> Traced:
+        return call(function, *args) if _current.get().store.is_for_source else function(*args)
+
+    return recorded
+
+
+class Store(Protocol):
+    """Where the tensors of a model lie, for the code that is being recorded.
+
+    Attributes:
+        followed: The float types that are to follow the module's.
+        is_for_source: Whether the calls are to be printed as source code, and not run as a graph.
+    """
+
+    followed: Collection[torch.dtype]
+    is_for_source: bool
+
+    def attribute_of(self, value: Value) -> str:
+        """The path of a stored value."""
+
+    def anchor_of(self, dtype: torch.dtype) -> str:
+        """The path of the anchor of a float type."""
 
 
 class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
@@ -57,16 +90,18 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
     Attributes:
         captured: What it reads from `outer`. Each is a further input, after its own.
         origin: Where the calls that are now recorded come from.
+        source: The core node that they are for.
         params: The parameters of that node, with dimensions that can be reasoned about.
         submodules: What the graph calls, by name.
     """
 
-    def __init__(self, outer: Recorder | None, attribute_of: Callable[[Value], str]) -> None:
+    def __init__(self, outer: Recorder | None, store: Store) -> None:
         super().__init__(fx.Graph())
         self.outer = outer
-        self.attribute_of = attribute_of
+        self.store = store
         self.captured: list[Traced] = []
         self.origin = ""
+        self.source: CoreNode | None = None
         self.params: Mapping[str, Any] = {}
         self.submodules: dict[str, nn.Module] = {}
         self._values: dict[Value, Traced] = {}
@@ -74,6 +109,7 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         self._sizes: dict[object, Size] = {}
         self._recorded: dict[Hashable, Traced] = {}
         self._last_input: fx.Node | None = None
+        self._is_measuring = False
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Recorder]:
@@ -93,13 +129,33 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         name: str | None = None,
     ) -> Traced:
         """Add a node, without the stack traces and module paths that fx would spend time on."""
-        args, kwargs = fx.node.map_aggregate((args, dict(kwargs)), _unwrapped)
+        args, kwargs = fx.node.map_aggregate((args, dict(kwargs)), self._as_argument)
         node = self.graph.create_node(kind, target, name=name)
         node.args = args  # `create_node` would spend a third of the time on searching them.
         if kwargs:
             node.kwargs = kwargs
         node.meta[ORIGIN] = self.origin
+        if self.store.is_for_source:
+            node.meta[SOURCE] = self.source
+        if self._is_measuring:
+            node.meta[SIZE] = None
         return fx.Proxy(node, self)
+
+    def _as_argument(self, given: Any) -> Any:
+        """A float type stands for what the module has made of it. `x.float()` stays as it is."""
+        if isinstance(given, torch.dtype) and given in self.store.followed:
+            given = self._of_anchor(given, "dtype")
+        return given.node if isinstance(given, fx.Proxy) else given
+
+    def module(self, class_: type[nn.Module], *arguments: Any) -> Callable[..., Traced]:
+        """What records a call of a new `class_(*arguments)`. The arguments are plain literals."""
+
+        def record(*args: Any) -> Traced:
+            proxy = self.call_module(class_(*arguments), *args)
+            proxy.node.meta[RECIPE] = class_, arguments
+            return proxy
+
+        return record
 
     def call_module(self, submodule: nn.Module, *args: Any) -> Traced:
         """Record a call of `submodule`, which the graph's module is to hold."""
@@ -134,17 +190,23 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
             if self.outer is not None:
                 self._values[value] = self._capture(self.outer[value])
             else:
-                path = self.attribute_of(value)  # fx would let it name a variable `self`.
+                path = self.store.attribute_of(value)  # fx would let it name a variable `self`.
                 self._values[value] = self.create_proxy("get_attr", path, (), {}, f"{path}_")
         return self._values[value]
 
-    @functools.cached_property
+    @property
     def device(self) -> Traced:
         """The module's device."""
-        if self.outer is not None:
-            return self._capture(self.outer.device)
-        anchor = self.create_proxy("get_attr", ANCHOR, (), {})
-        return self.create_proxy("call_function", getattr, (anchor, "device"), {})
+        return self._of_anchor(torch.float32, "device")
+
+    def _of_anchor(self, dtype: torch.dtype, fact: str) -> Traced:
+        def record() -> Traced:
+            if self.outer is not None:
+                return self._capture(self.outer._of_anchor(dtype, fact))
+            anchor = self.create_proxy("get_attr", self.store.anchor_of(dtype), (), {})
+            return self.create_proxy("call_function", getattr, (anchor, fact), {})
+
+        return self.once((dtype, fact), record)
 
     def _capture(self, proxy: Traced) -> Traced:
         self.captured.append(proxy)
@@ -156,13 +218,23 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
             return dim
         key = dim, may_be_unused
         if key not in self._sizes:
-            terms = []
-            for monomial, coefficient in dim.terms:
-                factors = [self._atom(atom, may_be_unused) for atom in monomial]
-                factors += [coefficient] if coefficient != 1 or not factors else []
-                terms.append(functools.reduce(operator.mul, factors))
-            self._sizes[key] = functools.reduce(operator.add, terms)
+            with self._measuring():
+                terms = []
+                for monomial, coefficient in dim.terms:
+                    factors = [self._atom(atom, may_be_unused) for atom in monomial]
+                    factors += [coefficient] if coefficient != 1 or not factors else []
+                    terms.append(functools.reduce(operator.mul, factors))
+                self._sizes[key] = functools.reduce(operator.add, terms)
+            self._sizes[key].node.meta[SIZE] = dim
         return self._sizes[key]
+
+    @contextlib.contextmanager
+    def _measuring(self) -> Iterator[None]:
+        before, self._is_measuring = self._is_measuring, True
+        try:
+            yield
+        finally:
+            self._is_measuring = before
 
     def _atom(self, atom: Atom, may_be_unused: bool) -> Size:
         if not atom.arguments:
@@ -187,6 +259,7 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
                 is_input = holder.node.op == "placeholder"
                 with self.graph.inserting_after(self._last_input if is_input else holder.node):
                     self._sizes[name] = measure(holder)
+                self._sizes[name].node.meta[SIZE] = dims.symbol(name)
         return self._sizes[name]
 
 

@@ -50,11 +50,7 @@ def range_(start: Value, limit: Value, delta: Value, *, stash_type: DType = DTyp
         counts = counts if step == 1 else counts * step
         return ops.cast(counts if first == 0 else counts + first, dtype=dtype)
     scalars = [ops.reshape(scalar, shape=()) for scalar in (start, limit, delta)]
-    # In float32 a quotient such as 0.6 / 0.2 would round down to 3, and lose an element.
-    start, limit, delta = (ops.cast(scalar, dtype=DType.FLOAT64) for scalar in scalars)
-    steps = ops.ceil((limit - start) / delta)
-    ops.require(ops.absolute(steps) < 2.0**63, "the length of a Range is not finite")
-    counts = ops.iota(size=dims.maximum(ops.as_dim(ops.cast(steps, dtype=DType.INT64)), 0))
+    counts = ops.iota(size=dims.maximum(ops.as_dim(ops.count_steps(*scalars)), 0))
     working = dtype if dtype.widened is dtype else stash_type
     start, delta, counts = (ops.cast(v, dtype=working) for v in (scalars[0], scalars[2], counts))
     return ops.cast(start + counts * delta, dtype=dtype)

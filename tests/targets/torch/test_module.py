@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import copy
+import importlib
 import io
 import subprocess
 import sys
@@ -360,3 +361,15 @@ def test_without_torch_the_error_names_the_extra():
     code = "import sys, irimport; sys.modules['torch'] = None; irimport.build(b'', 'torch')"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "irimport[torch]" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("model", [network, control_flow])
+def test_to_folder_writes_a_package_that_loads_anywhere(model, tmp_path, monkeypatch):
+    module, name = irimport.build(model(), "torch"), f"package_of_{model.__name__}"
+    module.to_folder(tmp_path / "written", "Net")
+    (tmp_path / "written").rename(tmp_path / name)
+    monkeypatch.syspath_prepend(tmp_path)
+    twin = importlib.import_module(name).Net()
+    inputs = [X] if model is network else [X[0, 0], torch.tensor(2), torch.tensor(True)]
+    torch.testing.assert_close(twin(*inputs), module(*inputs))
+    assert twin.state_dict().keys() == module.state_dict().keys()

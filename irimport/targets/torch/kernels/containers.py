@@ -12,28 +12,62 @@ from irimport import ops
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Traced, call, create
 
-_SHARED = (
-    ops.chunks,
-    ops.sequence_at,
-    ops.sequence_insert,
-    ops.sequence_erase,
-    ops.present_value,
-    ops.zip_maps,
-)
-"""The ops whose reference kernels only index, test and list, and so work on any tensors."""
-
 
 def container_op(name: str, /, *operands: Any, **params: Any) -> Any:
-    """Run one of those ops. Generated code calls this, so it needs a name that can be imported."""
+    """Run an op's reference kernel. Saved modules of the first release call this."""
     return getattr(ops, name).compute(*operands, **params)
 
 
-for _op in _SHARED:
-    TORCH.implement(_op, functools.partial(call, container_op, _op.name))
+def chunks(x: Any, axis: int, size: int, keep: bool) -> list[Any]:
+    """`x` in pieces of `size` along `axis`; unless `keep`, without that axis."""
+    if size <= 0:
+        raise ValueError("the size must be positive")
+    pieces = x.split(size, axis) if x.size(axis) else ()
+    return [piece if keep else piece.select(axis, 0) for piece in pieces]
 
-TORCH.verbatim |= {*_SHARED, ops.sequence, ops.sequence_concat}
+
+def inserted(items: list[Any], item: Any, position: int | None) -> list[Any]:
+    """`items` with one more, by default at the end."""
+    position = len(items) if position is None else position
+    if abs(position) > len(items):
+        raise IndexError(f"position {position} is out of range for a sequence of {len(items)}")
+    return [*items[:position], item, *items[position:]]
+
+
+def erased(items: list[Any], position: int) -> list[Any]:
+    """`items` without the one at `position`."""
+    rest = list(items)
+    del rest[position]
+    return rest
+
+
+def present(optional: Any) -> Any:
+    """What an optional holds."""
+    if optional is None:
+        raise ValueError("the optional is empty")
+    return optional
+
+
+def zipped(keys: Any, rows: Any) -> list[dict[Any, Any]]:
+    """A dict for each row."""
+    names = keys.tolist()
+    return [dict(zip(names, row, strict=True)) for row in rows.tolist()]
+
+
+for _op, _function in (
+    (ops.chunks, chunks),
+    (ops.sequence_insert, inserted),
+    (ops.sequence_erase, erased),
+    (ops.present_value, present),
+    (ops.zip_maps, zipped),
+):
+    TORCH.implement(_op, functools.partial(call, _function))
+    TORCH.verbatim.add(_op)
+
+TORCH.verbatim |= {ops.sequence, ops.sequence_at, ops.sequence_concat}
 
 TORCH.implement(ops.sequence, lambda *items, **_: call(list, items))
+TORCH.implement(ops.sequence_at, lambda x, position: x[position])
 TORCH.implement(ops.absent, lambda **_: call(operator.getitem, [None], 0))
 TORCH.implement(ops.sequence_length, lambda x: create(torch.tensor, call(len, x)))
 TORCH.implement(ops.is_present, lambda x: create(torch.tensor, call(operator.is_not, x, None)))

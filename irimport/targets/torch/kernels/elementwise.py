@@ -16,7 +16,7 @@ from irimport.targets.torch.emulation import WORKING, narrow, widen
 from irimport.targets.torch.kernels.conditions import first, on_integers
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
-from irimport.targets.torch.tracing import Operand, Traced, inlined
+from irimport.targets.torch.tracing import Operand, Traced, inlined, named
 
 # `sinh` and `cosh` are left out: PyTorch's overflow before their results do.
 for _op in (
@@ -48,9 +48,14 @@ def _with_number(function: Callable[[Any, Any], Any]) -> Callable[[Operand, Oper
     return lambda x, y: function(x, inlined(y))
 
 
-TORCH.implement(ops.add, _with_number(operator.add))
-TORCH.implement(ops.sub, _with_number(operator.sub))
-TORCH.implement(ops.mul, _with_number(operator.mul))
+def _with_either_number(function: Callable[[Any, Any], Any]) -> Callable[..., Traced]:
+    """A number keeps its range after `.half()`, where the -3e38 of a mask would make 0 * -inf."""
+    return lambda x, y: function(inlined(x), y) if inlined(y) is y else function(x, inlined(y))
+
+
+TORCH.implement(ops.add, _with_either_number(operator.add))
+TORCH.implement(ops.sub, _with_either_number(operator.sub))
+TORCH.implement(ops.mul, _with_either_number(operator.mul))
 TORCH.implement(ops.equal, _with_number(torch.eq))
 TORCH.implement(ops.less, _with_number(torch.lt))
 TORCH.implement(ops.less_equal, _with_number(torch.le))
@@ -103,13 +108,27 @@ def _(x: Operand) -> Traced:
 @TORCH.implement(ops.clip)
 def _(x: Operand, low: Operand | None, high: Operand | None) -> Traced:
     numbers = [None if bound is None else inlined(bound) for bound in (low, high)]
-    are_numbers = not any(isinstance(number, Operand) for number in numbers)
+    # After `.half()`, PyTorch would refuse a number that float16 cannot hold.
+    are_numbers = not any(
+        isinstance(number, Operand) or (isinstance(number, float) and 65504 < abs(number) < np.inf)
+        for number in numbers
+    )
     return torch.clamp(x, *(numbers if are_numbers else (low, high)))
+
+
+@named
+def gelu(x: Traced) -> Traced:
+    """PyTorch hands contiguous tensors to oneDNN, whose GELU is less exact than its own."""
+    return functional.gelu(x.mT).mT
 
 
 @TORCH.implement(ops.gelu)
 def _(x: Operand, *, approximate: bool) -> Traced:
-    return functional.gelu(x, approximate="tanh" if approximate else "none")
+    if approximate or x.dtype is not torch.float32:
+        return functional.gelu(x, approximate="tanh" if approximate else "none")
+    if x.ndim > 1 and 1 not in x.value.shape[-2:]:
+        return gelu(x)
+    return torch.erfc(x * -(0.5**0.5)) * (x * 0.5)  # A vector has no other layout.
 
 
 @TORCH.implement(ops.cast)
@@ -126,6 +145,14 @@ def _(x: Operand, *, dtype: DType) -> Traced:
     return narrow(wide if source is DType.FLOAT64 else wide.float(), dtype)
 
 
+_EXACTLY = {
+    torch.float16: "half",
+    torch.bfloat16: "bfloat16",
+    torch.float32: "float",
+    torch.float64: "double",
+}
+
+
 def _has_own_bits(dtype: DType) -> bool:
     return dtype not in CARRIERS or dtype.is_integer
 
@@ -134,5 +161,8 @@ def _has_own_bits(dtype: DType) -> bool:
     ops.bitcast, when=lambda n: _has_own_bits(first(n).dtype) and _has_own_bits(n.params["dtype"])
 )
 def _(x: Operand, *, dtype: DType) -> Traced:
-    bits = x.view(TORCH_DTYPES[dtype])
-    return narrow(bits, dtype) if dtype in CARRIERS else bits
+    source, wanted = _EXACTLY.get(x.dtype), TORCH_DTYPES[dtype]
+    bits = x if source is None else getattr(x, source)()  # Whatever the module has made of it.
+    if wanted in _EXACTLY:
+        return bits.view(getattr(bits.new_empty(0), _EXACTLY[wanted])().dtype).to(wanted)
+    return narrow(bits.view(wanted), dtype) if dtype in CARRIERS else bits.view(wanted)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -30,6 +33,15 @@ def _(*, values: Sequence[Size], shape: Sequence[int], dtype: DType) -> Traced:
         return create(torch.full, shape, values[0], dtype=TORCH_DTYPES[dtype])
     vector = create(torch.tensor, values, dtype=TORCH_DTYPES[dtype])
     return vector if len(shape) == 1 else vector.reshape(shape)
+
+
+def count_steps(start: Any, limit: Any, delta: Any) -> Any:
+    """The length of a range. The host works it out, since not every device has float64."""
+    steps = (limit.item() - start.item()) / delta.item()
+    return torch.full((), math.ceil(steps), dtype=torch.int64, device=start.device)
+
+
+TORCH.implement(ops.count_steps, functools.partial(call, count_steps))
 
 
 @TORCH.implement(ops.check)

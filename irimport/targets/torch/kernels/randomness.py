@@ -13,7 +13,7 @@ from torch import nn
 from irimport import ops
 from irimport.ir import DType
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tensors import TORCH_DTYPES, from_numpy
+from irimport.targets.torch.tensors import TORCH_DTYPES
 from irimport.targets.torch.tracing import Size, Traced, create, current_recorder
 
 _FACTORIES = {ops.random_uniform.name: torch.rand, ops.random_normal.name: torch.randn}
@@ -22,25 +22,27 @@ _FACTORIES = {ops.random_uniform.name: torch.rand, ops.random_normal.name: torch
 class Seeded(nn.Module):  # type: ignore[misc]
     """The stream of one seeded node: the same numbers on every device, and as on NumPy."""
 
-    def __init__(self, op_name: str, dtype: DType, seed: int) -> None:
+    def __init__(self, op_name: str, dtype: str, seed: int) -> None:
         super().__init__()
         self._op_name, self._dtype = op_name, dtype
         self._generator = np.random.RandomState(seed)
 
     def forward(self, shape: Sequence[int], device: torch.device) -> Any:
         """The next numbers."""
+        dtype, is_normal = getattr(torch, str(self._dtype)), self._op_name == "random_normal"
         if torch.compiler.is_exporting():  # Numbers that were drawn now would become a constant.
-            return _FACTORIES[self._op_name](shape, dtype=TORCH_DTYPES[self._dtype], device=device)
-        draw = getattr(ops, self._op_name).compute
-        numbers = draw(shape=shape, dtype=self._dtype, seed=self._generator)
-        return from_numpy(np.asarray(numbers, self._dtype.numpy)).to(device)
+            return (torch.randn if is_normal else torch.rand)(shape, dtype=dtype, device=device)
+        draw = self._generator.standard_normal if is_normal else self._generator.random_sample
+        numbers = torch.as_tensor(draw(shape)).to(dtype).to(device)
+        return numbers if is_normal else numbers.clamp(max=1 - torch.finfo(dtype).eps / 2)
 
 
 def _draw(op_name: str, *, shape: Sequence[Size], dtype: DType, seed: int | None) -> Traced:
     if seed is None:
         return create(_FACTORIES[op_name], shape, dtype=TORCH_DTYPES[dtype])
     recorder = current_recorder()
-    return recorder.call_module(Seeded(op_name, dtype, seed), shape, recorder.device)
+    stream = recorder.module(Seeded, op_name, str(dtype), seed)
+    return stream(shape, recorder.device).to(TORCH_DTYPES[dtype])
 
 
 for _op in (ops.random_uniform, ops.random_normal):

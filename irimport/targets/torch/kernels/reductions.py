@@ -13,10 +13,16 @@ from irimport.targets.torch.kernels.precision import in_float32
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Size, Traced, call
 
-TORCH.implement(ops.reduce_sum, lambda x, axes, keep: x.sum(axes, keep, dtype=x.dtype))
+
+def _own_type(x: Operand) -> dict[str, torch.dtype]:
+    """PyTorch would total integers in int64."""
+    return {} if x.dtype.is_floating_point or x.dtype is torch.int64 else {"dtype": x.dtype}
+
+
+TORCH.implement(ops.reduce_sum, lambda x, axes, keep: x.sum(axes, keep, **_own_type(x)))
 TORCH.implement(ops.reduce_mean, lambda x, axes, keep: x.mean(axes, keep))
-TORCH.implement(ops.cumsum, lambda x, axis: x.cumsum(axis, dtype=x.dtype))
-TORCH.implement(ops.cumprod, in_float32(lambda x, axis: x.cumprod(axis, dtype=x.dtype)))
+TORCH.implement(ops.cumsum, lambda x, axis: x.cumsum(axis, **_own_type(x)))
+TORCH.implement(ops.cumprod, in_float32(lambda x, axis: x.cumprod(axis, **_own_type(x))))
 TORCH.implement(ops.log_cumsum_exp, in_float32(lambda x, axis: x.logcumsumexp(axis)))
 
 
@@ -25,7 +31,7 @@ TORCH.implement(ops.log_cumsum_exp, in_float32(lambda x, axis: x.logcumsumexp(ax
 def _(x: Operand, *, axes: Sequence[int], keep: bool) -> Traced:
     result: Traced = x
     for axis in sorted(axes, reverse=True):
-        result = result.prod(axis, keep, dtype=x.dtype)
+        result = result.prod(axis, keep, **_own_type(x))
     return result
 
 
