@@ -9,9 +9,9 @@ import numpy as np
 
 from irimport.core.graph import Value, symbols_in
 from irimport.core.op import CORE_OPS, AnyOp
+from irimport.core.wrapping import may_wrap, wraps_soon
 from irimport.ir import Array, Dim, DType, Expr, TensorType, Type
 from irimport.ir.errors import OperandError
-from irimport.ir.polynomial import terms_of
 
 MAX_FOLDED_ELEMENTS = 1024
 """Folding neither reads nor makes a larger tensor, so it never copies or grows a weight."""
@@ -59,21 +59,27 @@ def fold_constants(
         raise OperandError(str(error)) from error
 
 
-def dims_of(value: Value) -> Array | None:
-    """The elements of an index tensor as an object array of dimensions, if they are known."""
+def dims_of(value: Value, *, exact: bool = True) -> Array | None:
+    """The elements of an index tensor as an object array of dimensions, if they are known.
+
+    Unless `exact`, an element may be what its dimension wraps around to.
+    """
     if value.known is not None and value.dtype in INDEX_DTYPES:
         return value.known.astype(object)
-    return value.symbolic
+    content = value.symbolic
+    if exact and content is not None and any(may_wrap(dim, value.dtype) for dim in content.flat):
+        return None
+    return content
 
 
-def on_dims(compute: Callable[..., Any], *values: Value) -> Array | None:
+def on_dims(compute: Callable[..., Any], *values: Value, exact: bool = True) -> Array | None:
     """`compute` applied to arrays of dimensions, if `values` are such and one is symbolic."""
     for value in values:
         if value.symbolic is not None:
             break
     else:
         return None
-    arrays = [dims_of(value) for value in values]
+    arrays = [dims_of(value, exact=exact) for value in values]
     if any(array is None for array in arrays):
         return None
     try:
@@ -84,10 +90,13 @@ def on_dims(compute: Callable[..., Any], *values: Value) -> Array | None:
 
 
 def fold_dims(
-    compute: Callable[..., Any], *values: Value, dtype: DType | None = None
+    compute: Callable[..., Any], *values: Value, dtype: DType | None = None, exact: bool = False
 ) -> Value | None:
-    """The value that `on_dims` gives, unless it is too large or too intricate to be a shape."""
-    result = on_dims(compute, *values)
+    """The value that `on_dims` gives, unless it is too large or too intricate to be a shape.
+
+    `exact` is for a computation that does not commute with wrapping around.
+    """
+    result = on_dims(compute, *values, exact=exact)
     if result is None or result.size > MAX_FOLDED_ELEMENTS:
         return None
     dtype = dtype or values[0].dtype
@@ -100,8 +109,6 @@ def fold_dims(
 
 
 def _is_plain(dim: Dim, dtype: DType) -> bool:
-    """Dimensions do not wrap around, so arithmetic that may is left to the tensor ops."""
     if isinstance(dim, Expr) and dim.complexity > MAX_COMPLEXITY:
         return False
-    limit = 2 ** (dtype.bits - 1)
-    return all(-limit <= coefficient < limit for _, coefficient in terms_of(dim))
+    return not wraps_soon(dim, dtype)

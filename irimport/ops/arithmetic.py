@@ -193,10 +193,12 @@ def _(x: Value, low: Value | None, high: Value | None) -> Value:
     return x if high is None else minimum(x, high)
 
 
-def _on_shapes(compute: Callable[..., Dim | None], arity: int = 2) -> Callable[..., Value | None]:
+def _on_shapes(
+    compute: Callable[..., Dim | None], arity: int = 2, *, exact: bool = True
+) -> Callable[..., Value | None]:
     """A simplification that keeps arithmetic on shapes symbolic. `compute` may give None."""
     each = np.frompyfunc(compute, arity, 1)
-    return lambda *values: fold_dims(each, *values)
+    return lambda *values: fold_dims(each, *values, exact=exact)
 
 
 def _quotient(x: Dim, y: Dim) -> Dim | None:
@@ -211,13 +213,13 @@ def _remainder(x: Dim, y: Dim) -> Dim | None:
     return None if quotient is None else x - y * quotient
 
 
-add.simplification(_on_shapes(lambda x, y: x + y))
-sub.simplification(_on_shapes(lambda x, y: x - y))
-mul.simplification(_on_shapes(lambda x, y: x * y))
+add.simplification(_on_shapes(lambda x, y: x + y, exact=False))
+sub.simplification(_on_shapes(lambda x, y: x - y, exact=False))
+mul.simplification(_on_shapes(lambda x, y: x * y, exact=False))
 div.simplification(_on_shapes(_quotient))
 rem.simplification(_on_shapes(_remainder))
 mod.simplification(_on_shapes(lambda x, y: x % y if y != 0 else None))
 maximum.simplification(_on_shapes(dims.maximum))
 minimum.simplification(_on_shapes(dims.minimum))
-neg.simplification(_on_shapes(lambda x: -x, arity=1))
+neg.simplification(_on_shapes(lambda x: -x, arity=1, exact=False))
 absolute.simplification(_on_shapes(lambda x: dims.maximum(x, -x), arity=1))

@@ -42,7 +42,9 @@ def _(x: Array, *, dtype: DType) -> Array:
 def _(x: Value, *, dtype: DType) -> Value | None:
     if x.dtype is dtype:
         return x
-    return fold_dims(lambda content: content, x, dtype=dtype) if dtype in INDEX_DTYPES else None
+    if dtype not in INDEX_DTYPES:
+        return None
+    return fold_dims(lambda content: content, x, dtype=dtype, exact=dtype is DType.INT64)
 
 
 @primitive.having(elementwise=True)

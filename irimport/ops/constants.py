@@ -10,13 +10,14 @@ import numpy as np
 
 from irimport.core.builder import current_builder
 from irimport.core.declaring import primitive
-from irimport.core.folding import INDEX_DTYPES, dims_of
+from irimport.core.folding import INDEX_DTYPES, dims_of, is_small
 from irimport.core.graph import NotStaticError, Value
 from irimport.core.type_rules import INTEGERS, common_dtype, expect
+from irimport.core.wrapping import wrapped
 from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ir.tensors import as_array
 from irimport.ops.casts import cast
-from irimport.ops.layout import broadcast, reshape
+from irimport.ops.layout import broadcast, concat, reshape
 
 __all__ = [
     "as_dim",
@@ -59,16 +60,35 @@ def as_ints(x: Value) -> tuple[int, ...] | None:
 
 def as_dims(x: Value) -> tuple[Dim, ...]:
     """The elements of an integer tensor as dimensions, whether or not they are constant."""
-    content = dims_of(x)
+    content = _as_sizes(x)
     if content is None:
         common_dtype(x, among=INTEGERS)
         if not isinstance(x.size, int):
+            expect(x.rank == 1, f"a list of dimensions must be a vector, not {x.type}")
             raise NotStaticError(x, "length")
         if x.size == 0:
             return ()
         content = dims_of(read_dims(cast(reshape(x, shape=[x.size]), dtype=DType.INT64)))
         assert content is not None
     return tuple(content.flat)
+
+
+def _as_sizes(x: Value, depth: int = 4) -> Array | None:
+    """The dimensions in `x`, or in the int32 tensors that it is widened and joined from.
+
+    What serves as a size is taken not to have wrapped around on the way.
+    """
+    content, node = dims_of(x, exact=False), x.producer
+    if content is not None or node is None or node.op not in (cast, concat, reshape):
+        return content
+    if not depth or x.dtype is not DType.INT64 or not is_small(x.type):
+        return None
+    parts = [_as_sizes(value, depth - 1) for value in node.inputs if value is not None]
+    found = [part for part in parts if part is not None]
+    if len(found) < len(parts):
+        return None
+    joined = np.concatenate(found, node.params["axis"]) if node.op is concat else found[0]
+    return joined.reshape(x.shape)  # type: ignore[arg-type]
 
 
 def as_dim(x: Value) -> Dim:
@@ -80,14 +100,14 @@ def as_dim(x: Value) -> Dim:
 def from_dims(
     *, values: Sequence[Dim], shape: Sequence[int], dtype: DType = DType.INT64
 ) -> TensorType:
-    """An int64 or int32 tensor of `shape` that holds the dimensions `values`."""
+    """An int64 or int32 tensor of `shape` that holds the dimensions `values`, wrapped around."""
     expect(dtype in INDEX_DTYPES and math.prod(shape) == len(values), "values do not fit the type")
     return TensorType(dtype, shape)
 
 
 @from_dims.kernel
 def _(*, values: Sequence[int], shape: Sequence[int], dtype: DType) -> Array:
-    return np.array(values, dtype.numpy).reshape(shape)
+    return np.array([wrapped(int(value), dtype) for value in values], dtype.numpy).reshape(shape)
 
 
 @from_dims.content

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from irimport import ops
+from irimport.core.wrapping import may_wrap, wrapped
 from irimport.ir import DType, dims
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tensors import TORCH_DTYPES
@@ -29,6 +30,8 @@ TORCH.implement(ops.concat, lambda *xs, axis: call(torch.cat, xs, axis))
 
 @TORCH.implement(ops.from_dims)
 def _(*, values: Sequence[Size], shape: Sequence[int], dtype: DType) -> Traced:
+    pairs = zip(values, current_recorder().params["values"], strict=True)
+    values = [wrapped(size, dtype) if may_wrap(dim, dtype) else size for size, dim in pairs]
     if len(values) == 1:
         return create(torch.full, shape, values[0], dtype=TORCH_DTYPES[dtype])
     vector = create(torch.tensor, values, dtype=TORCH_DTYPES[dtype])
