@@ -166,7 +166,14 @@ def while_(condition: Value, *state: Value, body: CoreGraph) -> tuple[Type, ...]
         TensorType(piece.dtype, (None, *piece.shape[1:]) if piece.has_rank else None)
         for piece in body.outputs[1 + len(state) :]
     ]
-    return tuple(seen_outside([*(value.type for value in body.inputs), *pieces], body))
+    last = seen_outside((value.type for value in body.inputs), body)
+    # A size such as n - 2 may be negative where no pass is made.
+    joined = (map_dims(type_, _not_negative) for type_ in seen_outside(pieces, body))
+    return (*last, *joined)
+
+
+def _not_negative(dim: Dim | None) -> Dim | None:
+    return None if dim is None else dims.maximum(dim, 0)
 
 
 def repeat(
@@ -203,7 +210,7 @@ def repeat_or_skip(
 
     def empty(type_: Type) -> Value:
         assert isinstance(type_, TensorType)
-        shape = [0 if dim is None else dim for dim in type_.shape or [None]]
+        shape = [0 if dim is None else dims.maximum(dim, 0) for dim in type_.shape or [None]]
         return full(shape, "" if type_.dtype is DType.STRING else 0, type_.dtype)
 
     return (*state, *map(empty, pieces))

@@ -58,14 +58,28 @@ class Lookup:
         """How to import `node`, and its version: its own, or else the opset of its domain."""
         domain, version = node.domain, node.version
         if version is None and (version := opsets.get(domain)) is None:
-            raise InvalidModelError(
-                f"node {quoted(node.label)} is of the domain {quoted(domain)}, "
-                "for which the model imports no opset"
-            )
+            version = self._only_version(node)
         key = (domain, node.op_type, node.overload if self._functions else "", version)
         if (found := self._handlers.get(key)) is None:
             found = self._handlers[key] = self._search(*key), version
         return found
+
+    def _only_version(self, node: IRNode) -> int:
+        """The version of a node whose domain the model does not import, if it can be only one."""
+        domain, op_type = node.domain, node.op_type
+        versions = {each.version for each in self.format.definitions(domain, op_type)}
+        if not versions:
+            ours = (r for r in self._layers.in_order() if r.format.name == self.format.name)
+            rules = (rule for rules in ours for rule in rules._rules.get((domain, op_type), ()))
+            versions = {rule.since for rule in rules}
+        if (domain, op_type, node.overload) in self._functions and not versions:
+            return 1
+        if len(versions) != 1:
+            raise InvalidModelError(
+                f"node {quoted(node.label)} is of the domain {quoted(domain)}, "
+                "for which the model imports no opset"
+            )
+        return versions.pop()
 
     def _search(self, domain: str, op_type: str, overload: str, opset: int) -> Handler:
         newest = self.format.newest_opset(domain)

@@ -66,7 +66,28 @@ def _is_even(before: Sequence[Any], after: Sequence[Any]) -> bool:
     return all(isinstance(amount, int) for amount in (*before, *after)) and before == after
 
 
-@TORCH.implement(ops.conv, when=_is_spatial)
+def _has_filters(node: CoreNode) -> bool:
+    """PyTorch refuses a weight that is empty, as one whose sizes come at run time may be."""
+    weight = node.inputs[1]
+    return (
+        _is_spatial(node)
+        and weight is not None
+        and all(dims.at_most(1, size) for size in weight.shape[:2])
+    )
+
+
+def _fits_in_padding(
+    x: Value, weight: Value, dilations: Sequence[int], pads: Sequence[int]
+) -> bool:
+    """Whether an axis may be empty and still give results, which PyTorch's own padding refuses."""
+    rows = zip(x.shape[2:], weight.shape[2:], dilations, pads, strict=True)
+    return any(
+        not dims.at_most(1, size) and not dims.at_most(2 * pad, (taps - 1) * dilation)
+        for size, taps, dilation, pad in rows
+    )
+
+
+@TORCH.implement(ops.conv, when=_has_filters)
 def _(
     x: Operand,
     weight: Operand,
@@ -78,11 +99,14 @@ def _(
     after: Sequence[Size],
     groups: int,
 ) -> Traced:
-    source, padding = (x, before) if _is_even(before, after) else (_padded(x, before, after), 0)
+    pads_itself = _is_even(before, after) and not _fits_in_padding(
+        x.value, weight.value, dilations, before
+    )
+    source, padding = (x, before) if pads_itself else (_padded(x, before, after), 0)
     return _named("conv", x)(source, weight, bias, strides, padding, dilations, groups)
 
 
-@TORCH.implement(ops.conv_transpose, when=_is_spatial)
+@TORCH.implement(ops.conv_transpose, when=_has_filters)
 def _(
     x: Operand,
     weight: Operand,

@@ -164,6 +164,10 @@ def _normalized(
         wide = DType.FLOAT64 if DType.FLOAT64 in (x.dtype, dtype) else DType.FLOAT32
         x, scale = ops.cast(x, dtype=wide), ops.cast(scale, dtype=wide)
         bias = bias and ops.cast(bias, dtype=wide)
+    rank = x.rank - ops.normalize_axis(axis, x.rank)
+    if max(scale.rank, bias.rank if bias else 0) > rank:  # They broadcast to the whole of `x`.
+        y = (ops.layer_norm if centre else ops.rms_norm)(x, axis=axis, epsilon=epsilon) * scale
+        return ops.cast(ops.reshape(y + bias if bias else y, shape=x.shape), dtype=dtype)
     if centre:
         return ops.cast(ops.layer_norm(x, scale, bias, axis=axis, epsilon=epsilon), dtype=dtype)
     return ops.cast(ops.rms_norm(x, scale, axis=axis, epsilon=epsilon), dtype=dtype)
