@@ -49,6 +49,7 @@ class RuleSet:
         format: The source format whose operators the rules are for, or its name.
         written_for: The newest opset of each domain that the rules were written against. A rule
             without `until` ends there, so that it is never taken for a later version's meaning.
+            Where the installed schemas end earlier, a rule for what they lack is left out.
     """
 
     def __init__(
@@ -203,9 +204,22 @@ class RuleSet:
             conversions=self._conversions,
             location=location,
         )
-        self._check(rule)
-        self._insert(rule)
+        if not self._is_ahead(rule):
+            self._check(rule)
+            self._insert(rule)
         return rule
+
+    def _lags(self, domain: str) -> bool:
+        """Whether the installed schemas end before the opset that the rules were written for."""
+        newest = self.format.newest_opset(domain)
+        return newest is not None and newest < self.written_for.get(domain, 0)
+
+    def _is_ahead(self, rule: Rule) -> bool:
+        """Whether `rule` is only for versions that have no schema yet, and so for no model."""
+        if rule.schemaless or not self._lags(rule.domain):
+            return False
+        definitions = self.format.definitions(rule.domain, rule.op_type)
+        return not any(rule.covers(definition.version) for definition in definitions)
 
     def _definitions(self, operator: str, subject: object) -> Sequence[IROpDef]:
         """The schemas of an operator. A standard domain must have some, or the name is misspelt."""
@@ -232,7 +246,8 @@ class RuleSet:
         bound = {name for name, binding in rule.bindings.items() if isinstance(binding, Binding)}
         if not isinstance(rule.to, Op):
             bound |= signature.parameters.keys()
-        if stray := (bound | rule.ignore).difference(*(plan.used for plan in plans)):
+        stray = (bound | rule.ignore).difference(*(plan.used for plan in plans))
+        if stray and not self._lags(rule.domain):
             raise RuleError(f"{rule}: no version of the operator provides {min(map(str, stray))}")
 
     def _insert(self, rule: Rule) -> None:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 
 def read_node_cases() -> Iterator[dict[str, Any]]:
     """The fields of a `Case` for each node case, by name."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        tests: dict[str, Any] = {test.name: test for test in load_model_tests(kind="node")}
+        every: Any = None  # In place of an op type.
+        tests: dict[str, Any] = {test.name: test for test in collect_testcases(every)}
     for name, test in sorted(tests.items()):
         # An "expanded" case holds the function body of the operator that its namesake tests.
         node = tests.get(name.partition("_expanded")[0], test).model.graph.node[-1]
