@@ -10,7 +10,7 @@ from irimport.api.extensions import find_target
 from irimport.api.loading import ModelSource
 from irimport.core.graph import Value, all_nodes
 from irimport.targets import Target
-from irimport.targets.inputs import InputChecker, map_tensors
+from irimport.targets.inputs import InputChecker, map_tensors, unshared
 
 
 class ArrayRunner:
@@ -34,7 +34,8 @@ class ArrayRunner:
         with self._target._without_gradients():
             results = self._built(*checked)
         results = [results] if len(self.graph.outputs) == 1 else results
-        return [self._arrays(*pair) for pair in zip(results, self.graph.outputs, strict=True)]
+        arrays = [self._arrays(*pair) for pair in zip(results, self.graph.outputs, strict=True)]
+        return unshared(arrays, [*args, *named.values()])
 
     def _arrays(self, result: Any, output: Value) -> Any:
         arrays = map_tensors(result, self._target.to_numpy)

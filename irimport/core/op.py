@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextvars
 import enum
 import functools
+import pickle
+import pkgutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Generic, ParamSpec, Self, SupportsIndex, TypeAlias, TypeVar
 
 from irimport.core.signature import REQUIRED, Signature
 from irimport.core.traits import NO_TRAITS, Traits
@@ -160,6 +163,21 @@ class Op(IROpDef, Generic[P, R]):
         """The name, after the domain if there is one. It identifies the op in files and targets."""
         return qualified(self.domain, self.name)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Ops are told apart by identity, so a copy of a graph shares them."""
+        return self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """An op is pickled as a function is: by where it is defined."""
+        if self.infer is None:
+            return super().__reduce_ex__(protocol)
+        if CORE_OPS.get(self.full_name) is self:
+            return _core_op, (self.name,)
+        module, name = self.infer.__module__, self.infer.__name__
+        if getattr(sys.modules.get(module), name, None) is not self:
+            raise pickle.PicklingError(f"{self} is not defined at the top level of a module")
+        return pkgutil.resolve_name, (f"{module}:{name}",)
+
     def __repr__(self) -> str:
         return f"<op {self.full_name}>"
 
@@ -172,3 +190,7 @@ CORE_OPS: dict[str, AnyOp] = {}
 
 The ops are written in terms of this package, which finds here the few that it emits itself.
 """
+
+
+def _core_op(name: str) -> AnyOp:
+    return CORE_OPS[name]

@@ -90,6 +90,15 @@ class Graph(IRGraph, Generic[NodeT, ValueT]):
     doc: str = ""
     origins: Sequence[IRGraph] = ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The nodes go first: from an output, copying would recurse once for each of them."""
+        rest = self.initializers, self.name, self.doc, self.origins
+        return _graph_of, (self.nodes, self.inputs, self.outputs, *rest)
+
+
+def _graph_of(nodes: Any, inputs: Any, outputs: Any, *rest: Any) -> Graph[Any, Any]:
+    return Graph(inputs, outputs, nodes, *rest)
+
 
 @attrs.frozen(eq=False, repr=False)
 class Model(IRModel, Generic[GraphT]):

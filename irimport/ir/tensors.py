@@ -6,6 +6,7 @@ import abc
 import functools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import attrs
 import numpy as np
@@ -13,6 +14,7 @@ import numpy.typing as npt
 
 from irimport.ir.dtypes import Array, DType
 from irimport.ir.errors import InvalidModelError
+from irimport.ir.mapped import check_unchanged
 from irimport.ir.packing import pack, packed_size, unpack
 from irimport.ir.quoting import quoted
 from irimport.ir.types import TensorType
@@ -47,7 +49,7 @@ class IRTensor(abc.ABC):
         return pack(self.numpy(), self.dtype)
 
     def check(self) -> None:  # noqa: B027 (most tensors are sound by construction)
-        """Raise if the data is missing or does not fit the shape, without reading it."""
+        """Raise if the data is missing, changed or unfit for the shape, without reading it."""
 
     @property
     def size(self) -> int:
@@ -65,6 +67,12 @@ class IRTensor(abc.ABC):
     def type(self) -> TensorType:
         """The dtype and shape."""
         return _static_type(self.dtype, tuple(self.shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy holds the data, and nothing of the file or the computation that it comes from."""
+        if 0 < self.dtype.bits < 8:
+            return PackedTensor, (self.packed(), self.dtype, self.shape, self.name)
+        return Tensor, (self.numpy(), self.name)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -128,7 +136,12 @@ class Tensor(IRTensor):
 
     def numpy(self) -> Array:
         """The array, read-only."""
+        self.check()
         return self._array
+
+    def check(self) -> None:
+        """Raise if the array is a view of a file that has changed."""
+        check_unchanged(self._array)
 
 
 @attrs.frozen(eq=False)
@@ -151,11 +164,16 @@ class PackedTensor(IRTensor):
 
     def numpy(self) -> Array:
         """A view of the bytes, unless the dtype is narrower than a byte."""
-        return unpack(self._data, self.dtype, self.shape)
+        return unpack(self.packed(), self.dtype, self.shape)
 
     def packed(self) -> Array:
         """The bytes."""
+        self.check()
         return self._data
+
+    def check(self) -> None:
+        """Raise if the bytes lie in a file that has changed."""
+        check_unchanged(self._data)
 
 
 @attrs.frozen(eq=False)
@@ -180,6 +198,9 @@ class SparseTensor(IRTensor):
     def nbytes(self) -> int:
         """The size of the values and the indices."""
         return self.values.nbytes + self.indices.nbytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseTensor, (self.values, self.indices, self.shape)
 
     def positions(self) -> Array:
         """The flat position of each value."""

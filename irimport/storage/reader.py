@@ -219,7 +219,7 @@ class _Decoder:
             case Kind.TYPE:
                 return self._types[data]
             case Kind.TENSOR:
-                return self._tensors[data].numpy()
+                return self._tensors[data].numpy().copy()  # Nothing watches a parameter's file.
             case Kind.GRAPH:
                 return self._graph(data, [])
         return data

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from irimport.core.graph import Value
 from irimport.ir import DType, Expr, IRValue, MapType, OptionalType, SequenceType, TensorType, Type
 from irimport.ir.errors import InputError
-from irimport.ir.quoting import quoted
+from irimport.ir.quoting import listed, quoted
 from irimport.ir.tensors import as_array
 from irimport.ir.types import shape_text
 from irimport.targets.runtime import Runtime
@@ -23,20 +24,28 @@ def in_order(
     if len(args) == len(formals) and not named:
         return list(args)
     names = [formal.name for formal in formals]
-    expected = f"the model's inputs are {', '.join(map(quoted, names)) or 'none'}"
+    expected = f"the model's inputs are {listed(names) or 'none'}"
     if len(args) > len(formals):
         raise InputError(f"{len(args)} inputs were given, but {expected}")
     given = dict(zip(names, args, strict=False))
     for name, argument in named.items():
         if name not in names:
-            raise InputError(f"there is no input {quoted(name)}: {expected}")
+            raise InputError(f"there is no input {quoted(name)}: {expected}. {_hint(name, names)}")
         if name in given:
             raise InputError(f"input {quoted(name)} was given twice")
         given[name] = argument
-    for formal in formals:
-        if formal.name not in given and not isinstance(formal.type, OptionalType):
-            raise InputError(f"input {quoted(formal.name)} is missing: {expected}")
+    required = (formal.name for formal in formals if not isinstance(formal.type, OptionalType))
+    if missing := [name for name in required if name not in given]:
+        first, *others = missing
+        rest = f", as well as {listed(others)}" if others else f": {expected}"
+        raise InputError(f"input {quoted(first)} is missing{rest}")
     return [given.get(name) for name in names]
+
+
+def _hint(name: str, names: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, names, n=1, cutoff=0.8)
+    guess = f"Did you mean {quoted(close[0])}? " if close else ""
+    return f"{guess}To feed an initializer, convert with as_inputs=[{quoted(name)}], or --as-input"
 
 
 def map_tensors(value: Any, convert: Callable[[Any], Any]) -> Any:
@@ -44,6 +53,30 @@ def map_tensors(value: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(value, list):
         return [map_tensors(item, convert) for item in value]
     return value if value is None or isinstance(value, dict) else convert(value)
+
+
+def unshared(outputs: Iterable[Any], given: Iterable[Any]) -> list[Any]:
+    """`outputs` as the caller's to change: no array or map shares memory with another, or `given`.
+
+    A framework's own tensors are left as they are.
+    """
+    taken: set[int] = set()
+    for value in given:
+        taken.update(map(id, value) if isinstance(value, list | tuple) else (id(value),))
+
+    def own(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(own, value))
+        if isinstance(value, dict):
+            return {key: own(item) for key, item in value.items()}
+        if type(value) is not np.ndarray:
+            return value
+        if value.base is not None or not value.flags.writeable or id(value) in taken:
+            return value.copy()
+        taken.add(id(value))
+        return value
+
+    return list(map(own, outputs))
 
 
 class InputChecker:
@@ -107,8 +140,10 @@ class InputChecker:
                 if self.sizes.setdefault(symbol, size) != size:
                     raise InputError(
                         f"dimension {dim} is {size} in input {quoted(name)}, "
-                        f"but {self.sizes[symbol]} in input {quoted(origin)}. If the model means "
-                        "two dimensions, convert it with shapes that name them apart"
+                        f"but {self.sizes[symbol]} in input {quoted(origin)}. If the model uses "
+                        "one name for different sizes, convert the source file with "
+                        f"dims={{{quoted(symbol)}: None}}, or --dim {quoted(f'{symbol}=?')}, "
+                        "or with shapes that name them apart"
                     )
 
 

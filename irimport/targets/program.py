@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -9,12 +10,13 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from irimport import ops
+from irimport import ops, plugins
 from irimport.core.graph import CoreGraph, CoreNode, Value, binds_elements
 from irimport.ir import Dim, Expr, dims
 from irimport.ir.errors import InputError, PluginError, RunError
+from irimport.ir.mapped import MappedFile, file_behind
 from irimport.ir.quoting import quoted
-from irimport.targets.inputs import InputChecker
+from irimport.targets.inputs import InputChecker, unshared
 from irimport.targets.runtime import Runtime
 
 STRUCTURAL = frozenset(
@@ -39,7 +41,7 @@ class Step:
 class Program:
     """A built model. Call it with inputs by position or by name, from any number of threads.
 
-    It returns one output bare, and several as a tuple.
+    It returns one output bare, and several as a tuple. It can be copied and pickled.
 
     Attributes:
         graph: The graph that it runs.
@@ -49,11 +51,35 @@ class Program:
     def __init__(self, graph: CoreGraph, target: Runtime) -> None:
         self.graph = graph
         self.target = target
+        self._prepare()
+
+    def _prepare(self) -> None:
         self._constants: Frame = {None: None}
-        self._constants.update((v, target.from_numpy(v.constant)) for v in graph.initializers)  # type: ignore[arg-type]
-        self._weight_values = {v.name: v for v in graph.initializers if v.is_weight}
+        self._files: set[MappedFile] = set()
+        for value in self.graph.initializers:
+            array = value.constant
+            if (file := file_behind(array)) is not None and file not in self._files:
+                file.check()
+                self._files.add(file)
+            self._constants[value] = self.target.from_numpy(array)  # type: ignore[arg-type]
+        self._weight_values = {v.name: v for v in self.graph.initializers if v.is_weight}
         self.weights = {name: self._constants[v] for name, v in self._weight_values.items()}
-        self._steps = self._compile(graph)
+        self._steps = self._compile(self.graph)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """All but what `_prepare` makes. An installed target is referred to by its name."""
+        made = ("_constants", "_files", "_weight_values", "weights", "_steps")
+        state = {key: value for key, value in vars(self).items() if key not in made}
+        with contextlib.suppress(PluginError):
+            if plugins.load_plugin("targets", self.target.name, object) is self.target:
+                state["target"] = self.target.name
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["target"], str):
+            self.target = plugins.load_plugin("targets", state["target"], object)
+        self._prepare()
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Run the model."""
@@ -76,12 +102,15 @@ class Program:
     def _call(
         self, steps: Sequence[Step], frame: Frame, args: Sequence[Any], named: Mapping[str, Any]
     ) -> Any:
+        for file in self._files:
+            file.check()
         formals, checker = self.graph.inputs, InputChecker(self.target)
         frame.update(zip(formals, checker.check_call(formals, args, named), strict=True))
         frame.update(checker.sizes)
+        given = list(frame.values())
         self._execute(steps, frame)
-        outputs = tuple(frame[value] for value in self.graph.outputs)
-        return outputs[0] if len(outputs) == 1 else outputs
+        outputs = unshared([frame[value] for value in self.graph.outputs], given)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _execute(self, steps: Sequence[Step], frame: Frame) -> None:
         for step in steps:

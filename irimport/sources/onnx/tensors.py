@@ -14,6 +14,7 @@ from irimport.diagnosis import diagnose
 from irimport.files import map_file
 from irimport.ir import Array, DType, IRTensor, SparseTensor, Tensor
 from irimport.ir.errors import FileError, InvalidModelError
+from irimport.ir.mapped import check_unchanged
 from irimport.ir.packing import packed_size
 from irimport.ir.quoting import quoted
 from irimport.ir.tensors import PackedTensor, checked_shape, decode_text
@@ -51,6 +52,7 @@ class TensorReader:
     def reattach(self, proto: onnx.TensorProto) -> None:
         """Make `proto`, or a copy of one of the model's, what it is in the file."""
         if (data := self.detached(proto)) is not None:
+            check_unchanged(data)
             proto.raw_data = data.tobytes()
 
     def external_bytes(self, proto: onnx.TensorProto, size: int | None = None) -> Array:
@@ -62,6 +64,7 @@ class TensorReader:
         if location not in self._files:
             self._files[location] = map_file(locate(self._model_path, location))
         data = self._files[location]
+        check_unchanged(data)
         numbers = [entries[key] for key in ("offset", "length") if key in entries]
         if not all(number.isdecimal() and len(number) < 20 for number in numbers):
             raise InvalidModelError(f"tensor {name} has a wrong offset or length for its data")
@@ -104,8 +107,10 @@ class OnnxTensor(IRTensor):
 
     def check(self) -> None:
         """Raise unless the data is there, and is as long as the shape says."""
-        if self._as_bytes() is None:
+        if (stored := self._as_bytes()) is None:
             self._check_typed_field()
+        else:
+            stored.check()
 
     def _as_bytes(self) -> PackedTensor | None:
         """The tensor, unless it is stored in a typed field."""

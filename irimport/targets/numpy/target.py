@@ -11,7 +11,6 @@ from irimport import ops
 from irimport.core.graph import CoreModel, CoreNode
 from irimport.core.op import AnyOp, Tier
 from irimport.ir import Array, TensorType
-from irimport.targets.inputs import map_tensors
 from irimport.targets.numpy import convolution
 from irimport.targets.program import Frame, Program, Step
 from irimport.targets.target import Target
@@ -34,15 +33,7 @@ class NumpyProgram(Program):
         self, steps: Sequence[Step], frame: Frame, args: Sequence[Any], named: Mapping[str, Any]
     ) -> Any:
         with np.errstate(all="ignore"):
-            outputs = super()._call(steps, frame, args, named)
-        if isinstance(outputs, tuple):
-            return tuple(map_tensors(output, _writable) for output in outputs)
-        return map_tensors(outputs, _writable)
-
-
-def _writable(array: Array) -> Array:
-    """An output that is a weight, or a broadcast view, is copied: it is the caller's to change."""
-    return array if array.flags.writeable else array.copy()
+            return super()._call(steps, frame, args, named)
 
 
 class NumpyTarget(Target):
