@@ -16,10 +16,12 @@ from irimport.api.extensions import (
 from irimport.api.loading import ModelSource
 from irimport.core.graph import CORE, CoreGraph, CoreModel, CoreNode, SourceNode, all_nodes
 from irimport.core.rebuild import rebuild
-from irimport.ir import IRModel, Model, Type
+from irimport.ir import IRModel, IRTensor, Model
 from irimport.ir.errors import InputError, OperandError, UnsupportedError
+from irimport.ir.quoting import quoted
 from irimport.passes.cleanup.ranks import recover_ranks
 from irimport.passes.definition import Pass, with_graph
+from irimport.passes.fixing import fix_inputs, fixed_tensors
 from irimport.passes.legalize import legalize
 from irimport.passes.pinning import Pins
 from irimport.passes.pipeline import (
@@ -34,6 +36,7 @@ from irimport.passes.redefining import redefine
 from irimport.passes.rewrite.pattern import mentions
 from irimport.rules.importer import Progress, import_graph
 from irimport.rules.refusals import Refusals
+from irimport.surgery.redeclaring import with_initializers_as_inputs
 from irimport.targets import Target
 
 
@@ -42,8 +45,10 @@ def convert(
     target: str | Target | None = None,
     *,
     rules: Rules = (),
-    dims: Mapping[str, int | str] | None = None,
+    dims: Mapping[str, int | str | None] | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    values: Mapping[str, Any] | None = None,
+    as_inputs: Iterable[str] = (),
     skip: Iterable[str] = (),
     passes: PassLike | Iterable[PassLike] = (),
     progress: Progress | None = None,
@@ -54,35 +59,46 @@ def convert(
         source: What `load` takes, or a loaded or converted model.
         target: A target, or the name of an installed one.
         rules: Rule sets of your own, or their .py or .toml files, for this call alone.
-        dims: A size, or a new name, for named dimensions of the inputs.
+        dims: A size, or a new name, for named dimensions of the inputs. None makes each axis of
+            that name a dimension of its own.
         shapes: The shapes of inputs, as sizes and names; None leaves a dimension as it is.
+        values: Constants that take the place of inputs or initializers.
+        as_inputs: Initializers that become inputs, after the model's own.
         skip: Passes to leave out, of "dead_code", "common_subexpressions", "identities" and
-            "fusion". A converted model is simplified again only if `dims` or `shapes` are given.
+            "fusion". A converted model is simplified again only if something is pinned or set.
         passes: Further passes, or their names, which run in this order after the default ones.
         progress: Told how many nodes are imported, out of how many.
 
     Raises:
-        InputError: If `dims` or `shapes` contradict the model.
+        InputError: If `dims`, `shapes` or `values` contradict the model.
         UnsupportedError: Listing every operator that has no rule or that the target refuses.
     """
     target = None if target is None else find_target(target)
     model, rules = load_with_rules(source, rules, [target])
     refusals = Refusals()
-    defaults, pins = default_passes(skip), Pins(dims or {}, shapes or {})
+    model = with_open_inputs(model, as_inputs, values or {})
+    defaults = default_passes(skip)
+    pins = Pins(dims or {}, shapes or {}, fixed_tensors(model.graph.inputs, values or {}))
     wanted = find_passes(passes, passes_of(rules))
     if target is not None:
         wanted += [each for each in find_passes(target._passes, {}) if each not in wanted]
     core = as_core(model)
 
-    def typed_as(input_types: Mapping[str, Type] | None) -> CoreGraph:
+    def imported(pins: Pins | None) -> CoreGraph:
+        types, fixed = (pins.input_types(model.graph.inputs), pins.values) if pins else (None, None)
         if core is not None:
             graph = redefine(core.graph, target.ops) if target else core.graph
-            return rebuild(graph, input_types=input_types) if input_types else graph
+            for value in graph.initializers:  # Folding reads the small ones from their file.
+                cast(IRTensor, value.initializer).check()
+            graph = rebuild(graph, input_types=types) if types else graph
+            return fix_inputs(graph, fixed) if fixed else graph
         lookup = lookup_for(model, rules, target)
-        graph = import_graph(model, lookup, refusals, input_types=input_types, progress=progress)
+        graph = import_graph(
+            model, lookup, refusals, input_types=types, values=fixed, progress=progress
+        )
         return recover_ranks(graph)
 
-    graph = _pinned(typed_as, pins, model) if pins else typed_as(None)
+    graph = _pinned(imported, pins) if pins else imported(None)
     converted = with_graph(core, graph) if core else Model(CORE, graph, metadata=model.metadata)
     del graph  # Each pass lets go of the graph before it.
     if not refusals.summary():
@@ -114,14 +130,27 @@ def as_core(model: IRModel) -> CoreModel | None:
     return cast(CoreModel, model) if model.format == CORE else None
 
 
-def _pinned(
-    typed_as: Callable[[Mapping[str, Type] | None], CoreGraph], pins: Pins, model: IRModel
-) -> CoreGraph:
+def with_open_inputs(
+    model: IRModel, as_inputs: Iterable[str], values: Mapping[str, Any]
+) -> IRModel:
+    """`model`, with inputs in place of the initializers that `as_inputs` or `values` name."""
+    names = [as_inputs] if isinstance(as_inputs, str) else list(as_inputs)
+    if values:
+        names += [value.name for value in model.graph.initializers if value.name in values]
+    if names and as_core(model):
+        raise InputError(
+            f"a converted model may have folded the initializer {quoted(names[0])} into others: "
+            "convert the source file with this option"
+        )
+    return with_initializers_as_inputs(model, names) if names else model
+
+
+def _pinned(imported: Callable[[Pins | None], CoreGraph], pins: Pins) -> CoreGraph:
     try:
-        return typed_as(pins.input_types(model.graph.inputs))
+        return imported(pins)
     except OperandError as error:
         contradiction = error
-    typed_as(None)  # If this fails too, the fault is the model's own.
+    imported(None)  # If this fails too, the fault is the model's own.
     raise InputError(f"the model cannot run with {pins}: {contradiction}") from contradiction
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import atexit
 import gc
 import sys
+import warnings
 
 import typer
 
 from irimport.cli import conforming, converting, cutting, inspecting, operators, running, verifying
-from irimport.cli.terminal import show_error
+from irimport.cli.terminal import escape_unencodable, show_error, show_warning
 from irimport.ir.errors import IRImportError
 
 app = typer.Typer(
@@ -39,8 +40,11 @@ def main(arguments: list[str] | None = None) -> None:
         # A growing graph is all alive, so searching it for garbage is wasted, at the end too.
         gc.disable()
         atexit.register(gc.freeze)
+    escape_unencodable()
     try:
-        app(arguments, prog_name="irimport")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: show_warning(str(message))
+            app(arguments, prog_name="irimport")
     except IRImportError as error:
         show_error(str(error))
         sys.exit(1)

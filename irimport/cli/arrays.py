@@ -36,6 +36,17 @@ def read_inputs(path: Path, formals: Sequence[IRValue]) -> dict[str, Array]:
     return arrays
 
 
+def read_array(path: Path) -> Array:
+    """The array of an .npy file."""
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise FileError(f"{path}: cannot be read: {error.strerror or error}") from error
+    except (ValueError, EOFError) as error:
+        raise FileError(f"{path}: not an .npy file of a plain array") from error
+
+
 def _as_narrow(array: Array, dtype: DType) -> Array:
     """An .npy file holds a type that NumPy lacks, such as bfloat16, as bare bytes."""
     fits = dtype.numpy.isbuiltin != 1 and dtype.numpy.itemsize == array.itemsize

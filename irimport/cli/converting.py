@@ -7,6 +7,7 @@ import typer
 
 from irimport import api
 from irimport.cli.options import (
+    AsInputs,
     Dims,
     ModelPath,
     Passes,
@@ -14,6 +15,7 @@ from irimport.cli.options import (
     Shapes,
     SkippedPasses,
     TargetName,
+    Values,
     conversion_options,
 )
 from irimport.cli.terminal import progress_bar, show
@@ -31,9 +33,11 @@ def convert(
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
     passes: Passes = None,
+    values: Values = None,
+    as_input: AsInputs = None,
 ) -> None:
     """Convert a model to core ops, or to a target's, and write it as an .irm file."""
-    options = conversion_options(rules, dim, shape, skip_pass, passes)
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
     output = output or model.with_suffix(".irm")
     with progress_bar("Converting") as progress:
         converted = api.convert(model, target, progress=progress, **options)
@@ -50,9 +54,11 @@ def check(
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
     passes: Passes = None,
+    values: Values = None,
+    as_input: AsInputs = None,
 ) -> None:
     """Tell whether a model can be converted, and list all that stands in the way."""
-    options = conversion_options(rules, dim, shape, skip_pass, passes)
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
     with progress_bar("Checking") as progress:
         api.convert(model, target, progress=progress, **options)
     show(f"{model}: can be imported" + (f' for target "{target}"' if target else ""))

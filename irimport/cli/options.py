@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -8,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from irimport.api.extensions import passes_of, rule_sets
+from irimport.cli.arrays import read_array
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.passes.pipeline import DEFAULT_PASSES, default_passes, find_passes
@@ -28,13 +30,27 @@ RuleFiles = Annotated[
 ]
 Dims = Annotated[
     list[str] | None,
-    typer.Option("--dim", metavar="NAME=SIZE", help="Fix a named dimension, or rename it."),
+    typer.Option(
+        "--dim",
+        metavar="NAME=SIZE",
+        help="Fix a named dimension, or rename it. With ?, its axes may differ in size.",
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,
     typer.Option(
         "--shape", metavar="INPUT=1,3,h,?", help="An input's sizes or names; ? leaves one as it is."
     ),
+]
+Values = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="INPUT=VALUE", help="Fix an input to a value, a list or an .npy file."
+    ),
+]
+AsInputs = Annotated[
+    list[str] | None,
+    typer.Option("--as-input", metavar="INITIALIZER", help="Make an initializer an input."),
 ]
 SkippedPasses = Annotated[
     list[str] | None,
@@ -49,7 +65,13 @@ Passes = Annotated[
 
 
 def conversion_options(
-    rules: RuleFiles, dims: Dims, shapes: Shapes, skip: SkippedPasses, passes: Passes
+    rules: RuleFiles,
+    dims: Dims,
+    shapes: Shapes,
+    skip: SkippedPasses,
+    passes: Passes,
+    values: Values = None,
+    as_inputs: AsInputs = None,
 ) -> dict[str, Any]:
     """The keywords of `convert` that the shared options stand for."""
     sets = rule_sets(rules or ())
@@ -60,6 +82,11 @@ def conversion_options(
     return {
         "dims": _assignments(dims, _dimension, "--dim", "batch=1"),
         "shapes": _assignments(shapes, _shape, "--shape", "x=1,3,height,?"),
+        "values": {
+            name: _value(text)
+            for name, text in _assignments(values, str, "--set", "use_cache=true").items()
+        },
+        "as_inputs": as_inputs or (),
         "skip": skip or (),
         "passes": found,
         "rules": sets,
@@ -92,12 +119,26 @@ def _assignments(
     return assigned
 
 
-def _dimension(text: str) -> int | str:
+def _value(text: str) -> Any:
+    """What JSON makes of `text`, with or without the brackets of a list; else the text itself."""
+    if text.lower().endswith(".npy"):
+        return read_array(Path(text))
+    for spelling in (text, f"[{text}]"):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(spelling) if text else text
+    with contextlib.suppress(ValueError):
+        return float(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _dimension(text: str) -> int | str | None:
     text = text.strip()
+    if text == "?":
+        return None
     if not (text.isdecimal() or text.isidentifier()):
         raise ValueError(f"{quoted(text)} is neither a size nor a name")
     return int(text) if text.isdecimal() else text
 
 
 def _shape(text: str) -> list[int | str | None]:
-    return [None if d.strip() == "?" else _dimension(d) for d in text.split(",")] if text else []
+    return list(map(_dimension, text.split(","))) if text else []

@@ -8,6 +8,7 @@ import typer
 from irimport.api.running import ArrayRunner
 from irimport.cli.arrays import read_inputs, write_outputs
 from irimport.cli.options import (
+    AsInputs,
     Dims,
     ModelPath,
     Passes,
@@ -15,6 +16,7 @@ from irimport.cli.options import (
     Shapes,
     SkippedPasses,
     TargetName,
+    Values,
     conversion_options,
 )
 from irimport.cli.terminal import progress_bar, show
@@ -33,11 +35,13 @@ def run(
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
     passes: Passes = None,
+    values: Values = None,
+    as_input: AsInputs = None,
 ) -> None:
     """Run a model on arrays."""
     if output.exists() and model.exists() and output.samefile(model):
         raise FileError(f"{output}: the outputs would replace the model. Name another file")
-    options = conversion_options(rules, dim, shape, skip_pass, passes)
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
     with progress_bar("Running") as progress:
         runner = ArrayRunner(model, target or "numpy", progress=progress, **options)
         results = runner(read_inputs(inputs, runner.graph.inputs))

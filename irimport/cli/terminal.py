@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.console import Console
@@ -11,6 +13,13 @@ from rich.table import Table
 from rich.text import Text
 
 from irimport.ir.quoting import printable
+
+
+def escape_unencodable() -> None:
+    """Make output spell as escapes what its encoding lacks, such as Chinese in cp1252."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -34,6 +43,11 @@ def show_wrapped(text: str) -> None:
 def show_error(text: str) -> None:
     """Print why a command failed."""
     _console(stderr=True).print(Text.assemble(("error: ", "bold red"), _lines(text)))
+
+
+def show_warning(text: str) -> None:
+    """Print what may be a mistake."""
+    _console(stderr=True).print(Text.assemble(("warning: ", "bold yellow"), _lines(text)))
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

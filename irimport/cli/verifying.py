@@ -10,12 +10,14 @@ from irimport.api.extensions import load_with_rules
 from irimport.api.loading import IRM_SUFFIX
 from irimport.cli.arrays import read_inputs
 from irimport.cli.options import (
+    AsInputs,
     Dims,
     Passes,
     RuleFiles,
     Shapes,
     SkippedPasses,
     TargetName,
+    Values,
     conversion_options,
 )
 from irimport.cli.terminal import progress_bar, show
@@ -40,12 +42,14 @@ def verify(
     shape: Shapes = None,
     skip_pass: SkippedPasses = None,
     passes: Passes = None,
+    values: Values = None,
+    as_input: AsInputs = None,
 ) -> None:
     """Compare a model with its format's own runtime, and name the first node that diverges.
 
     A folder of parts is compared with its whole model, and an .irm with its checksums.
     """
-    options = conversion_options(rules, dim, shape, skip_pass, passes)
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
     if model.suffix.lower() == IRM_SUFFIX and not model.is_dir():
         api.convert(model, target, **options)
         show(f"passed: the graph and {check_weights(model)} tensors match their checksums")

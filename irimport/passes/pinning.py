@@ -9,10 +9,19 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 
 from irimport.core.graph import Value
-from irimport.ir import Dim, Expr, IRValue, OptionalType, SparseTensorType, TensorType, Type
+from irimport.ir import (
+    Dim,
+    Expr,
+    IRTensor,
+    IRValue,
+    OptionalType,
+    SparseTensorType,
+    TensorType,
+    Type,
+)
 from irimport.ir.dims import is_anonymous, symbol
 from irimport.ir.errors import InputError
-from irimport.ir.quoting import quoted
+from irimport.ir.quoting import listed, quoted
 from irimport.ir.types import map_dims, shape_text
 
 _MAX_SIZE = 2**63 - 1
@@ -20,20 +29,23 @@ _MAX_SIZE = 2**63 - 1
 
 @attrs.frozen
 class Pins:
-    """What a caller says of dimensions, by name, and of the shapes of inputs.
+    """What a caller says of dimensions, by name, and of the shapes and values of inputs.
 
-    An int is a size, a string is a new name, and None in a shape leaves that dimension as it is.
+    An int is a size, and a string is a new name. None in a shape leaves that dimension as it is,
+    and None for a name makes each axis that has it a dimension of its own.
     """
 
-    dims: Mapping[str, int | str]
+    dims: Mapping[str, int | str | None]
     shapes: Mapping[str, Sequence[int | str | None]]
+    values: Mapping[str, IRTensor]
 
     def __bool__(self) -> bool:
-        return bool(self.dims or self.shapes)
+        return bool(self.dims or self.shapes or self.values)
 
     def __str__(self) -> str:
         said = [f"dimension {quoted(name)} = {size}" for name, size in self.dims.items()]
         said += [f"shape {_text(s)} of input {quoted(name)}" for name, s in self.shapes.items()]
+        said += [f"the value of input {quoted(name)}" for name in self.values]
         return " and ".join(said)
 
     def input_types(self, inputs: Iterable[IRValue]) -> dict[str, Type]:
@@ -41,15 +53,25 @@ class Pins:
         formals = [v for v in inputs if v.initializer is None]
         types = {v.name: _dense(v.type) for v in formals if v.type}
         # A converted model has relied on the dimensions of one name being equal.
-        if not any(isinstance(v, Value) for v in formals):
+        is_converted = any(isinstance(v, Value) for v in formals)
+        if not is_converted:
             types |= self._told_apart(types)
         named = _named_dimensions(types.values())
         pinned: dict[str, tuple[Dim, str]] = {}
         for name, size in self.dims.items():
             if name not in named:
                 raise _unknown("dimension", name, named)
-            pinned[name] = _as_dim(size, f"dimension {quoted(name)}"), "by its name"
-        for name, shape in self.shapes.items():
+            if size is not None:
+                pinned[name] = _as_dim(size, f"dimension {quoted(name)}"), "by its name"
+            elif is_converted:
+                raise InputError(
+                    f"a converted model relies on dimension {quoted(name)} being one size: "
+                    "convert the source file with this option"
+                )
+            else:
+                types = {key: _without_name(type_, name) for key, type_ in types.items()}
+        implied = [(name, tensor.shape) for name, tensor in self.values.items()]
+        for name, shape in [*self.shapes.items(), *implied]:
             if name not in types:
                 raise _unknown("input", name, types)
             types[name] = _with_shape(name, types[name], shape, pinned)
@@ -79,6 +101,10 @@ class Pins:
                 shape = [symbol(new) if i == axis else dim for i, dim in enumerate(type_.shape)]
                 result[name] = TensorType(type_.dtype, shape)
         return result
+
+
+def _without_name(type_: Type, name: str) -> Type:
+    return map_dims(type_, lambda dim: None if _name_of(dim) == name else dim)
 
 
 def _with_shape(
@@ -145,6 +171,6 @@ def _text(shape: Iterable[int | str | None]) -> str:
 
 
 def _unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    listed = ", ".join(map(quoted, known))
-    have = f"the model's {kind}s are {listed}" if listed else f"the model names no {kind}"
+    names = listed(known)
+    have = f"the model's {kind}s are {names}" if names else f"the model names no {kind}"
     return InputError(f"there is no {kind} {quoted(str(name))}: {have}")

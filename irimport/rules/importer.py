@@ -9,7 +9,7 @@ from typing import TypeAlias
 import attrs
 
 from irimport import ops
-from irimport.core.builder import Builder
+from irimport.core.builder import Builder, stored
 from irimport.core.graph import CoreGraph, SourceNode, Value
 from irimport.core.rebuild import finish_as
 from irimport.ir import (
@@ -20,6 +20,7 @@ from irimport.ir import (
     IRModel,
     IRNode,
     IROpDef,
+    IRTensor,
     IRValue,
     Kind,
     OptionalType,
@@ -75,6 +76,7 @@ def import_graph(
     refusals: Refusals,
     *,
     input_types: Mapping[str, Type] | None = None,
+    values: Mapping[str, IRTensor] | None = None,
     progress: Progress | None = None,
 ) -> CoreGraph:
     """The model's graph in core ops. If `refusals` gains any, it is only the part that could be."""
@@ -83,7 +85,9 @@ def import_graph(
         importer = Importer(model, builder, lookup, refusals, progress)
         inputs = []
         for formal in graph.inputs:
-            if formal.initializer is None:
+            if values and formal.name in values:
+                frame.values[formal] = stored(values[formal.name], formal.name)
+            elif formal.initializer is None:
                 type_ = (input_types or {}).get(formal.name) or input_type(formal)
                 inputs.append(builder.new_value(type_, formal.name))
                 inputs[-1].quantization = formal.quantization
@@ -128,9 +132,9 @@ class Importer:
         """Emit the nodes of `graph`, and return its outputs."""
         frame = attrs.evolve(frame, graph=graph)
         values, origin = frame.values, (self.builder.sources, self.builder.scope)
-        for stored in graph.initializers:
-            assert stored.initializer is not None
-            values[stored] = ops.weight(stored.initializer, stored.name)
+        for held in graph.initializers:
+            assert held.initializer is not None
+            values[held] = ops.weight(held.initializer, held.name)
         values.update(zip(graph.inputs, arguments, strict=False))
         for node in topological_order(graph):
             self.node(node, frame)

@@ -86,18 +86,19 @@ class Copier:
         return attrs.evolve(
             old,
             name=self.functions.get((old.domain, old.name, old.overload), old.name),
-            body=inner._graph(old.body),
+            body=inner.graph(old.body),
             attributes={key: a and inner._attribute(a) for key, a in old.attributes.items()},
         )
 
     def _attribute(self, old: IRAttribute) -> IRAttribute:
         if not old.graphs:
             return old
-        graphs = tuple(map(self._graph, old.graphs))
+        graphs = tuple(map(self.graph, old.graphs))
         held = graphs[0] if old.kind is Kind.GRAPH else graphs
         return Attribute(old.name, old.kind, held, origins=(old,))
 
-    def _graph(self, old: IRGraph) -> NewGraph:
+    def graph(self, old: IRGraph) -> NewGraph:
+        """A copy of `old`, all of whose captures are copied already."""
         own = {v: self.value(v) for v in dict.fromkeys([*old.inputs, *old.initializers])}
         nodes = [self.node(node) for node in topological_order(old)]
         inputs, stored = [own[v] for v in old.inputs], [own[v] for v in old.initializers]

@@ -19,7 +19,7 @@ from irimport.ir import (
     Type,
 )
 from irimport.ir.errors import InputError, InvalidModelError, UnsupportedError
-from irimport.ir.quoting import quoted
+from irimport.ir.quoting import listed, quoted
 from irimport.surgery.copying import Copier, name_uniquely
 from irimport.surgery.queries import (
     called_functions,
@@ -48,7 +48,7 @@ def extract(
     missing = [v for v in graph.inputs if v in read and v not in given and not is_stored(v)]
     if missing and inputs is not None:
         raise InputError(
-            f"the outputs also depend on {', '.join(quoted(value.name) for value in missing)}: "
+            f"the outputs also depend on {listed(value.name for value in missing)}: "
             "add to the inputs these, or values that are computed from them"
         )
     return Cutter(model, type_of).submodel(nodes, [*given, *missing], results)

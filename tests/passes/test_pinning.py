@@ -3,6 +3,7 @@ import pytest
 
 import irimport
 from irimport import InputError, InvalidModelError
+from tests.support.commands import command
 from tests.support.models import assert_gives, assert_same, oracle, parse, random_array
 from tests.support.simplifying import op_types
 
@@ -187,3 +188,27 @@ def test_dimensions_of_one_name_can_be_named_apart():
         assert_gives(converted, given, oracle(model, given))
     with pytest.raises(InputError, match=r'"n" is given as rows.* as k'):
         irimport.convert(irimport.convert(model), shapes={"x": ["rows", "k"]})
+
+
+MERGED = """
+merged (float[batch, length] encoded, float[batch, length] keys, float[batch, length] values)
+    => (float[batch, ?] y) { y = Concat <axis = 1> (encoded, keys, values) }
+"""
+
+
+def test_the_error_names_the_one_option_that_lets_a_name_be_several_sizes(tmp_path):
+    encoded, empty = np.ones((2, 3), np.float32), np.ones((2, 0), np.float32)
+    with pytest.raises(InputError, match='dims={"length": None}, or --dim "length=\\?"'):
+        irimport.build(parse(MERGED))(encoded, empty, empty)
+    irimport.save(irimport.load(parse(MERGED)), tmp_path / "m.onnx")
+    assert command("convert", tmp_path / "m.onnx", "--dim", "length=?").code == 0
+    model = irimport.build(tmp_path / "m.irm")
+    assert model(encoded, empty, empty).shape == (2, 3)
+    assert model(encoded, encoded, empty).shape == (2, 6)
+    with pytest.raises(InputError, match="dimension batch is 1"):
+        model(encoded, empty[:1], empty)
+
+
+def test_a_converted_model_cannot_have_a_name_taken_apart():
+    with pytest.raises(InputError, match="convert the source file"):
+        irimport.convert(irimport.convert(parse(MERGED)), dims={"length": None})
