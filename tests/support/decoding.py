@@ -1,11 +1,20 @@
-"""Functions that emit the ops of decoders, each with operands for it."""
+"""Operands and small models for the ops and the operators of decoders."""
 
 import functools
 
 import numpy as np
 
 from irimport import ops
-from tests.support.models import random_array
+from tests.support.models import node_model, random_array
+
+
+def contrib(op_type, inputs, **options):
+    return node_model(f"com.microsoft::{op_type}", inputs, opset=1, **options)
+
+
+def angles(pairs):
+    turns = random_array((12, pairs), seed=9)
+    return np.cos(turns), np.sin(turns)
 
 
 def _random(*shapes):

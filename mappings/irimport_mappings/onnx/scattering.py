@@ -51,15 +51,15 @@ def tensor_scatter(
     axis = ops.normalize_axis(axis, past_cache.rank)
     if axis == 0:
         raise OperandError("the sequence axis cannot be the batch axis")
-    lanes, capacity = past_cache.shape[:axis], past_cache.shape[axis]
-    steps = ops.iota(size=update.shape[axis])
-    if write_indices is not None:
-        steps = steps + ops.reshape(write_indices, shape=[lanes[0], *[1] * axis])
-    if mode == "circular":
-        ops.require(ops.as_value(update.shape[axis]) <= capacity, "the update exceeds the cache")
-        steps = ops.mod(steps, capacity)
-    else:
+    lanes, capacity, count = past_cache.shape[:axis], past_cache.shape[axis], update.shape[axis]
+    _require_shape(update, (*lanes, count, *past_cache.shape[axis + 1 :]))
+    firsts = write_indices or ops.full(lanes[:1], 0, DType.INT64)
+    steps = ops.iota(size=count) + ops.reshape(firsts, shape=[lanes[0], *[1] * axis])
+    if mode == "linear":
         ops.require((steps >= 0) & (steps < capacity), "the update does not fit into the cache")
+        return ops.update_cache(past_cache, update, firsts, axis=axis)
+    ops.require(ops.as_value(count) <= capacity, "the update exceeds the cache")
+    steps = ops.mod(steps, capacity)
     starts = ops.reshape(ops.iota(size=dims.product(lanes)) * capacity, shape=[*lanes, 1])
     return _write(past_cache, axis + 1, starts + steps, update, "none")
 

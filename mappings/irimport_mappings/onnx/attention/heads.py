@@ -32,16 +32,6 @@ def merge_heads(x: Value) -> Value:
     return ops.reshape(ops.transpose(x, perm=(0, 2, 1, 3)), shape=[batch, length, heads * size])
 
 
-def repeat_heads(x: Value, heads: Dim) -> Value:
-    """`x` with each head repeated in place, to make `heads` of them."""
-    batch, own, *rest = x.shape
-    if own == heads:
-        return x
-    ops.require_equal(heads % own, 0, "the heads do not form equal groups")
-    groups = ops.broadcast(ops.unsqueeze(x, 2), shape=[batch, own, heads // own, *rest])
-    return ops.reshape(groups, shape=[batch, heads, *rest])
-
-
 def after(past: Value | None, new: Value) -> Value:
     """A cache of keys or values, with the new ones at its end."""
     return new if past is None else ops.concat(past, new, axis=2)
@@ -91,23 +81,59 @@ def attend(
     *,
     scale: float | None,
     causal_offset: Value | Dim | None = None,
+    left: int = -1,
+    softcap: float = 0.0,
+    sink: Value | None = None,
     zero_masked_rows: bool = False,
 ) -> Value:
-    """`ops.attention` for groups of heads. With an offset, query i sees keys up to that plus i."""
+    """`ops.attention` for groups of heads.
+
+    With an offset, query i sees keys up to that plus i, and at most `left` before that one.
+    `sink` is one more score in each row, which has no value.
+    """
     query, scale = default_scale(query, scale)
-    key, value = (repeat_heads(x, query.shape[1]) for x in (key, value))
-    causal = causal_offset == 0
+    queries, keys = query.shape[2], key.shape[2]
+    causal = sink is None and causal_offset in (0, keys - queries)
     if causal_offset is not None and not causal:
-        mask = combined(mask, window(query.shape[2], key.shape[2], causal_offset, -1, 0))
+        mask = combined(mask, window(queries, keys, causal_offset, left, 0))
+    if sink is not None:
+        key, value, mask = _with_sink(query, key, value, mask, sink)
+    if query.shape[1] != key.shape[1]:
+        ops.require_equal(query.shape[1] % key.shape[1], 0, "the heads do not form equal groups")
     return ops.attention(
-        query, key, value, mask, scale=scale, causal=causal, zero_masked_rows=zero_masked_rows
+        query,
+        key,
+        value,
+        mask,
+        scale=scale,
+        causal=causal,
+        zero_masked_rows=zero_masked_rows,
+        grouped=query.shape[1] != key.shape[1],
+        lower_right=causal and causal_offset != 0,
+        window=left + 1 if causal else 0,
+        softcap=max(softcap, 0.0),
     )
+
+
+def _with_sink(
+    query: Value, key: Value, value: Value, mask: Value | None, sink: Value
+) -> tuple[Value, Value, Value]:
+    """A last key and value of zeros, to which the mask gives the score `sink`."""
+    bias = combined(mask, ops.constant(0, query.dtype))
+    assert bias is not None
+    rows = ops.broadcast_shapes(bias.shape, sink.shape, [1])[:-1]
+    columns = ops.broadcast(bias, shape=[*rows, key.shape[2]])
+    bias = ops.concat(columns, ops.broadcast(sink, shape=[*rows, 1]), axis=-1)
+    key, value = (
+        after(x, ops.full([*x.shape[:2], 1, x.shape[3]], 0, x.dtype)) for x in (key, value)
+    )
+    return key, value, bias
 
 
 def products(query: Value, key: Value, scale: float | None) -> Value:
     """The scaled product of each query with each key."""
     query, scale = default_scale(query, scale)
-    key = ops.move_axis(repeat_heads(key, query.shape[1]), -1, -2)
+    key = ops.move_axis(ops.repeat_heads(key, query.shape[1]), -1, -2)
     return (query if scale == 1 else query * scale) @ key
 
 
@@ -139,4 +165,4 @@ def attend_in_stages(
     scores = ops.cast(ops.select(is_blind, 0, scores), dtype=precision or raw.dtype)
     weights = ops.narrow(ops.softmax(scores, axis=-1), -1, 0, raw.shape[-1])
     weights = ops.select(is_blind, 0, ops.cast(weights, dtype=raw.dtype))
-    return Stages(raw, capped, masked, weights, weights @ repeat_heads(value, query.shape[1]))
+    return Stages(raw, capped, masked, weights, weights @ ops.repeat_heads(value, query.shape[1]))

@@ -37,14 +37,4 @@ def rotated(
         if table.rank != 3:
             raise OperandError(f"the angles are {table.type}, not [batch, sequence, pairs]")
         ops.require_equal(2 * table.shape[2], width, "needs one angle for each pair of features")
-    cos, sin, pairs = ops.unsqueeze(cos, 1), ops.unsqueeze(sin, 1), cos.shape[2]
-    if interleaved:
-        real, imaginary = (ops.narrow(x, 3, start, pairs, 2) for start in (0, 1))
-    else:
-        real, imaginary = ops.split(x, 3, [pairs, pairs])
-    parts = [cos * real - sin * imaginary, sin * real + cos * imaginary]
-    if interleaved:
-        parts = [ops.reshape(ops.stack(parts, -1), shape=[*x.shape[:3], width])]
-    if width != x.shape[3]:
-        parts.append(ops.narrow(x, 3, width, x.shape[3] - width))
-    return ops.reshape(ops.concat(*parts, axis=3), shape=x.shape)
+    return ops.rotary(x, ops.unsqueeze(cos, 1), ops.unsqueeze(sin, 1), interleaved=interleaved)

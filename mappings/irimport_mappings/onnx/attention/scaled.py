@@ -57,23 +57,31 @@ def attention(
     if nonpad_kv_seqlen is not None:
         lengths = heads.per_batch(nonpad_kv_seqlen)
         mask, offset = heads.combined(mask, ops.iota(size=keys) < lengths), lengths - queries
-    nearby = heads.window(queries, keys, offset, left_window_size, right_window_size)
-    mask = heads.combined(mask, nearby)
+    left, right = left_window_size, 0 if is_causal else right_window_size
 
     q, k, scale = _prescaled(q, present[0], scale)
     v = ops.cast(present[1], dtype=q.dtype)
     shown = None
     # `ops.attention` takes the softmax in float32 at least.
-    if node.wants(3) or softcap > 0 or softmax_precision not in (None, q.dtype, q.dtype.widened):
-        mask = heads.combined(mask, heads.window(queries, keys, offset, -1, 0 if is_causal else -1))
+    if node.wants(3) or softmax_precision not in (None, q.dtype, q.dtype.widened):
+        mask = heads.combined(mask, heads.window(queries, keys, offset, left, right))
         stages = heads.attend_in_stages(
             q, k, v, mask, scale=scale, softcap=softcap, precision=softmax_precision
         )
         y, shown = stages.output, stages[qk_matmul_output_mode]
     else:
-        causal_offset = offset if is_causal else None
+        if right != 0:
+            mask = heads.combined(mask, heads.window(queries, keys, offset, left, right))
         y = heads.attend(
-            q, k, v, mask, scale=scale, causal_offset=causal_offset, zero_masked_rows=bool(mask)
+            q,
+            k,
+            v,
+            mask,
+            scale=scale,
+            causal_offset=offset if right == 0 else None,
+            left=left,
+            softcap=softcap,
+            zero_masked_rows=bool(mask) or left >= 0,
         )
     return heads.merge_heads(y) if is_packed else y, *present, shown
 
@@ -96,7 +104,7 @@ def flex_attention(
         return heads.attend(q, k, v, None, scale=scale)
     scores = _modified(score_mod, ops.cast(heads.products(q, k, scale), dtype=precision))
     weights = _modified(prob_mod, ops.softmax(scores, axis=-1))
-    values = heads.repeat_heads(ops.cast(v, dtype=precision), q.shape[1])
+    values = ops.repeat_heads(ops.cast(v, dtype=precision), q.shape[1])
     return ops.cast(weights @ values, dtype=v.dtype)
 
 

@@ -1,36 +1,18 @@
-"""What language models decode with: rotary embeddings, and attention over a cache of fixed size."""
+"""What language models decode with: grouped heads over a cache, dense or in sparse blocks."""
+
+from typing import Literal
 
 from irimport import Dim, DType, InvalidModelError, NodeContext, Value, dims, ops
 from irimport_mappings.onnx.attention import heads
 from irimport_mappings.onnx.attention.rotary import rotated
 from irimport_mappings.onnx.family import new_family
+from irimport_mappings.onnx.microsoft import caches
 from irimport_mappings.onnx.microsoft.refusals import refuse
+from irimport_mappings.onnx.microsoft.rotary import counting_from
 
 rules = new_family()
 
-
-# `is_packed_batching` only lifts a check on the length of the sequence.
-@rules.lower("com.microsoft::RotaryEmbedding", ignore=["is_packed_batching"])
-def rotary_embedding(
-    x: Value,
-    position_ids: Value,
-    cos_cache: Value,
-    sin_cache: Value,
-    *,
-    interleaved: bool = False,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-) -> Value:
-    refuse(scale=scale != 1)
-    if rotary_embedding_dim and not num_heads and x.rank != 4:
-        raise InvalidModelError("takes rotary_embedding_dim only with num_heads")
-    width = rotary_embedding_dim or 2 * cos_cache.shape[-1]
-    by_head = x if x.rank == 4 else heads.split_heads(x, num_heads or x.shape[-1] // width)
-    if position_ids.rank < 2:
-        position_ids = _counting_from(ops.reshape(position_ids, shape=[1, 1]), by_head.shape[2])
-    y = rotated(by_head, cos_cache, sin_cache, position_ids, width, interleaved=interleaved)
-    return y if x.rank == 4 else heads.merge_heads(y)
+Quantization = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
 
 
 @rules.lower("com.microsoft::GroupQueryAttention")
@@ -67,73 +49,171 @@ def group_query_attention(
     q_norm_epsilon: float | None = None,
     k_norm_epsilon: float | None = None,
     sliding_window_cache: bool = False,
-    k_quant_type: str = "NONE",
-    v_quant_type: str = "NONE",
+    k_quant_type: Quantization = "NONE",
+    v_quant_type: Quantization = "NONE",
     kv_cache_bit_width: int = 0,
     node: NodeContext,
 ) -> tuple[Value, Value, Value, Value | None]:
-    is_quantized = k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"}
-    refuse(**{"a quantized cache": is_quantized or kv_cache_bit_width})
-    refuse(sliding_window_cache=sliding_window_cache, local_window_size=local_window_size == 0)
-    if (past_key is None) != (past_value is None) or (key is None) != (value is None):
-        raise InvalidModelError("takes keys and values together")
+    refuse(local_window_size=local_window_size == 0)
+    if (past_key is None) != (past_value is None):
+        raise InvalidModelError("takes past_key and past_value together")
     q, k, v = _in_heads(query, key, value, num_heads, kv_num_heads)
-    length, total = q.shape[2], ops.as_dim(total_sequence_length)
-    ops.require_equal(k.shape[2], length, "needs a new key for each query")
+    length, count = q.shape[2], k.shape[2]
+    if sliding_window_cache:
+        refuse(**{"qk_output with a sliding-window cache": node.wants(3)})
+        if past_key is None or local_window_size < 0:
+            raise InvalidModelError("sliding_window_cache needs past_key and local_window_size")
+    # A layer that has no new keys reads a cache which another layer has filled.
+    is_due = sliding_window_cache or count == length
+    ops.require_equal(
+        count, length if is_due else dims.if_zero(count, 0, length), "needs a key for each query"
+    )
     if q_norm_weight is not None:
         q = ops.rms_norm(q, q_norm_weight, axis=3, epsilon=q_norm_epsilon or qk_norm_epsilon)
     if k_norm_weight is not None:
         k = ops.rms_norm(k, k_norm_weight, axis=3, epsilon=k_norm_epsilon or qk_norm_epsilon)
 
     # Each item's new tokens lie from `starts` to `ends`. A first prompt may be padded behind them.
-    ends = heads.per_batch(seqlens_k) + 1
-    starts = ops.maximum(ends - (heads.per_batch(query_seqlens) if query_seqlens else length), 0)
-    cached = past_key.shape[2] if past_key else 0
-    ops.require((ends <= total) & (starts <= cached), "seqlens_k reaches beyond the cache")
-
+    ends = _for_each_item(seqlens_k) + 1
+    starts = ops.maximum(ends - (_for_each_item(query_seqlens) if query_seqlens else length), 0)
+    limit = ops.cast(ops.reshape(total_sequence_length, shape=[]), dtype=DType.INT64)
+    ops.require(ends <= limit, "seqlens_k reaches beyond total_sequence_length")
     if do_rotary:
-        if cos_cache is None or sin_cache is None:
-            raise InvalidModelError("do_rotary needs cos_cache and sin_cache")
-        positions = _counting_from(ops.squeeze(starts, 2, 3), length)
+        positions = counting_from(ops.unsqueeze(starts, 1), length)
         if position_ids and query_seqlens:
             positions = position_ids
         elif position_ids:  # Of a first prompt's positions, only the very first is read.
             first = ops.narrow(ops.narrow(position_ids, 0, 0, 1), 1, 0, 1)
-            is_prompt = ops.equal(ops.as_value(total), length)
-            positions = ops.select(is_prompt, _counting_from(first, length), position_ids)
-        width = 2 * cos_cache.shape[-1]
-        q, k = (
-            rotated(x, cos_cache, sin_cache, positions, width, interleaved=rotary_interleaved)
-            for x in (q, k)
-        )
-    rows = _cache_rows(k, cached, dims.maximum(cached, total), starts)
-    present = _updated(past_key, k, rows), _updated(past_value, v, rows)
-    k, v = (ops.narrow(x, 2, 0, total) for x in present)
+            is_prompt = ops.equal(limit, length)
+            positions = ops.select(is_prompt, counting_from(first, length), position_ids)
+        q, k = _rotated(q, k, cos_cache, sin_cache, positions, rotary_interleaved)
+    kept = starts if count == length else ops.select(ops.as_value(count) > 0, starts, ends)
 
+    def updated(past: Value | None, new: Value, kind: str, step: Value | None) -> caches.Cached:
+        quantizer = caches.quantizer(kind, kv_cache_bit_width, step, past, new)
+        new = quantizer.stored(new) if quantizer else new
+        if past and sliding_window_cache:
+            cached = caches.slid(past, new, starts, ends, local_window_size)
+        else:
+            cached = caches.appended(past, new, kept, ops.as_dim(total_sequence_length))
+        if quantizer is None:
+            return cached
+        return cached._replace(visible=quantizer.restored(cached.visible, q.dtype))
+
+    present_key, k, first_key = updated(past_key, k, k_quant_type, k_scale)
+    present_value, v, _ = updated(past_value, v, v_quant_type, v_scale)
+    rows = k.shape[2]
+    offset, end = (heads.per_batch(x - first_key if first_key else x) for x in (starts, ends))
     mask = heads.combined(
-        ops.iota(size=total) < ends,
-        heads.window(length, total, starts, local_window_size - 1, 0 if causal else -1),
-        attention_bias and ops.narrow(attention_bias, 3, 0, total),
+        ops.iota(size=rows) < end,
+        heads.window(length, rows, offset, local_window_size - 1, 0 if causal else -1),
+        attention_bias and _columns(attention_bias, first_key, rows),
     )
     sink = ops.constant(0, q.dtype) if smooth_softmax == 1 else None
     sink = ops.unsqueeze(head_sink, 1, 2) if head_sink else sink
-    if not (softcap > 0 or sink or node.wants(3)):
-        y = heads.attend(q, k, v, mask, scale=scale or None, zero_masked_rows=True)
-        return heads.merge_heads(y), *present, None
+    if not node.wants(3):
+        y = heads.attend(
+            q, k, v, mask, scale=scale or None, softcap=softcap, sink=sink, zero_masked_rows=True
+        )
+        return heads.merge_heads(y), present_key, present_value, None
     stages = heads.attend_in_stages(q, k, v, mask, scale=scale or None, softcap=softcap, sink=sink)
     # The scores that it shows are 0, and not -inf, for the keys that a query does not see.
     scores = ops.select(ops.equal(stages.masked, float("-inf")), 0, stages.masked)
-    return heads.merge_heads(stages.output), *present, {1: scores, 2: stages.weights}.get(qk_output)
+    shown = {1: scores, 2: stages.weights}.get(qk_output)
+    return heads.merge_heads(stages.output), present_key, present_value, shown
 
 
-def _counting_from(first: Value, length: Dim) -> Value:
-    return ops.cast(first, dtype=DType.INT64) + ops.iota(size=length)
+@rules.lower("com.microsoft::SparseAttention")
+def sparse_attention(
+    query: Value,
+    key: Value | None,
+    value: Value | None,
+    past_key: Value,
+    past_value: Value,
+    block_row_indices: Value,
+    block_col_indices: Value,
+    total_sequence_length: Value,
+    key_total_sequence_lengths: Value,
+    cos_cache: Value | None = None,
+    sin_cache: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    sparse_block_size: int,
+    scale: float = 0.0,
+    do_rotary: bool = False,
+    rotary_interleaved: bool = False,
+) -> tuple[Value, Value, Value]:
+    q, k, v = _in_heads(query, key, value, num_heads, kv_num_heads)
+    length, total = q.shape[2], ops.as_dim(total_sequence_length)
+    ends = _for_each_item(key_total_sequence_lengths)
+    starts = ops.maximum(ends - length, 0)
+    fits = (ends <= total) & (starts + length <= past_key.shape[2])
+    ops.require(fits, "key_total_sequence_lengths reaches beyond the cache")
+    positions = counting_from(ops.unsqueeze(starts, 1), length)
+    if do_rotary:
+        q, k = _rotated(q, k, cos_cache, sin_cache, positions, rotary_interleaved)
+    present = [ops.update_cache(*x, starts, axis=2) for x in ((past_key, k), (past_value, v))]
+    k, v = (ops.narrow(x, 2, 0, total) for x in present)
+
+    blocks = _dense_blocks(block_row_indices, block_col_indices)
+    blocks = ops.gather(blocks, ops.mod(ops.iota(size=num_heads), blocks.shape[0]), axis=0)
+    blocks = ops.gather(blocks, ops.div(positions, sparse_block_size), axis=1)
+    shown = ops.gather(blocks, ops.div(ops.iota(size=total), sparse_block_size), axis=3)
+    mask = ops.move_axis(shown, 0, 1) & (ops.iota(size=total) < heads.per_batch(ends))
+    offset = heads.per_batch(starts)
+    y = heads.attend(
+        q, k, v, mask, scale=scale or None, causal_offset=offset, zero_masked_rows=True
+    )
+    return heads.merge_heads(y), present[0], present[1]
+
+
+def _dense_blocks(offsets: Value, columns: Value) -> Value:
+    """The flags [layouts, blocks, blocks] of matrices in compressed sparse rows."""
+    layouts, count = columns.shape[0], offsets.shape[1] - 1
+    listed = ops.unsqueeze(ops.cast(columns, dtype=DType.INT64), 2)
+    hits = ops.cast(ops.equal(listed, ops.iota(size=count)), dtype=DType.INT32)
+    # How often each column comes before an entry differs between the ends of a row that has it.
+    before = ops.concat(ops.full([layouts, 1, count], 0, DType.INT32), hits, axis=1)
+    ends = ops.broadcast(ops.unsqueeze(offsets, 2), shape=[layouts, count + 1, count])
+    totals = ops.gather_along(ops.cumsum(before, axis=1), ends, axis=1)
+    return ops.narrow(totals, 1, 0, count) < ops.narrow(totals, 1, 1, count)
+
+
+def _for_each_item(counts: Value) -> Value:
+    return ops.reshape(ops.cast(counts, dtype=DType.INT64), shape=[counts.size])
+
+
+def _rotated(
+    q: Value, k: Value, cos: Value | None, sin: Value | None, positions: Value, interleaved: bool
+) -> list[Value]:
+    if cos is None or sin is None:
+        raise InvalidModelError("do_rotary needs cos_cache and sin_cache")
+    width = 2 * cos.shape[-1]
+    return [
+        rotated(
+            x, cos, sin, ops.narrow(positions, 1, 0, x.shape[2]), width, interleaved=interleaved
+        )
+        for x in (q, k)
+    ]
+
+
+def _columns(bias: Value, first: Value | None, count: Dim) -> Value:
+    """The bias of `count` keys from position `first`. Those beyond its end are hidden anyway."""
+    if first is None:
+        return ops.narrow(bias, 3, 0, count)
+    columns = ops.minimum(heads.per_batch(first) + ops.iota(size=count), bias.shape[3] - 1)
+    rows = [first.size, *bias.shape[1:3]]
+    whole = ops.broadcast(bias, shape=[*rows, bias.shape[3]])
+    return ops.gather_along(whole, ops.broadcast(columns, shape=[*rows, count]), axis=3)
 
 
 def _in_heads(
     query: Value, key: Value | None, value: Value | None, count: int, kv_count: int
 ) -> list[Value]:
     """Without keys and values, `query` holds the heads of all three, one after another."""
+    if (key is None) != (value is None):
+        raise InvalidModelError("takes keys and values together")
     if key is None or value is None:
         packed = heads.split_heads(query, count + 2 * kv_count)
         return ops.split(packed, 1, [count, kv_count, kv_count])
@@ -141,20 +221,3 @@ def _in_heads(
         heads.split_heads(query, count),
         *(heads.split_heads(x, kv_count) for x in (key, value)),
     ]
-
-
-def _cache_rows(new: Value, cached: Dim, capacity: Dim, starts: Value) -> Value:
-    """For each slot of the updated cache, which row of the pool in `_updated` fills it."""
-    batch, count, length, _ = new.shape
-    slots, starts = ops.iota(size=capacity), ops.squeeze(starts, 3)
-    rows = ops.select(slots < starts, slots, cached + ops.minimum(slots - starts, length))
-    head = ops.reshape(ops.iota(size=batch * count), shape=[batch, count, 1])
-    return head * (cached + length + 1) + rows
-
-
-def _updated(past: Value | None, new: Value, rows: Value) -> Value:
-    """The cache, drawn from a pool of each head's past rows, its new ones, and one of zeros."""
-    zeros = ops.full([*new.shape[:2], 1, new.shape[3]], 0, new.dtype)
-    pool = ops.concat(*([past] if past else []), new, zeros, axis=2)
-    matrix = ops.reshape(pool, shape=[dims.product(pool.shape[:3]), pool.shape[3]])
-    return ops.gather(matrix, rows, axis=0)

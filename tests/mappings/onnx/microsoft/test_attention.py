@@ -5,20 +5,16 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 import irimport
+from tests.support.decoding import contrib
 from tests.support.models import (
     assert_gives,
     assert_matches_oracle,
-    node_model,
     oracle,
     random_array,
 )
 
 SMALL = st.integers(1, 3)
 SCALES = st.sampled_from([{}, {"scale": 0.3}, {"mask_filter_value": -2.0}])
-
-
-def contrib(op_type, inputs, **options):
-    return node_model(f"com.microsoft::{op_type}", inputs, opset=1, **options)
 
 
 def padding(kind, batch, queries, keys):
@@ -148,9 +144,72 @@ def test_quantized_attention(per_column):
     assert_matches_oracle(*contrib("QAttention", inputs, outputs=2, num_heads=2, unidirectional=1))
 
 
-@pytest.mark.parametrize("attribute", ["do_rotary", "past_present_share_buffer"])
-def test_what_has_no_rule_is_refused_by_name(attribute):
-    inputs = [random_array((1, 2, 4)), random_array((4, 12))]
-    model, _ = contrib("Attention", inputs, num_heads=1, **{attribute: 1})
-    with pytest.raises(irimport.UnsupportedError, match=attribute):
-        irimport.convert(model)
+@pytest.mark.parametrize("width", [0, 4])
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_with_do_rotary_and_a_buffer(width, masked):
+    """onnxruntime has both on CUDA alone, and GroupQueryAttention with tables on the CPU."""
+    x, weights, past = (
+        random_array((2, 1, 5)),
+        random_array((5, 96)),
+        random_array((2, 2, 2, 7, 16)),
+    )
+    past[:, :, :, 3:] = 0
+    turns = np.outer(np.arange(9), 1e4 ** -np.linspace(0, 1, (width or 16) // 2, endpoint=False))
+    tables = np.cos(turns, dtype=np.float32), np.sin(turns, dtype=np.float32)
+    q, k, v = np.split(x @ weights, 3, -1)
+    options = {"num_heads": 2, "rotary_embedding_dim": width}
+    q, k = (
+        oracle(*contrib("RotaryEmbedding", [y, np.array([3]), *tables], **options))[0]
+        for y in (q, k)
+    )
+    operands = [q, k, v, *past, np.int32([3, 3]), np.int32(4)]
+    y, *present = oracle(
+        *contrib("GroupQueryAttention", operands, outputs=3, num_heads=2, kv_num_heads=2)
+    )
+    mask = np.ones((2, 4), np.int32) if masked else None
+    inputs = [x, weights, None, mask, past, None, np.int32([3])]
+    options |= {"outputs": 2, "do_rotary": 1, "past_present_share_buffer": 1}
+    assert_gives(*contrib("Attention", inputs, **options), [y, np.stack(present)])
+
+
+def buffered_step(masked, beams):
+    """The inputs of MultiHeadAttention for one token after three, in a buffer of six."""
+    return [
+        *(random_array((4, 1, 8), seed=seed) for seed in range(3)),
+        random_array(24),
+        padding("keys" if masked else None, 4, 1, 4),
+        random_array((1, 2, 1, 4)) if masked else None,
+        *(random_array((4, 2, 6, 4), seed=seed) for seed in (3, 4)),
+        np.int32([3]),
+        random_array((2, 2, 6), bool).astype(np.int32) if beams else None,
+    ]
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("beams", [False, True])
+def test_a_step_in_a_buffer(masked, beams):
+    q, k, v, bias, *rest, indirection = inputs = buffered_step(masked, beams)
+    width = np.int32([2]) if beams else None
+    options = {"outputs": 3, "num_heads": 2}
+    model, feeds = contrib(
+        "DecoderMaskedMultiHeadAttention",
+        [q, k, v, *rest, width, indirection, bias],
+        past_present_share_buffer=1,
+        **options,
+    )
+    expected = oracle(model, feeds)
+    assert_gives(model, feeds, expected)
+    assert_gives(*contrib("MultiHeadAttention", inputs, **options), expected)
+
+
+def test_the_length_of_the_past_is_not_read_where_a_mask_tells_it():
+    model, feeds = contrib("MultiHeadAttention", buffered_step(True, False), num_heads=2)
+    assert "read_dims" not in {node.op_type for node in irimport.convert(model).graph.nodes}
+    with pytest.raises(irimport.RunError, match="does not fit the length of the mask"):
+        irimport.backend.prepare(model).run(feeds | {"x8": np.int32([2])})
+
+
+def test_a_past_beyond_the_buffer_is_an_error():
+    model, feeds = contrib("MultiHeadAttention", buffered_step(False, False), num_heads=2)
+    with pytest.raises(irimport.RunError, match="beyond the cache"):
+        irimport.backend.prepare(model).run(feeds | {"x8": np.int32([6])})

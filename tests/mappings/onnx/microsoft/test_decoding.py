@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import irimport
+from tests.support.decoding import angles, contrib
 from tests.support.models import (
     assert_gives,
     assert_matches_oracle,
     assert_same,
-    node_model,
     oracle,
     random_array,
 )
@@ -17,14 +17,9 @@ SMALL = st.integers(1, 3)
 SIZE = 16
 
 
-def angles(pairs):
-    turns = random_array((12, pairs), seed=9)
-    return np.cos(turns), np.sin(turns)
-
-
 def grouped(inputs, **options):
     options = {"outputs": 3, "num_heads": 4, "kv_num_heads": 2, **options}
-    return node_model("com.microsoft::GroupQueryAttention", inputs, opset=1, **options)
+    return contrib("GroupQueryAttention", inputs, **options)
 
 
 def step(ends, length, cached, total=None):
@@ -39,29 +34,6 @@ def step(ends, length, cached, total=None):
         np.array(ends, np.int32) - 1,
         np.array(total or max(ends), np.int32),
     ]
-
-
-@given(
-    sizes=st.tuples(SMALL, SMALL, SMALL),
-    pairs=st.sampled_from([2, 4]),
-    flags=st.tuples(*[st.booleans()] * 4),
-)
-def test_rotary_embedding(sizes, pairs, flags):
-    (batch, length, count), (in_heads, interleaved, from_offset, dynamic) = sizes, flags
-    x = random_array((batch, count, length, 8) if in_heads else (batch, length, count * 8))
-    positions = np.array([3]) if from_offset else random_array((batch, length), np.uint8) % 12
-    partial = {"rotary_embedding_dim": 4, "num_heads": count} if pairs == 2 else {}
-    assert_matches_oracle(
-        *node_model(
-            "com.microsoft::RotaryEmbedding",
-            [x, positions.astype(np.int64), *angles(pairs)],
-            opset=1,
-            constants=[2, 3],
-            dynamic=dynamic,
-            interleaved=int(interleaved),
-            **partial,
-        )
-    )
 
 
 STEPS = {
@@ -142,10 +114,75 @@ def test_lengths_beyond_the_cache_are_an_error():
         irimport.backend.prepare(model).run(feeds)
 
 
+@pytest.mark.parametrize("kind", ["token", "token after padding", "second prompt", "prompt"])
+@pytest.mark.parametrize("options", [{}, {"do_rotary": 1, "local_window_size": 2}])
+def test_a_layer_without_new_keys_reads_the_cache(kind, options):
+    ends, length, _ = STEPS[kind]
+    inputs = [*step(ends, length, max(ends)), *(angles(SIZE // 2) if options else ())]
+    inputs[1] = inputs[2] = inputs[1][:, :0]
+    model, feeds = grouped(inputs, **options)
+    assert_matches_oracle(model, feeds)
+    for declared in model.graph.input[1:3]:
+        declared.type.tensor_type.shape.dim[1].dim_param = "new"
+    assert_matches_oracle(model, feeds)
+
+
+@pytest.mark.parametrize("capacity", [3, 5])
 @pytest.mark.parametrize(
-    ("attribute", "problem"),
-    [({"k_quant_type": "PER_TENSOR"}, "quantized cache"), ({"sliding_window_cache": 1}, "sliding")],
+    ("ends", "length"), [([2], 2), ([9], 9), ([6], 1), ([2, 11], 1), ([8], 3), ([12], 7)]
 )
-def test_other_layouts_of_the_cache_are_refused(attribute, problem):
-    with pytest.raises(irimport.UnsupportedError, match=problem):
-        irimport.convert(grouped(step([4], 1, 3), **attribute)[0])
+def test_a_sliding_window_cache(ends, length, capacity):
+    inputs = [*step(ends, length, capacity), *angles(SIZE // 2), None]
+    inputs += [random_array((1, 4, length, max(ends))), random_array(4)]
+    options = {"sliding_window_cache": 1, "local_window_size": 3, "do_rotary": 1, "softcap": 2.0}
+    model, feeds = grouped(inputs, **options)
+    actual, expected = irimport.backend.prepare(model).run(feeds), oracle(model, feeds)
+    assert_same(actual[0], expected[0])
+    for item, resident in enumerate(ends):
+        while resident > capacity:  # The rows behind the resident ones are unspecified.
+            resident -= capacity - 2
+        for index in (1, 2):
+            assert_same(actual[index][item, :, :resident], expected[index][item, :, :resident])
+
+
+def test_a_sliding_window_cache_must_hold_the_window():
+    model, feeds = grouped(step([2], 2, 0), sliding_window_cache=1, local_window_size=3)
+    model.graph.input[3].type.tensor_type.shape.dim[2].dim_param = "past"
+    model.graph.input[4].type.tensor_type.shape.dim[2].dim_param = "past"
+    with pytest.raises(irimport.RunError, match="at least 3 rows"):
+        irimport.backend.prepare(model).run(feeds)
+
+
+@pytest.mark.parametrize("kind", ["prompt into an empty cache", "token", "second prompt"])
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("granularity", ["PER_TENSOR", "PER_CHANNEL"])
+def test_a_quantized_cache(kind, bits, granularity):
+    inputs = step(*STEPS[kind])
+    for index in (3, 4):
+        shape = (*inputs[index].shape[:3], SIZE * bits // 8)
+        inputs[index] = random_array(shape, np.int8 if bits == 8 else np.uint8, seed=index) * 13
+    shape = (1,) if granularity == "PER_TENSOR" else (1, 2, 1, SIZE)
+    scales = [(1 + abs(random_array(shape, seed=seed))) / 2 ** (bits - 1) for seed in (5, 6)]
+    options = {"k_quant_type": granularity, "v_quant_type": granularity}
+    assert_matches_oracle(
+        *grouped([*inputs, *[None] * 5, *scales], kv_cache_bit_width=bits, **options)
+    )
+
+
+@pytest.mark.parametrize(("ends", "length"), [([60, 60], 60), ([50, 33], 1)])
+def test_sparse_attention_is_dense_attention_under_the_mask_of_its_blocks(ends, length):
+    offsets = np.int32([[0, 1, 3, 5, 8], [0, 1, 3, 6, 9]])
+    columns = np.int32([[0, 0, 1, 1, 2, 1, 2, 3, -1], [0, 0, 1, 0, 1, 2, 0, 2, 3]])
+    blocks = np.int32([[1, 3, 6, 14], [1, 3, 7, 13]])[..., None] >> np.arange(4) & 1
+    shown = np.tile(blocks, (2, 1, 1)).repeat(16, 1).repeat(16, 2)
+    rows = np.stack([shown[:, end - length : end, : max(ends)] for end in ends])
+    inputs = step(ends, length, 64)
+    for cache in inputs[3:5]:
+        for item, end in enumerate(ends):
+            cache[item, :, end:] = 0
+    tables = np.cos(turns := random_array((64, SIZE // 2))), np.sin(turns)
+    bias = np.where(rows, 0, -1e30).astype(np.float32)
+    expected = oracle(*grouped([*inputs, *tables, None, bias], do_rotary=1))
+    operands = [*inputs[:5], offsets, columns, inputs[6], inputs[5] + 1, *tables]
+    options = {"num_heads": 4, "kv_num_heads": 2, "sparse_block_size": 16, "do_rotary": 1}
+    assert_gives(*contrib("SparseAttention", operands, outputs=3, **options), expected)
