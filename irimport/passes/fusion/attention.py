@@ -78,11 +78,10 @@ def attention(
     if fill is not None:
         if not _hides(fill, query.dtype):
             return None
-        # Under a finite fill an earlier mask must not count, or it would hide a key twice over.
-        replaced = early if math.isfinite(fill) else None
-        kept = replaced or ops.constant(0, query.dtype)
+        # The fill replaces an earlier mask, which may be NaN there, or hide the key twice over.
+        kept = early or ops.constant(0, query.dtype)
         filled = ops.select(shown, kept, fill) if shown else ops.select(hidden, fill, kept)  # type: ignore[arg-type]
-        masks = [None if replaced else early, filled, late]
+        masks = [filled, late]
     present = [mask for mask in masks if mask is not None]
     rest = [m for m in present if not _is_causal(m, dots, outer, alone=len(present) == 1)]
     return ops.attention(
