@@ -12,6 +12,10 @@ class Traits:
     Attributes:
         elementwise: Each element of the result depends only on the elements in its place, once
             the operands are broadcast.
+        axiswise: It works along the axes that its parameters name, and treats all others alike,
+            so a transpose can pass it. Its operands broadcast, and a result has all their axes or
+            lacks the named ones. The order of `Axes` matters only to match another list.
+        per_axis: The parameters of such an op that have one item for each axis, by name.
         commutative: The order of the operands does not matter.
         idempotent: `op(op(x))` is `op(x)`.
         involution: `op(op(x))` is `x`.
@@ -23,6 +27,8 @@ class Traits:
     """
 
     elementwise: bool = False
+    axiswise: bool = False
+    per_axis: tuple[str, ...] = ()
     commutative: bool = False
     idempotent: bool = False
     involution: bool = False

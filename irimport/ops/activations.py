@@ -203,7 +203,7 @@ def _(x: Value, *, approximate: bool) -> Value:
     return (1 + erf(x * math.sqrt(0.5))) * 0.5 * x
 
 
-@composite
+@composite.having(axiswise=True)
 def softmax(x: Value, *, axis: Axis) -> TensorType:
     """`exp(x)` divided by its sum along `axis`. A row that is all -inf gives NaN."""
     return _same_floats(x)
@@ -245,7 +245,7 @@ def _(x: Value, *, axis: int) -> Value:
     return cast(weights / total, dtype=x.dtype)
 
 
-@composite
+@composite.having(axiswise=True)
 def log_softmax(x: Value, *, axis: Axis) -> TensorType:
     """The logarithm of `softmax`, accurate also where the probability is close to 1."""
     return _same_floats(x)

@@ -14,6 +14,12 @@ from irimport.core.graph import Value
 from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype, expect, same_dim
 from irimport.ir import Array, Dim, TensorType, dims
 from irimport.ops.casts import widened
+from irimport.ops.channels import (
+    as_channels_first,
+    image_type,
+    in_either_layout,
+    without_channels_last,
+)
 from irimport.ops.layout import reshape, transpose
 from irimport.ops.windows import (
     check_windows,
@@ -53,7 +59,7 @@ def biased_array(result: Array, bias: Array | None) -> Array:
     return result
 
 
-@composite.having(weights=("weight", "bias"))
+@composite.gaining("channels_last").having(weights=("weight", "bias"))
 def conv(
     x: Value,
     weight: Value,
@@ -64,19 +70,24 @@ def conv(
     before: Sequence[Dim],
     after: Sequence[Dim],
     groups: int = 1,
+    channels_last: bool = False,
 ) -> TensorType:
     """The cross-correlation of `x` [batch, in, *spatial] with `weight` [out, in / groups, *window].
 
     Each spatial axis is first padded with `before` and `after` zeros. Integers wrap around.
+    With `channels_last`, `x` and the result are [batch, *spatial, channels]; the weight is as ever.
     """
+    x = as_channels_first(x, channels_last)
     dtype = common_dtype(x, weight, bias, among=NUMBERS)
     _check_groups(x, weight, groups)
     same_dim(x.shape[1], weight.shape[1] * groups, "the input's and the weight's channels")
     counts = slid(x, weight.shape[2:], strides, dilations, before, after)
-    return TensorType(dtype, (x.shape[0], _output_channels(weight.shape[0], bias), *counts))
+    channels = _output_channels(weight.shape[0], bias)
+    return image_type(dtype, (x.shape[0], channels, *counts), channels_last)
 
 
 @conv.kernel
+@in_either_layout
 @in_float32
 def _(
     x: Array,
@@ -98,6 +109,7 @@ def _(
 
 
 @conv.decomposition
+@without_channels_last(conv)
 @widened
 def _(
     x: Value,
@@ -129,7 +141,7 @@ def covered_sizes(
     return [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in rows]
 
 
-@composite.having(weights=("weight", "bias"))
+@composite.gaining("channels_last").having(weights=("weight", "bias"))
 def conv_transpose(
     x: Value,
     weight: Value,
@@ -140,22 +152,26 @@ def conv_transpose(
     before: Sequence[Dim],
     after: Sequence[Dim],
     groups: int = 1,
+    channels_last: bool = False,
 ) -> TensorType:
     """The transpose of `conv`, with `weight` [in, out / groups, *window].
 
     Each element of `x` adds a window to the result, from which `before` and `after` elements are
     then cropped. A negative amount extends it with zeros. The bias is added last.
     """
+    x = as_channels_first(x, channels_last)
     dtype = common_dtype(x, weight, bias, among=FLOATS)
     _check_groups(x, weight, groups)
     same_dim(x.shape[1], weight.shape[0], "the input's and the weight's channels")
     check_windows(x.rank, weight.shape[2:], strides, dilations, before, after)
     whole = covered_sizes(x.shape[2:], weight.shape[2:], strides, dilations)
     sizes = [size - low - high for size, low, high in zip(whole, before, after, strict=True)]
-    return TensorType(dtype, (x.shape[0], _output_channels(weight.shape[1] * groups, bias), *sizes))
+    channels = _output_channels(weight.shape[1] * groups, bias)
+    return image_type(dtype, (x.shape[0], channels, *sizes), channels_last)
 
 
 @conv_transpose.kernel
+@in_either_layout
 @in_float32
 def _(
     x: Array,
@@ -182,6 +198,7 @@ def _(
 
 
 @conv_transpose.decomposition
+@without_channels_last(conv_transpose)
 @widened
 def _(
     x: Value,

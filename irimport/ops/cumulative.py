@@ -54,7 +54,7 @@ def running(
     return totals
 
 
-@primitive
+@primitive.having(axiswise=True)
 def cumsum(x: Value, *, axis: Axis) -> TensorType:
     """The running total along `axis`, each element included in its own."""
     common_dtype(x, among=NUMBERS)
@@ -67,7 +67,7 @@ def _(x: Array, *, axis: int) -> Array:
     return x.cumsum(axis, x.dtype)
 
 
-@composite
+@composite.having(axiswise=True)
 def cumprod(x: Value, *, axis: Axis) -> TensorType:
     """The running product along `axis`."""
     common_dtype(x, among=NUMBERS)
@@ -86,7 +86,7 @@ def _(x: Value, *, axis: int) -> Value:
     return running(x, mul, axis=axis)
 
 
-@composite
+@composite.having(axiswise=True)
 def log_cumsum_exp(x: Value, *, axis: Axis) -> TensorType:
     """`log(cumsum(exp(x)))`, without overflow or underflow."""
     common_dtype(x, among=FLOATS)

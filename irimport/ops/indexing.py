@@ -46,7 +46,7 @@ def _(x: Value, indices: Value, *, axis: int) -> Value | None:
     return None if chosen is None else fold_dims(lambda content: content.take(chosen, axis), x)
 
 
-@composite
+@composite.having(axiswise=True)
 def gather_along(x: Value, indices: Value, *, axis: Axis) -> TensorType:
     """One element of `x` for each of `indices`, whose shape differs from x's only along `axis`.
 

@@ -150,7 +150,7 @@ def _(
     return move_axis(y, 1, channels)
 
 
-@composite.since(2)
+@composite.since(2).having(axiswise=True)
 def quantized_mean(
     x: Value,
     x_scale: Value,

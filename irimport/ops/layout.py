@@ -87,7 +87,7 @@ def _(x: Value, *, perm: Sequence[int]) -> Value | None:
     return fold_dims(lambda content: content.transpose(perm), x)
 
 
-@primitive.having(view=True)
+@primitive.having(view=True, axiswise=True, per_axis=("shape",))
 def broadcast(x: Value, *, shape: Sequence[Dim]) -> TensorType:
     """`x` repeated along new leading axes, and along those of size 1, to fill `shape`."""
     expect_broadcasts_to(x, shape, "operand")
@@ -108,7 +108,7 @@ def _(x: Value, *, shape: Sequence[Dim]) -> Value | None:
     return fold_dims(lambda content: np.broadcast_to(content, shape), x)  # type: ignore[arg-type]
 
 
-@primitive.having(view=True)
+@primitive.having(view=True, axiswise=True)
 def strided_slice(
     x: Value, *, axes: Axes, starts: Sequence[Dim], sizes: Sequence[Dim], steps: Sequence[Dim]
 ) -> TensorType:
@@ -167,7 +167,7 @@ def _(
     return None
 
 
-@primitive
+@primitive.having(axiswise=True)
 def concat(*xs: Value, axis: Axis) -> TensorType:
     """`xs` joined along `axis`."""
     shape = list(xs[0].shape)
@@ -227,7 +227,7 @@ def flip(x: Value, *axes: int) -> Value:
     return strided_slice(x, axes=axes, starts=starts, sizes=sizes, steps=[-1] * len(axes))
 
 
-@composite.since(2).having(view=True)
+@composite.since(2).having(view=True, axiswise=True)
 def split_(x: Value, *, axis: Axis, sizes: Sequence[Dim]) -> tuple[TensorType, ...]:
     """Consecutive pieces of `sizes` along `axis`, which add up to the whole."""
     same_dim(sum(sizes), x.shape[axis], "the sizes of all pieces and of the whole")

@@ -20,6 +20,7 @@ from irimport.core.type_rules import (
 )
 from irimport.ir import Array, TensorType
 from irimport.ops.casts import widened
+from irimport.ops.channels import in_either_layout
 from irimport.ops.layout import unsqueeze
 from irimport.ops.reductions import reduce_mean
 from irimport.ops.transcendental import sqrt
@@ -85,19 +86,32 @@ def _(x: Value, scale: Value | None, bias: Value | None, *, axis: int, epsilon: 
     return result if bias is None else result + bias
 
 
-@composite.having(weights=("scale", "bias"), statistics=("mean", "variance"))
+@composite.gaining("channels_last").having(
+    weights=("scale", "bias"), statistics=("mean", "variance")
+)
 def batch_norm(
-    x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, epsilon: float
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float,
+    channels_last: bool = False,
 ) -> TensorType:
-    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with given vectors along axis 1."""
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with given vectors along axis 1.
+
+    With `channels_last` they lie along the last axis.
+    """
     common_dtype(x, scale, bias, mean, variance, among=FLOATS)
     for vector in (scale, bias, mean, variance):
         expect(x.rank >= 2 and vector.rank == 1, "needs a batch of channels, and four vectors")
-        same_dim(vector.shape[0], x.shape[1], "the numbers of channels")
+        same_dim(vector.shape[0], x.shape[-1 if channels_last else 1], "the numbers of channels")
     return x.tensor_type
 
 
 @batch_norm.kernel
+@in_either_layout
 @in_float32
 def _(x: Array, scale: Array, bias: Array, mean: Array, variance: Array, *, epsilon: float) -> Any:
     per_channel = (x.shape[1],) + (1,) * (x.ndim - 2)
@@ -110,10 +124,17 @@ def _(x: Array, scale: Array, bias: Array, mean: Array, variance: Array, *, epsi
 @batch_norm.decomposition
 @widened
 def _(
-    x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, epsilon: float
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float,
+    channels_last: bool = False,
 ) -> Value:
     mean, factor, bias = (
-        unsqueeze(vector, *range(1, x.rank - 1))
+        unsqueeze(vector, *range(1, 1 if channels_last else x.rank - 1))
         for vector in (mean, scale / sqrt(variance + epsilon), bias)
     )
     return (x - mean) * factor + bias

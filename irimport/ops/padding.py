@@ -21,7 +21,7 @@ __all__ = ["pad"]
 Mode: TypeAlias = Literal["constant", "edge", "reflect", "wrap"]
 
 
-@composite
+@composite.having(axiswise=True, per_axis=("before", "after"))
 def pad(
     x: Value,
     fill: Operand | None = None,

@@ -13,6 +13,12 @@ from irimport.core.graph import Value
 from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype
 from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ops.casts import widened
+from irimport.ops.channels import (
+    as_channels_first,
+    image_type,
+    in_either_layout,
+    without_channels_last,
+)
 from irimport.ops.constants import full
 from irimport.ops.indexing import gather
 from irimport.ops.layout import narrow
@@ -66,7 +72,7 @@ def _pooled(
     return x
 
 
-@composite
+@composite.gaining("channels_last")
 def max_pool(
     x: Value,
     *,
@@ -75,16 +81,20 @@ def max_pool(
     dilations: Sequence[int],
     before: Sequence[Dim],
     after: Sequence[Dim],
+    channels_last: bool = False,
 ) -> TensorType:
     """The greatest element, or NaN, of each window over `x` [batch, channels, *spatial].
 
     Each spatial axis is first padded with `before` and `after` times -inf, or the least integer.
+    With `channels_last`, `x` and the result are [batch, *spatial, channels].
     """
+    x = as_channels_first(x, channels_last)
     counts = slid(x, window, strides, dilations, before, after)
-    return TensorType(common_dtype(x, among=NUMBERS), (*x.shape[:2], *counts))
+    return image_type(common_dtype(x, among=NUMBERS), (*x.shape[:2], *counts), channels_last)
 
 
 @max_pool.kernel
+@in_either_layout
 @in_float32
 def _(
     x: Array,
@@ -100,6 +110,7 @@ def _(
 
 
 @max_pool.decomposition
+@without_channels_last(max_pool)
 def _(
     x: Value,
     *,
@@ -113,7 +124,7 @@ def _(
     return _pooled(reduce_max, x, window, strides, dilations)
 
 
-@composite
+@composite.gaining("channels_last")
 def average_pool(
     x: Value,
     *,
@@ -123,17 +134,20 @@ def average_pool(
     before: Sequence[Dim],
     after: Sequence[Dim],
     count_padding: bool = False,
+    channels_last: bool = False,
 ) -> TensorType:
     """The mean of each window over `x` [batch, channels, *spatial].
 
     The `before` and `after` elements of padding along each spatial axis are zeros with
-    `count_padding`, and are left out of the mean without it.
+    `count_padding`, and are left out of the mean without it. `channels_last` is as in `max_pool`.
     """
+    x = as_channels_first(x, channels_last)
     counts = slid(x, window, strides, dilations, before, after)
-    return TensorType(common_dtype(x, among=FLOATS), (*x.shape[:2], *counts))
+    return image_type(common_dtype(x, among=FLOATS), (*x.shape[:2], *counts), channels_last)
 
 
 @average_pool.kernel
+@in_either_layout
 @in_float32
 def _(
     x: Array,
@@ -156,6 +170,7 @@ def _(
 
 
 @average_pool.decomposition
+@without_channels_last(average_pool)
 @widened
 def _(
     x: Value,

@@ -30,7 +30,7 @@ def _extremes(x: Array) -> tuple[float, float]:
     return (-math.inf, math.inf) if dtype.is_float else dtype.finite_range
 
 
-@primitive
+@primitive.having(axiswise=True)
 def reduce_sum(x: Value, *, axes: Axes, keep: bool = False) -> TensorType:
     """The sum over `axes`. Floats narrower than float32 add up in float32."""
     return _reduced(x, axes, keep, NUMBERS)
@@ -42,7 +42,7 @@ def _(x: Array, *, axes: tuple[int, ...], keep: bool) -> Any:
     return x.sum(axes, x.dtype, keepdims=keep)
 
 
-@primitive
+@primitive.having(axiswise=True)
 def reduce_prod(x: Value, *, axes: Axes, keep: bool = False) -> TensorType:
     """The product over `axes`."""
     return _reduced(x, axes, keep, NUMBERS)
@@ -59,7 +59,7 @@ def _(x: Value, *, axes: tuple[int, ...], keep: bool) -> Value | None:
     return fold_dims(lambda content: content.prod(axes, keepdims=keep), x) if axes else x
 
 
-@primitive
+@primitive.having(axiswise=True)
 def reduce_max(x: Value, *, axes: Axes, keep: bool = False) -> TensorType:
     """The greatest element over `axes`, or NaN. Of none it is -inf, or the least integer."""
     return _reduced(x, axes, keep, ORDERED)
@@ -71,7 +71,7 @@ def _(x: Array, *, axes: tuple[int, ...], keep: bool) -> Any:
     return x.max(axes, keepdims=keep, initial=_extremes(x)[0])
 
 
-@composite
+@composite.having(axiswise=True)
 def reduce_min(x: Value, *, axes: Axes, keep: bool = False) -> TensorType:
     """The least element over `axes`, or NaN. Of none it is inf, or the greatest integer."""
     return _reduced(x, axes, keep, ORDERED)
@@ -89,7 +89,7 @@ def _(x: Value, *, axes: Sequence[int], keep: bool) -> Value:
     return mirror(reduce_max(mirror(x), axes=axes, keep=keep))
 
 
-@composite
+@composite.having(axiswise=True)
 def reduce_mean(x: Value, *, axes: Axes, keep: bool = False) -> TensorType:
     """The mean over `axes`. Of no elements it is NaN."""
     return _reduced(x, axes, keep, FLOATS)

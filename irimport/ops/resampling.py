@@ -83,7 +83,7 @@ def interpolate(x: Value, axis: int, positions: Value, mode: str, cubic_a: float
     return functools.reduce(operator.add, terms)
 
 
-@composite
+@composite.having(axiswise=True)
 def resize(
     x: Value,
     *,

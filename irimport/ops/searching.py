@@ -23,7 +23,7 @@ from irimport.ops.reductions import reduce_max, reduce_min, reduce_sum
 __all__ = ["argmax", "argmin", "argsort", "nonzero", "top_k"]
 
 
-@primitive
+@primitive.having(axiswise=True)
 def argsort(x: Value, *, axis: Axis) -> TensorType:
     """The int64 indices that sort `x` along `axis`: ascending, stable, and with NaN last."""
     common_dtype(x, among=ORDERED | {DType.STRING})
@@ -53,7 +53,7 @@ def _position_of(extreme: Callable[..., Value], x: Value, axis: int, keep: bool)
     return gather(positions, first, axis=0)  # This fails if the axis turns out to be empty.
 
 
-@composite
+@composite.having(axiswise=True)
 def argmax(x: Value, *, axis: Axis, keep: bool = False) -> TensorType:
     """The int64 position of the first NaN along `axis`, or else of the first greatest element."""
     return _position_type(x, axis, keep)
@@ -70,7 +70,7 @@ def _(x: Value, *, axis: int, keep: bool) -> Value:
     return _position_of(reduce_max, x, axis, keep)
 
 
-@composite
+@composite.having(axiswise=True)
 def argmin(x: Value, *, axis: Axis, keep: bool = False) -> TensorType:
     """The int64 position of the first NaN along `axis`, or else of the first least element."""
     return _position_type(x, axis, keep)
@@ -87,7 +87,7 @@ def _(x: Value, *, axis: int, keep: bool) -> Value:
     return _position_of(reduce_min, x, axis, keep)
 
 
-@composite
+@composite.having(axiswise=True)
 def top_k(x: Value, *, k: Dim, axis: Axis, largest: bool = True) -> tuple[TensorType, ...]:
     """The `k` greatest or least elements along `axis`, best first, and their int64 positions.
 

@@ -19,7 +19,7 @@ from irimport.ops.layout import broadcast, reshape, transpose
 __all__ = ["depth_to_space", "space_to_depth", "tile"]
 
 
-@composite.since(2)
+@composite.since(2).having(axiswise=True)
 def tile(x: Value, *, axes: Axes, repeats: Sequence[Dim]) -> TensorType:
     """`x` laid end to end `repeats[i]` times along each `axes[i]`."""
     counts = dict(zip(axes, repeats, strict=True))

@@ -9,7 +9,6 @@ from irimport.core.graph import Value
 from irimport.core.op import AnyOp
 from irimport.ir import Dim, DType
 from irimport.ir.dtypes import float_info
-from irimport.ir.errors import OperandError
 from irimport.passes.rewrite.matching import Expression, any_unary, call, literal, number, var
 from irimport.passes.rewrite.pattern import Pattern, rewrite
 
@@ -135,14 +134,11 @@ def _needless_broadcasts(op: AnyOp) -> Iterator[Pattern]:
     if not _is_elementwise(op) or arity < 2:
         return
 
-    def without_broadcast(x: Value, wide: Value, result: Value) -> Value | None:
+    def without_broadcast(x: Value, wide: Value, result: Value) -> Value:
         assert result.producer is not None
         operands = list(result.producer.inputs)
         operands[operands.index(wide)] = x
-        try:
-            narrower: Value = op(*operands, **result.producer.params)
-        except OperandError:  # Some ops broadcast only the others to their first operand.
-            return None
+        narrower: Value = op(*operands, **result.producer.params)
         return narrower
 
     for position in range(1 if op.traits.commutative else arity):

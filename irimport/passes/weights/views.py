@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes, all_uses
 from irimport.core.rebuild import Rebuilder, rebuild
+from irimport.ir import Dim
 
 _MAX_DEPTH = 4
 """Weights are widened by a few ops, and this keeps the work at each view constant."""
@@ -54,13 +55,17 @@ def permuted(x: Value, perm: Sequence[int]) -> Value:
 
     Where only axes of size 1 move it is a reshape, and where broadcasting does the same, nothing.
     """
-    padding = len(perm) - x.rank
-    whole = (1,) * padding + x.shape
-    shape = tuple(whole[axis] for axis in perm)
-    moving = [axis for axis in perm if whole[axis] != 1]
-    if moving != sorted(moving):
+    whole = (1,) * (len(perm) - x.rank) + x.shape
+    if not is_reshape(whole, perm):
         return ops.transpose(ops.reshape(x, shape=whole), perm=perm)
+    shape = tuple(whole[axis] for axis in perm)
     return x if shape == whole else ops.reshape(x, shape=shape)
+
+
+def is_reshape(shape: Sequence[Dim], perm: Sequence[int]) -> bool:
+    """Whether a transpose by `perm` leaves the elements of a tensor of `shape` in their order."""
+    moving = [axis for axis in perm if shape[axis] != 1]
+    return moving == sorted(moving)
 
 
 def _is_widened(x: Value, depth: int = _MAX_DEPTH) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from irimport.core.elementwise import in_float32
 from irimport.ir import Array
+from irimport.ops.channels import in_either_layout
 from irimport.ops.convolution import biased_array, covered_sizes
 from irimport.ops.windows import padded_array, window_view
 
@@ -83,6 +84,7 @@ def _matrices(block: Array, shape: tuple[int, ...]) -> Array:
     return block if in_rows else np.ascontiguousarray(block)
 
 
+@in_either_layout
 @in_float32
 def conv(
     x: Array,
@@ -106,6 +108,7 @@ def conv(
     return biased_array(result, bias)
 
 
+@in_either_layout
 @in_float32
 def conv_transpose(
     x: Array,
