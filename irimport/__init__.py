@@ -11,6 +11,7 @@ from irimport import moved, ops, patterns  # noqa: F401
 from irimport.api import build, convert, draw, extract, load, merge, partition, queries, save
 from irimport.api.devices import Device
 from irimport.api.partitioning import Partition
+from irimport.api.saving import to_onnx
 from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value
 from irimport.core.rebuild import Rebuilder
 from irimport.ir import (
@@ -75,7 +76,6 @@ from irimport.targets import Program, Target
 
 if TYPE_CHECKING:
     from irimport.sources.onnx.builder import OnnxBuilder
-    from irimport.sources.onnx.encoding import to_onnx
 
 __all__ = [
     "Array",
@@ -160,6 +160,6 @@ def __getattr__(name: str) -> Any:
     """What imports onnx, which is slow, loads on first use."""
     if name in ("backend", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
-    if module := {"OnnxBuilder": "builder", "to_onnx": "encoding"}.get(name):
-        return getattr(importlib.import_module(f"{__name__}.sources.onnx.{module}"), name)
+    if name == "OnnxBuilder":
+        return importlib.import_module(f"{__name__}.sources.onnx.builder").OnnxBuilder
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from irimport.api.converting import as_core, convert
 from irimport.api.loading import IRM_SUFFIX, format_of, load
 from irimport.core.graph import CORE
 from irimport.ir import IRModel
-from irimport.ir.errors import FileError
+from irimport.ir.errors import FileError, InputError
+from irimport.sources.onnx.format import ONNX
 from irimport.storage import write_irm
 
 
@@ -18,33 +20,62 @@ def save(
     model: IRModel,
     path: str | os.PathLike[str],
     *,
+    opset: int | None = None,
     external_data: bool | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
-    """Write a model as .irm, converting it first if need be, or in its own format (.onnx).
+    """Write a model as .irm, as .onnx or in its own format, converting it first if need be.
 
     The earlier file at `path` stays whole until the new one is, and so does its external data.
 
     Args:
         model: A loaded or converted model.
         path: The file. Its suffix decides the format.
+        opset: That of an .onnx, from 13 on. By default a loaded ONNX model stays as it is, and any
+            other is written at 21, or at the oldest opset after it that can express the model.
         external_data: Whether the weights of an .onnx go to a file beside it. By default they do
             if they came from one, or if the model is above 2 GB.
         progress: Told how many bytes of weights are written, out of how many.
+
+    Raises:
+        UnsupportedError: Listing every operator that ONNX cannot express at `opset`.
     """
     model, path = load(model), Path(path)
     suffix = path.suffix.lower()
+    if suffix in ONNX.suffixes:
+        model = in_onnx(model, opset)
+    elif opset is not None:
+        raise FileError(f"{path}: only an .onnx file has an opset")
     if suffix == IRM_SUFFIX:
         if external_data:
             raise FileError(f"{path}: an .irm file holds its weights, and has no external data")
         write_irm(as_core(model) or convert(model), path, progress)
-    elif model.format == CORE:
-        raise FileError(f"{path}: a converted model is made of core ops, and saves only as .irm")
-    else:
-        format = format_of(model)
-        if suffix not in format.suffixes:
-            raise FileError(
-                f"{path}: the name must end in {' or '.join([IRM_SUFFIX, *format.suffixes[:1]])}"
-            )
-        options = {"external_data": external_data, "progress": progress}
-        format.write(model, path, **{k: v for k, v in options.items() if v is not None})
+        return
+    format = ONNX if model.format == CORE else format_of(model)
+    if suffix not in format.suffixes:
+        endings = dict.fromkeys([IRM_SUFFIX, *ONNX.suffixes, *format.suffixes[:1]])
+        raise FileError(f"{path}: the name must end in {' or '.join(endings)}")
+    options = {"external_data": external_data, "progress": progress}
+    format.write(model, path, **{k: v for k, v in options.items() if v is not None})
+
+
+def to_onnx(model: IRModel, *, opset: int | None = None) -> Any:
+    """A model as a `ModelProto`, with a copy of all its weights inside. `opset` is as in `save`."""
+    if not isinstance(model, IRModel):
+        raise InputError(
+            f"a {type(model).__name__} is not a model of irimport's: "
+            "pass what load or convert returns"
+        )
+    from irimport.sources.onnx.encoding import model_proto  # It imports onnx.
+
+    return model_proto(in_onnx(model, opset))
+
+
+def in_onnx(model: IRModel, opset: int | None) -> IRModel:
+    """`model` in ONNX's operators, at `opset` if that is given."""
+    if model.format == ONNX.name and opset in (None, model.opsets.get("")):
+        return model
+    from irimport.targets.onnx.target import as_onnx, check_opset  # It imports onnx.
+
+    check_opset(opset)
+    return as_onnx(as_core(model) or convert(model), opset)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from irimport import api
+from irimport.api.saving import in_onnx
 from irimport.cli.options import (
     AsInputs,
     Dims,
@@ -20,13 +21,23 @@ from irimport.cli.options import (
 )
 from irimport.cli.terminal import progress_bar, show
 
+Opset = Annotated[
+    int | None, typer.Option(metavar="N", min=13, help="The opset of the .onnx that is written.")
+]
+
 
 def convert(
     model: ModelPath,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="OUT.irm", help="By default, beside the model."),
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="OUT",
+            help="An .irm or .onnx file. By default, an .irm beside the model.",
+        ),
     ] = None,
+    opset: Opset = None,
     target: TargetName = None,
     rules: RuleFiles = None,
     dim: Dims = None,
@@ -36,14 +47,18 @@ def convert(
     values: Values = None,
     as_input: AsInputs = None,
 ) -> None:
-    """Convert a model to core ops, or to a target's, and write it as an .irm file."""
+    """Convert a model to core ops, or to a target's, and write it as an .irm or .onnx file."""
     options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
     output = output or model.with_suffix(".irm")
+    is_onnx = output.suffix.lower() == ".onnx"
+    if opset is not None and not is_onnx:
+        raise typer.BadParameter("only an .onnx file has an opset", param_hint="--opset")
     with progress_bar("Converting") as progress:
         converted = api.convert(model, target, progress=progress, **options)
+    written = in_onnx(converted, opset) if is_onnx else converted
     with progress_bar("Writing") as progress:
-        api.save(converted, output, progress=progress)
-    show(f"{output}: {sum(1 for _ in converted.graph.walk())} nodes")
+        api.save(written, output, progress=progress)
+    show(f"{output}: {sum(1 for _ in written.graph.walk())} nodes")
 
 
 def check(

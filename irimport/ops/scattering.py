@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -85,8 +86,14 @@ def _(x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
 
 @scatter_reduce.decomposition
 def _(x: Value, indices: Value, updates: Value, *, reduction: str) -> Value:
-    """Sorted by row, the updates form runs, and the last running total of each run is written."""
     combine = {"mul": mul, "maximum": maximum, "minimum": minimum}[reduction]
+    return combined_rows(x, indices, updates, combine)
+
+
+def combined_rows(
+    x: Value, indices: Value, updates: Value, combine: Callable[[Value, Value], Value]
+) -> Value:
+    """Sorted by row, the updates form runs, and the last running total of each run is written."""
     spare = x.shape[0]  # All other totals go to an extra row.
     rows = gather(iota(size=spare), indices, axis=0)
     order = argsort(rows, axis=0)

@@ -30,7 +30,6 @@ from irimport.ir import (
     dims,
     topological_order,
 )
-from irimport.ir.errors import UnsupportedError
 from irimport.ir.tensors import encode_text
 from irimport.sources.onnx.codes import DTYPE_CODES
 from irimport.sources.onnx.graph import KINDS, OnnxAttribute, OnnxGraph, OnnxNode, OnnxValue
@@ -278,10 +277,8 @@ class Encoder:
             self.weights.append(Weight(copy, tensor, is_external, not is_absent))
 
 
-def to_onnx(model: IRModel) -> onnx.ModelProto:
-    """A loaded, built or cut model as a `ModelProto`, with a copy of all its weights inside."""
-    if model.format != OnnxModel.format:
-        raise UnsupportedError(f"a model of {model.format} ops cannot be expressed in ONNX")
+def model_proto(model: IRModel) -> onnx.ModelProto:
+    """A model of ONNX's operators as a proto, with a copy of all its weights inside."""
     encoder = Encoder()
     proto = encoder.model(model)
     encoder.fill_weights()

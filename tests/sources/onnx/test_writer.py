@@ -193,11 +193,3 @@ irimport.save(irimport.load(sys.argv[1]), sys.argv[2], external_data=True, progr
     assert subprocess.run([sys.executable, "-c", script, *paths], check=False).returncode == 9
     assert len(list(tmp_path.glob("*.data"))) == 2
     assert added(tmp_path / "x.onnx") == 3
-
-
-def test_a_converted_model_is_refused(tmp_path):
-    converted = irimport.convert(adder(1))
-    with pytest.raises(FileError, match=r"saves only as \.irm"):
-        irimport.save(converted, tmp_path / "x.onnx")
-    with pytest.raises(irimport.UnsupportedError, match="core ops"):
-        irimport.to_onnx(converted)

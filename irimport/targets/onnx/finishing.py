@@ -1,0 +1,53 @@
+"""The last step of writing: dropping dead nodes, gathering the constants, and giving names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from irimport.ir import Graph, Node
+from irimport.ir.naming import Names
+
+CHECK = "fails unless"
+"""How the doc string begins of a node that runs for its failure alone."""
+
+
+def finished(graph: Graph[Any, Any]) -> Graph[Any, Any]:
+    """`graph` ready to be stored. Its inputs and outputs keep their names first, then weights."""
+    used: dict[Any, None] = {}
+    _prune(graph, used)
+    stored = [value for value in reversed(used) if value is not None and value.initializer]
+    stored.sort(key=lambda value: not value.is_weight)
+    values, labels = Names(), Names()
+    for value in dict.fromkeys([*graph.inputs, *graph.outputs, *stored]):
+        value.name = values.fresh(value.name or "constant")
+    _name(graph, {*graph.inputs, *graph.outputs}, values, labels)
+    return attrs.evolve(graph, initializers=stored)
+
+
+def _prune(graph: Graph[Any, Any], used: dict[Any, None]) -> None:
+    used.update(dict.fromkeys(graph.outputs))
+    kept = []
+    for node in reversed(graph.nodes):
+        if node.doc.startswith(CHECK) or any(value in used for value in node.outputs):
+            kept.append(node)
+            for subgraph in node.subgraphs:
+                _prune(subgraph, used)
+            used.update(dict.fromkeys(reversed(node.inputs)))
+    graph.nodes[:] = reversed(kept)  # type: ignore[index]
+
+
+def _name(graph: Graph[Any, Any], named: set[Any], values: Names, labels: Names) -> None:
+    nodes: list[Node] = graph.nodes  # type: ignore[assignment]
+    for value in graph.inputs:
+        if value not in named:
+            value.name = values.fresh(value.name or "input")
+    for index, node in enumerate(nodes):
+        if (label := labels.fresh(node.name)) != node.name:
+            nodes[index] = attrs.evolve(node, name=label)
+        for position, value in enumerate(node.outputs):
+            if value is not None and value not in named:
+                value.name = values.fresh(value.name or f"{label}_output_{position}")
+        for subgraph in node.subgraphs:
+            _name(subgraph, named, values, labels)  # type: ignore[arg-type]

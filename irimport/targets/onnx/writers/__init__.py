@@ -1,0 +1,14 @@
+"""The functions that write core ops as ONNX nodes, in a file for each family."""
+
+from irimport.targets.onnx.writers import (  # noqa: F401
+    attention,
+    containers,
+    control,
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    quantization,
+    strings,
+    windows,
+)
