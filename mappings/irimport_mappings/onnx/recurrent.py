@@ -31,9 +31,10 @@ _ACTIVATIONS: Mapping[str, tuple[Callable[..., Value], Mapping[str, float | None
 """Each function, and the scaling values that it consumes, with their defaults."""
 
 
-class _Pass(NamedTuple):
+class Sweep(NamedTuple):
     """One direction of a layer."""
 
+    number: int
     x: Value
     weight: Value
     recurrence: Value
@@ -80,8 +81,8 @@ def _clipped(x: Value, clip: float | None) -> Value:
     return x if clip is None else ops.clip(x, -clip, clip)
 
 
-def _layer(
-    run: Callable[[_Pass], Sequence[Value]],
+def layer(
+    run: Callable[[Sweep], Sequence[Value]],
     gates: int,
     operands: tuple[Value, Value, Value, Value | None, Value | None, Value | None],
     initial: Sequence[Value | None],
@@ -117,7 +118,8 @@ def _layer(
             for s in initial
         ]
         outputs, *last = run(
-            _Pass(
+            Sweep(
+                number=index,
                 x=x,
                 weight=part(w, index, rows, x.shape[2]),
                 recurrence=part(r, index, rows, size),
@@ -171,7 +173,7 @@ def rnn(
     hidden_size: int | None = None,
     layout: bool = False,
 ) -> list[Value]:
-    def run(one: _Pass) -> Sequence[Value]:
+    def run(one: Sweep) -> Sequence[Value]:
         (f,) = one.functions
         if clip is None and f in (ops.tanh, ops.relu):
             kind: Literal["tanh", "relu"] = "tanh" if f is ops.tanh else "relu"
@@ -183,7 +185,7 @@ def rnn(
     names = _named(given, ["Tanh"], direction)
     functions = list(_functions(names, activation_alpha, activation_beta))
     operands = x, w, r, b, sequence_lens, None
-    return _layer(run, 1, operands, [initial_h], functions, direction, hidden_size, layout)
+    return layer(run, 1, operands, [initial_h], functions, direction, hidden_size, layout)
 
 
 @rules.lower("GRU", ignore="output_sequence")
@@ -205,7 +207,7 @@ def gru(
     layout: bool = False,
     linear_before_reset: bool = False,
 ) -> list[Value]:
-    def run(one: _Pass) -> Sequence[Value]:
+    def run(one: Sweep) -> Sequence[Value]:
         f, g = one.functions
         if linear_before_reset and clip is None and (f, g) == (ops.sigmoid, ops.tanh):
             return ops.gru(*one.operands, reverse=one.reverse)
@@ -230,7 +232,7 @@ def gru(
     names = _named(activations, ["Sigmoid", "Tanh"], direction)
     functions = list(_functions(names, activation_alpha, activation_beta))
     operands = x, w, r, b, sequence_lens, None
-    return _layer(run, 3, operands, [initial_h], functions, direction, hidden_size, layout)
+    return layer(run, 3, operands, [initial_h], functions, direction, hidden_size, layout)
 
 
 @rules.lower("LSTM", ignore="output_sequence")
@@ -254,31 +256,48 @@ def lstm(
     hidden_size: int | None = None,
     layout: bool = False,
 ) -> list[Value]:
-    """`clip` bounds what goes into the four gates, and not the cell state."""
-
-    def run(one: _Pass) -> Sequence[Value]:
-        f, g, squash = one.functions
-        is_usual = (f, g, squash) == (ops.sigmoid, ops.tanh, ops.tanh)
+    def run(one: Sweep) -> Sequence[Value]:
+        is_usual = tuple(one.functions) == (ops.sigmoid, ops.tanh, ops.tanh)
         if is_usual and clip is None and p is None and not input_forget:
             return ops.lstm(*one.operands, reverse=one.reverse)
-        size = one.state[0].shape[1]
-        peepholes = ops.split(one.peepholes, 0, [size] * 3) if one.peepholes else None
+        update = lstm_update(one, clip, input_forget)
+        return one.run(lambda given, h, c: update(given + one.carried(h), c))
 
-        def cell(given: Value, h: Value, c: Value) -> list[Value]:
-            totals = ops.split(given + one.carried(h), 1, [size] * 4)
-
-            def gate(index: int, seen: Value) -> Value:
-                total = totals[index] + peepholes[index] * seen if peepholes else totals[index]
-                return f(_clipped(total, clip))
-
-            admit = gate(0, c)
-            keep = 1 - admit if input_forget else gate(2, c)
-            c = keep * c + admit * g(_clipped(totals[3], clip))
-            return [gate(1, c) * squash(c), c]
-
-        return one.run(cell)
-
-    names = _named(activations, ["Sigmoid", "Tanh", "Tanh"], direction)
-    functions = list(_functions(names, activation_alpha, activation_beta))
+    functions = lstm_functions(activations, activation_alpha, activation_beta, direction)
     operands, initial = (x, w, r, b, sequence_lens, p), [initial_h, initial_c]
-    return _layer(run, 4, operands, initial, functions, direction, hidden_size, layout)
+    return layer(run, 4, operands, initial, functions, direction, hidden_size, layout)
+
+
+def lstm_functions(
+    names: Sequence[str] | None,
+    alphas: Sequence[float],
+    betas: Sequence[float],
+    direction: Direction,
+) -> list[Callable[[Value], Value]]:
+    """The three activations of each direction."""
+    return list(_functions(_named(names, ["Sigmoid", "Tanh", "Tanh"], direction), alphas, betas))
+
+
+def lstm_update(
+    one: Sweep, clip: float | None, input_forget: bool
+) -> Callable[[Value, Value], list[Value]]:
+    """The next hidden state and cell state, from the sums of all gates and the cell state.
+
+    `clip` bounds what goes into the four gates, and not the cell state.
+    """
+    (f, g, squash), size = one.functions, one.state[0].shape[1]
+    peepholes = ops.split(one.peepholes, 0, [size] * 3) if one.peepholes else None
+
+    def update(sums: Value, c: Value) -> list[Value]:
+        totals = ops.split(sums, 1, [size] * 4)
+
+        def gate(index: int, seen: Value) -> Value:
+            total = totals[index] + peepholes[index] * seen if peepholes else totals[index]
+            return f(_clipped(total, clip))
+
+        admit = gate(0, c)
+        keep = 1 - admit if input_forget else gate(2, c)
+        c = keep * c + admit * g(_clipped(totals[3], clip))
+        return [gate(1, c) * squash(c), c]
+
+    return update

@@ -1,5 +1,7 @@
 """Layer normalization, alone or fused with the sums before it."""
 
+import functools
+
 from irimport import DType, InvalidModelError, NodeContext, Value, ops
 from irimport_mappings.onnx.family import new_family
 
@@ -50,7 +52,7 @@ def skip_layer_norm(
     epsilon: float = 1e-12,
     node: NodeContext,
 ) -> _Outputs:
-    return _skip_norm(x + skip, bias, gamma, beta, epsilon, node, centre=True)
+    return _skip_norm(x, skip, bias, gamma, beta, epsilon, node, centre=True)
 
 
 @rules.lower("com.microsoft::SkipSimplifiedLayerNormalization")
@@ -63,7 +65,7 @@ def skip_simplified_layer_norm(
     epsilon: float = 1e-12,
     node: NodeContext,
 ) -> _Outputs:
-    return _skip_norm(x + skip, bias, gamma, None, epsilon, node, centre=False)
+    return _skip_norm(x, skip, bias, gamma, None, epsilon, node, centre=False)
 
 
 # `mask_index_type` only tells shape inference whether the node has a second output.
@@ -139,7 +141,8 @@ def _token_counts(mask: Value | None, input_ids: Value) -> Value:
 
 
 def _skip_norm(
-    total: Value,
+    x: Value,
+    skip: Value,
     bias: Value | None,
     gamma: Value,
     beta: Value | None,
@@ -148,11 +151,14 @@ def _skip_norm(
     *,
     centre: bool,
 ) -> _Outputs:
-    total = total + bias if bias else total
+    """A sum that float16 cannot hold is still normalized, so it is formed in float32."""
+    terms = [ops.cast(term, dtype=x.dtype.widened) for term in (x, skip, bias) if term]
+    total = functools.reduce(ops.add, terms)
     statistics: _Outputs = (None, None)
     if node.wants(1) or node.wants(2):
         statistics = _statistics(total, -1, epsilon, DType.FLOAT32, centre=centre)
-    return _normalized(total, gamma, beta, -1, epsilon, centre=centre), *statistics, total
+    y = _normalized(total, gamma, beta, -1, epsilon, centre=centre)
+    return y, *statistics, ops.cast(total, dtype=x.dtype)
 
 
 def _normalized(
