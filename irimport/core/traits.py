@@ -22,6 +22,8 @@ class Traits:
         neutral: The last operand with which `op(x, neutral)` is exactly `x`.
         random: It draws numbers, so it is never folded or merged.
         view: The result may share its elements with the first operand.
+        selecting: Each element of the result is one of the first operand's, or of any if they are
+            variadic, chosen by its place or its rank. So it does the same to codes as to reals.
         weights: The operands that are a layer's trainable weights, by name.
         statistics: The operands that are running statistics, and so have no gradient, by name.
     """
@@ -35,6 +37,7 @@ class Traits:
     neutral: float | None = None
     random: bool = False
     view: bool = False
+    selecting: bool = False
     weights: tuple[str, ...] = ()
     statistics: tuple[str, ...] = ()
 

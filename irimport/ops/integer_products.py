@@ -27,7 +27,6 @@ from irimport.ops.requantization import (
     check_scalars,
     combined,
     combined_array,
-    is_zero,
     requantize,
     requantize_array,
     result_dtype,
@@ -40,7 +39,7 @@ EXACT_IN_FLOAT32 = 2**24
 _SHORTEST_RUN, _MAX_RUNS = 128, 64
 
 
-def reach(dtype: DType, is_centred: bool) -> int:
+def _reach(dtype: DType, is_centred: bool) -> int:
     """The greatest magnitude of a code less its zero point, which is 0 if it `is_centred`."""
     low, high = map(int, dtype.finite_range)
     return max(-low, high) if is_centred else high - low
@@ -97,35 +96,58 @@ def _product_array(a: Array, b: Array, a_zero: Array | None, b_zero: Array | Non
     length, bound = a.shape[-1], reach_of_array(a, a_zero) * reach_of_array(b, b_zero)
     if length != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"cannot multiply {list(a.shape)} by {list(b.shape)}")
-    run = EXACT_IN_FLOAT32 // bound
-    if run < _SHORTEST_RUN or length > run * _MAX_RUNS:
+    if (runs := _runs(length, bound)) is None:
         exact = np.float64 if bound * length <= 2**53 else np.int64
         product = matmul_kernel(centred_array(a, a_zero, exact), centred_array(b, b_zero, exact))
         return product.astype(np.int64).astype(dtype)
     a, b = centred_array(a, a_zero, np.float32), centred_array(b, b_zero, np.float32)
-    cuts = [slice(start, start + run) for start in range(0, length or 1, run)]
+    cuts = [slice(start, start + size) for start, size in runs]
     parts = (matmul_kernel(a[..., cut], b[..., cut, :] if b.ndim > 1 else b[cut]) for cut in cuts)
     return functools.reduce(np.add, (part.astype(dtype) for part in parts))
 
 
+def _unless_zero(zero: Value | None) -> Value | None:
+    """A symmetric weight has no zero points among the weights, and allows longer runs."""
+    return None if zero is None or (zero.constant is not None and not zero.constant.any()) else zero
+
+
+@integer_matmul.simplification
+def _(a: Value, b: Value, *zeros: Value | None) -> Value | None:
+    kept = tuple(map(_unless_zero, zeros))
+    return None if kept == zeros else integer_matmul(a, b, *kept)
+
+
+def _runs(length: Dim, bound: int) -> list[tuple[int, int]] | None:
+    run = EXACT_IN_FLOAT32 // bound
+    if run < _SHORTEST_RUN or not isinstance(length, int) or length > run * _MAX_RUNS:
+        return None
+    return [(start, min(run, length - start)) for start in range(0, length or 1, run)]
+
+
+def float32_runs(
+    a: Value, b: Value, a_zero: Value | None, b_zero: Value | None
+) -> list[tuple[int, int]] | None:
+    """The starts and lengths of runs along the inner axis; None if there would be too many.
+
+    They are so short that no partial sum can leave the whole numbers that float32 holds, in
+    whatever order it is formed.
+    """
+    length = b.shape[max(b.rank - 2, 0)]
+    bound = _reach(a.dtype, a_zero is None) * _reach(b.dtype, b_zero is None)
+    return _runs(length if isinstance(length, int) else a.shape[-1], bound)
+
+
 @integer_matmul.decomposition
 def _(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
-    """By way of floats, since few frameworks multiply integer matrices fast.
-
-    The inner axis is cut into runs so short that no partial sum can leave the whole numbers that
-    float32 holds, in whatever order it is formed. A length that is open or huge takes float64.
-    """
+    """By way of floats, since few frameworks multiply integer matrices fast."""
     dtype, inner = sum_dtype(a, b), max(b.rank - 2, 0)
-    length = b.shape[inner] if isinstance(b.shape[inner], int) else a.shape[-1]
-    run = EXACT_IN_FLOAT32 // (reach(a.dtype, is_zero(a_zero)) * reach(b.dtype, is_zero(b_zero)))
-    if run < _SHORTEST_RUN or not isinstance(length, int) or length > run * _MAX_RUNS:
+    if (runs := float32_runs(a, b, a_zero, b_zero)) is None:
         exact = DType.FLOAT64 if min(a.dtype.bits, b.dtype.bits) <= 8 else DType.INT64
         product = centred(a, a_zero, exact) @ centred(b, b_zero, exact)
         return cast(cast(product, dtype=DType.INT64), dtype=dtype)
     require_equal(a.shape[-1], b.shape[inner], "the inner dimensions differ")
     a, b = centred(a, a_zero, DType.FLOAT32), centred(b, b_zero, DType.FLOAT32)
-    runs = [(start, min(run, length - start)) for start in range(0, length or 1, run)]
-    parts = [narrow(a, -1, *each) @ narrow(b, inner, *each) for each in runs]
+    parts = [narrow(a, -1, *run) @ narrow(b, inner, *run) for run in runs]
     return functools.reduce(add, [cast(part, dtype=dtype) for part in parts])
 
 
@@ -215,6 +237,12 @@ def scaled_matmul(
         expect(bias.rank == 1 and weight.rank > 1, "the bias must be a vector, beside a matrix")
         expect_broadcasts_to(bias, [columns], "the bias")
     return TensorType(common_dtype(x_scale, weight_scale, bias, among=FLOATS), shape)
+
+
+@scaled_matmul.simplification
+def _(*operands: Any) -> Value | None:
+    kept = [_unless_zero(v) if index in (2, 5) else v for index, v in enumerate(operands)]
+    return None if tuple(kept) == operands else scaled_matmul(*kept)
 
 
 @scaled_matmul.kernel

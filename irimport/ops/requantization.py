@@ -91,8 +91,10 @@ def centred_array(x: Array, zero: Array | None, dtype: Any) -> Array:
 
 
 def is_zero(zero: Value | None) -> bool:
-    """Whether a zero point is absent, or known to be 0 throughout."""
-    return zero is None or (zero.constant is not None and not zero.constant.any())
+    """Whether a zero point is absent, or 0 throughout. A weight stays, as it may be loaded."""
+    if zero is None or zero.initializer is None or zero.is_weight:
+        return zero is None
+    return not zero.initializer.numpy().any()
 
 
 def _scale_dtype(rounding: Rounding) -> DType:

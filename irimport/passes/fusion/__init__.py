@@ -4,6 +4,12 @@ A fused op is the same function of real numbers as the nodes that it replaces, a
 differently. Where two patterns match one node, the first wins.
 """
 
-from irimport.passes.fusion import activations, attention, linear, normalization
+from irimport.passes.fusion import activations, attention, linear, normalization, quantized
 
-FUSIONS = (*linear.PATTERNS, *normalization.PATTERNS, *activations.PATTERNS, *attention.PATTERNS)
+FUSIONS = (
+    *linear.PATTERNS,
+    *normalization.PATTERNS,
+    *activations.PATTERNS,
+    *attention.PATTERNS,
+    *quantized.PATTERNS,
+)

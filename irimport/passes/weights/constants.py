@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import attrs
 
@@ -32,10 +32,13 @@ class _Constant:
 def store_constants(graph: CoreGraph) -> CoreGraph:
     """`graph` with a weight in place of each result that is worth one. Dead code is left."""
     nodes = all_nodes(graph)
-    constants = _constants(graph, nodes)
-    weights = {
-        value: _weight(constants[value]) for value in _worth_storing(graph, nodes, constants)
-    }
+    constants = constants_in(graph, nodes, _MAX_PASSING_GROWTH, _quantization(nodes))
+    return store(graph, {v: constants[v] for v in _worth_storing(graph, nodes, constants)})
+
+
+def store(graph: CoreGraph, constants: Mapping[Value, _Constant]) -> CoreGraph:
+    """`graph` with a weight in place of each of `constants`. Dead code is left."""
+    weights = {value: _weight(constant) for value, constant in constants.items()}
 
     def visit(node: CoreNode, new: Rebuilder) -> Sequence[Value] | None:
         if weights.keys().isdisjoint(node.outputs):
@@ -50,18 +53,20 @@ def _weight(constant: _Constant) -> Value:
     return stored(constant.tensor, folded_name(constant.origins[0]), is_weight=is_weight)
 
 
-def _constants(graph: CoreGraph, nodes: Sequence[CoreNode]) -> dict[Value, _Constant]:
+def constants_in(
+    graph: CoreGraph, nodes: Sequence[CoreNode], growth: int, spared: Container[CoreNode] = ()
+) -> dict[Value, _Constant]:
+    """What follows from stored values without `spared`, and is at most `growth` times as large."""
     found = {
         value: _Constant(value.initializer, (value,), _bytes(value))
         for value in graph.initializers
         if value.initializer is not None and _is_plain(value)
     }
-    quantization = _quantization(nodes)
     for node in nodes:
         operands = [value for value in node.inputs if value is not None]
         if not operands or not all(map(found.__contains__, operands)):
             continue
-        if node in quantization or not _can_be_computed(node):
+        if node in spared or not _can_be_computed(node):
             continue
         behind = dict.fromkeys(origin for value in operands for origin in found[value].origins)
         origins = tuple(sorted(behind, key=lambda value: -_bytes(value)))
@@ -70,7 +75,7 @@ def _constants(graph: CoreGraph, nodes: Sequence[CoreNode]) -> dict[Value, _Cons
         for index, value in enumerate(node.outputs):
             if value.known is not None:
                 found[value] = _Constant(Tensor(value.known), origins, total)
-            elif _bytes(value) <= _MAX_PASSING_GROWTH * total:
+            elif _bytes(value) <= growth * total:
                 kernel, name = kernel_of(node.op, node.params, index), folded_name(origins[0])
                 tensor = computed(kernel, tensors, value.tensor_type, name)
                 found[value] = _Constant(tensor, origins, total)

@@ -11,6 +11,7 @@ from irimport.targets.torch.kernels import (  # noqa: F401
     containers,
     elementwise,
     indexing,
+    integers,
     layers,
     layout,
     products,

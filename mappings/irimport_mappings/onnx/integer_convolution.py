@@ -1,31 +1,16 @@
 """Convolutions of quantized tensors. Their sums are exact, in int32."""
 
-from irimport import DType, OperandError, Value, ops
+from irimport import Value, ops
 from irimport_mappings.onnx.convolution import window_of
 from irimport_mappings.onnx.family import new_family
+from irimport_mappings.onnx.quantization.linear import MaybeValue, check_bytes, described, scalars
 from irimport_mappings.onnx.windows import AutoPad, Ints, sliding
 
 rules = new_family()
 
 
-def _per_channel(x: Value, trailing: int) -> Value:
-    """A scalar, or a vector along an axis that has `trailing` others after it."""
-    return ops.reshape(x, shape=() if x.size == 1 else (x.size, *[1] * trailing))
-
-
-def _scalar(x: Value) -> Value:
-    return ops.reshape(x, shape=())
-
-
-def _centred(x: Value, zero_point: Value | None) -> Value:
-    """`x` less its zero point, so that padding with zeros pads with the zero point."""
-    if not (x.dtype.is_integer and x.dtype.bits <= 8):
-        raise OperandError(f"needs 8-bit integers, not {x.dtype}")
-    wide = ops.cast(x, dtype=DType.INT32)
-    if zero_point is None:
-        return wide
-    offset = ops.cast(_per_channel(zero_point, x.rank - 1), dtype=DType.INT32)
-    return ops.reshape(wide - offset, shape=x.shape)
+def _per_channel(x: MaybeValue) -> MaybeValue:
+    return x if x is None or x.rank <= 1 else ops.reshape(x, shape=[x.size])
 
 
 @rules.lower("ConvInteger")
@@ -43,8 +28,9 @@ def conv_integer(
     strides: Ints = None,
 ) -> Value:
     how = sliding(x.shape[2:], window_of(x, w, kernel_shape), auto_pad, pads, strides, dilations)
-    x = _centred(x, x_zero_point and _scalar(x_zero_point))
-    return ops.conv(x, _centred(w, w_zero_point), groups=group, **how)
+    check_bytes(x, w)
+    x_zero = x_zero_point and ops.reshape(x_zero_point, shape=())
+    return ops.integer_conv(x, w, x_zero, _per_channel(w_zero_point), groups=group, **how)
 
 
 @rules.lower("QLinearConv")
@@ -67,9 +53,10 @@ def quantized_conv(
     strides: Ints = None,
 ) -> Value:
     how = sliding(x.shape[2:], window_of(x, w, kernel_shape), auto_pad, pads, strides, dilations)
-    x, w = _centred(x, _scalar(x_zero_point)), _centred(w, w_zero_point)
-    total = ops.conv(x, w, b, groups=group, **how)
-    factor = _scalar(x_scale) * _per_channel(w_scale, x.rank - 2) / _scalar(y_scale)
-    steps = ops.reshape(ops.cast(total, dtype=factor.dtype) * factor, shape=total.shape)
-    one = ops.constant(1, factor.dtype)
-    return ops.quantize(steps, one, _scalar(y_zero_point), dtype=y_zero_point.dtype)
+    check_bytes(x, w)
+    data, weight = (
+        described(x, x_scale, x_zero_point),
+        (w, _per_channel(w_scale), _per_channel(w_zero_point)),
+    )
+    result = scalars(y_scale, y_zero_point, x.dtype)
+    return ops.quantized_conv(*data, *weight, *result, b, groups=group, **how)

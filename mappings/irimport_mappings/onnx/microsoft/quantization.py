@@ -36,9 +36,14 @@ def matmul_integer_to_float(
     def wide(x: Value) -> Value:
         return ops.cast(x, dtype=DType.FLOAT32)
 
+    a_scale, b_scale = linear.per_tensor(a_scale), linear.per_tensor(b_scale)
+    a_zero, b_zero = linear.per_tensor(a_zero_point), linear.per_tensor(b_zero_point)
+    is_uniform = all(x is None or x.dtype is a_scale.dtype for x in (b_scale, bias))
+    if is_uniform and products.is_layer(b, [a_scale, a_zero], [b_scale, b_zero, bias]):
+        return ops.scaled_matmul(a, a_scale, a_zero, b, b_scale, b_zero, bias)
     # These scale the result as it lies: the optimizer takes them from a Mul after MatMulInteger.
     scale = wide(a_scale) * wide(b_scale)
-    y = wide(products.matmul_integer(a, b, a_zero_point, b_zero_point)) * scale
+    y = wide(products.matmul_integer(a, b, a_zero, b_zero)) * scale
     return ops.cast(y + wide(bias) if bias else y, dtype=a_scale.dtype)
 
 
@@ -46,7 +51,7 @@ def matmul_integer_to_float(
 def dynamic_quantize_matmul(
     a: Value, b: Value, b_scale: Value, b_zero_point: Value | None = None, bias: Value | None = None
 ) -> Value:
-    codes, scale, zero_point = linear.dynamic_quantize_linear(a)
+    codes, scale, zero_point = ops.dynamic_quantize(a)
     return matmul_integer_to_float(codes, b, scale, b_scale, zero_point, b_zero_point, bias)
 
 
@@ -73,6 +78,8 @@ def matmul_n_bits(
         return ops.broadcast(bias or ops.constant(0, a.dtype), shape=[*a.shape[:-1], N])
     blocks = dims.ceil_div(K, block_size)
     blobs = ops.reshape(b, shape=[N, blocks, block_size * bits // 8])
+    if g_idx is None and bits in (2, 4, 8):
+        return ops.block_quantized_linear(a, blobs, scales, zero_points, bias, bits=bits, depth=K)
     codes = regrouped(blobs, 8, bits, block_size)
     if zero_points is None:
         zero_points = ops.full([N, blocks], 2 ** (bits - 1), DType.UINT8)
@@ -92,6 +99,45 @@ def matmul_n_bits(
         per_column = (ops.gather(x, ops.narrow(g_idx, 0, 0, K), axis=1) for x in per_block)
         weight = ops.dequantize(first_columns(codes), *per_column)
     return ops.linear(a, weight, bias, transposed=True)
+
+
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_BNB4_LEVELS = {0: (*_FP4, *(-level for level in _FP4)), 1: _NF4}
+"""What each code stands for, by `quant_type`, as a fraction of its block's greatest magnitude."""
+
+
+# `training_mode` has no bearing on the product.
+@rules.lower("com.microsoft::MatMulBnb4", ignore=["training_mode"])
+def matmul_bnb4(
+    a: Value,
+    b: Value,
+    absmax: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: bool = True,
+) -> Value:
+    """The blocks run over the flattened weight [N, K], and the high half of a byte comes first."""
+    if quant_type not in _BNB4_LEVELS or block_size < 2 or block_size % 2:
+        raise InvalidModelError(f"has quant_type {quant_type} and blocks of {block_size}")
+    if b.dtype is not DType.UINT8:
+        raise InvalidModelError(f"B must be uint8, not {b.dtype}")
+    levels, blocks = _BNB4_LEVELS[quant_type], dims.ceil_div(N * K, block_size)
+    pairs = ops.constant([[high, low] for high in levels for low in levels], absmax.dtype)
+    packed = ops.reshape(b, shape=[dims.ceil_div(N * K, 2)])
+    packed = ops.pad(packed, before=[0], after=[blocks * block_size // 2 - packed.size])
+    fractions = ops.gather(pairs, ops.cast(packed, dtype=DType.INT32), axis=0)
+    reals = ops.reshape(fractions, shape=[blocks, block_size]) * ops.reshape(
+        absmax, shape=[blocks, 1]
+    )
+    weight = ops.narrow(ops.reshape(reals, shape=[reals.size]), 0, 0, N * K)
+    return ops.linear(a, ops.reshape(weight, shape=[N, K]), transposed=transB)
 
 
 @rules.lower("com.microsoft::GatherBlockQuantized")

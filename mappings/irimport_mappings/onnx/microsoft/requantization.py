@@ -1,26 +1,22 @@
-"""Operators from codes to codes, which static quantization writes. Each works on real numbers."""
+"""Operators from codes to codes, which static quantization writes."""
 
 from collections.abc import Sequence
 
 from irimport import DType, InvalidModelError, Value, dims, ops
-from irimport_mappings.onnx import pooling
 from irimport_mappings.onnx.family import new_family
-from irimport_mappings.onnx.quantization import linear, products
-from irimport_mappings.onnx.windows import AutoPad, Ints
+from irimport_mappings.onnx.quantization import products
+from irimport_mappings.onnx.quantization.linear import described, per_tensor, scalars
+from irimport_mappings.onnx.windows import AutoPad, Ints, sliding
 
 rules = new_family()
 
 
 def _reals(x: Value, scale: Value, zero_point: Value | None) -> Value:
-    return ops.dequantize(x, _scalar(scale), zero_point and _scalar(zero_point))
+    return ops.dequantize(*described(x, scale, zero_point))
 
 
 def _codes(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> Value:
-    return linear.quantized(x, _scalar(scale), zero_point and _scalar(zero_point), dtype)
-
-
-def _scalar(x: Value) -> Value:
-    return ops.reshape(x, shape=())
+    return ops.quantize(x, *scalars(scale, zero_point, dtype), dtype=dtype)
 
 
 @rules.lower("com.microsoft::QLinearAdd")
@@ -34,11 +30,8 @@ def add(
     y_scale: Value,
     y_zero: Value | None = None,
 ) -> Value:
-    """Where scales stand as 1 to 2, ties abound. Adding in the result's steps keeps them exact."""
-    steps = _reals(a, a_scale / y_scale, a_zero) + _reals(b, b_scale / y_scale, b_zero)
-    if y_zero is not None:
-        steps = steps + ops.cast(_scalar(y_zero), dtype=steps.dtype)
-    return _codes(steps, ops.constant(1, steps.dtype), None, a.dtype)
+    terms = *described(a, a_scale, a_zero), *described(b, b_scale, b_zero)
+    return ops.quantized_add(*terms, *scalars(y_scale, y_zero, a.dtype))
 
 
 @rules.lower("com.microsoft::QLinearMul")
@@ -52,7 +45,8 @@ def mul(
     y_scale: Value,
     y_zero: Value | None = None,
 ) -> Value:
-    return _codes(_reals(a, a_scale, a_zero) * _reals(b, b_scale, b_zero), y_scale, y_zero, a.dtype)
+    factors = *described(a, a_scale, a_zero), *described(b, b_scale, b_zero)
+    return ops.quantized_mul(*factors, *scalars(y_scale, y_zero, a.dtype))
 
 
 @rules.lower("com.microsoft::QLinearSigmoid")
@@ -129,8 +123,8 @@ def global_average_pool(
     channels_last: bool = False,
 ) -> Value:
     axes = range(1, x.rank - 1) if channels_last else range(2, x.rank)
-    y = ops.reduce_mean(_reals(x, scale, zero), axes=axes, keep=True)
-    return _codes(y, y_scale, y_zero, x.dtype)
+    operands = *described(x, scale, zero), *scalars(y_scale, y_zero, x.dtype)
+    return ops.quantized_mean(*operands, axes=axes, keep=True)
 
 
 @rules.lower("com.microsoft::QLinearAveragePool")
@@ -149,17 +143,16 @@ def average_pool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    channels = -1 if channels_last else 1
-    y = pooling.average_pool(
-        ops.move_axis(_reals(x, scale, zero), channels, 1),
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
+    """Unlike AveragePool, with `count_include_pad` it counts what `ceil_mode` lets hang over."""
+    sizes = x.shape[1:-1] if channels_last else x.shape[2:]
+    return ops.quantized_average_pool(
+        *described(x, scale, zero),
+        *scalars(y_scale, y_zero, x.dtype),
+        window=kernel_shape,
+        count_padding=count_include_pad,
+        channels_last=channels_last,
+        **sliding(sizes, kernel_shape, auto_pad, pads, strides, None, ceil_mode=ceil_mode),
     )
-    return _codes(ops.move_axis(y, 1, channels), y_scale, y_zero, x.dtype)
 
 
 @rules.lower("com.microsoft::QGemm")
@@ -180,11 +173,16 @@ def gemm(
 ) -> Value:
     """C is in the steps of the integer product. Without `y_scale` the result stays real."""
     a = ops.transpose(a, perm=(1, 0) if transA else (0, 1))
+    if b.rank != 2:
+        raise InvalidModelError(f"B must be a matrix, not {b.type}")
+    a_scale, a_zero = scalars(a_scale if alpha == 1 else alpha * a_scale, a_zero, a.dtype)
+    result = y_scale and scalars(y_scale, y_zero, a.dtype)
+    if result and (c is None or c.rank == 1) and products.is_layer(b, [], [b_scale, b_zero]):
+        operands = a, a_scale, a_zero, b, b_scale, b_zero, *result, c
+        return ops.quantized_matmul(*operands, transposed=transB)
     b = ops.transpose(b, perm=(1, 0) if transB else (0, 1))
     total = products.matmul_integer(a, b, a_zero, b_zero)
-    steps = ops.cast(total + c if c else total, dtype=DType.FLOAT32)
-    scale = alpha * _scalar(a_scale) * b_scale
-    if y_scale is None:
-        return steps * scale
-    one = ops.constant(1, DType.FLOAT32)
-    return _codes(steps * (scale / y_scale), one, y_zero, (y_zero or a).dtype)
+    total, scale = total + c if c else total, a_scale * per_tensor(b_scale)
+    if result is None:
+        return ops.cast(total, dtype=DType.FLOAT32) * scale
+    return ops.requantize(total, scale, None, *result)

@@ -1,12 +1,15 @@
 """Linear quantization: for the whole tensor, along an axis, or in blocks along an axis."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from irimport import DType, OperandError, Value, dims, ops
 from irimport_mappings.onnx.casts import converted
 from irimport_mappings.onnx.family import new_family
 
 rules = new_family()
+
+MaybeValue = TypeVar("MaybeValue", Value, Value | None)
 
 
 @rules.lower("QuantizeLinear")
@@ -49,12 +52,33 @@ def dequantize_linear(
 
 
 @rules.lower("DynamicQuantizeLinear")
-def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
-    low = ops.minimum(ops.reduce_min(x, axes=range(x.rank)), 0)
-    high = ops.maximum(ops.reduce_max(x, axes=range(x.rank)), 0)
-    scale = ops.select(ops.equal(low, high), 1, (high - low) / 255)
-    zero_point = ops.quantize(-low, scale, dtype=DType.UINT8)
-    return ops.quantize(x, scale, zero_point, dtype=DType.UINT8), scale, zero_point
+def dynamic_quantize_linear(x: Value) -> tuple[Value, ...]:
+    return ops.dynamic_quantize(x)
+
+
+def per_tensor(parameter: MaybeValue) -> MaybeValue:
+    """A scale or a zero point of one element as a scalar, and any other as it is."""
+    if parameter is not None and parameter.size == 1:
+        return ops.reshape(parameter, shape=())
+    return parameter
+
+
+def described(x: Value, scale: Value, zero_point: Value | None) -> tuple[Value, Value, Value]:
+    """Codes with one scale and zero point, as the quantized ops take them."""
+    return x, *scalars(scale, zero_point, x.dtype)
+
+
+def scalars(scale: Value, zero_point: Value | None, dtype: DType) -> tuple[Value, Value]:
+    """The one scale and zero point of a tensor of `dtype`."""
+    zero_point = zero_point or ops.constant(0, dtype)
+    return ops.reshape(scale, shape=()), ops.reshape(zero_point, shape=())
+
+
+def check_bytes(*codes: Value) -> None:
+    """The quantized ops also take wider codes, for which they have wider sums."""
+    for x in codes:
+        if not (x.dtype.is_integer and x.dtype.bits <= 8):
+            raise OperandError(f"needs 8-bit integers, not {x.dtype}")
 
 
 def quantized(

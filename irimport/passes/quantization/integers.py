@@ -1,0 +1,222 @@
+"""Turning `dequantize`, a float op and `quantize` into the op from codes to codes."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from irimport import ops
+from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_nodes, all_uses
+from irimport.core.op import AnyOp
+from irimport.core.rebuild import Rebuilder, rebuild
+from irimport.ir.errors import OperandError
+from irimport.ops.requantization import CODES, bounds
+from irimport.passes.cleanup.dead_code import remove_dead_code
+from irimport.passes.quantization.operands import (
+    MAX_DEPTH,
+    Codes,
+    codes_behind,
+    integer_bias,
+    is_positive,
+    number_as_codes,
+    selected_from,
+)
+from irimport.passes.rewrite.matching import scalar_of
+
+
+@attrs.frozen
+class _Result:
+    """The codes that are wanted: a scalar scale and zero point, and what they are clipped to."""
+
+    scale: Value
+    zero: Value
+    low: int | None = None
+    high: int | None = None
+
+    def code_of(self, real: float, like: Value) -> int:
+        """The code of a number of the type of `like`."""
+        assert ops.quantize.compute is not None
+        number, dtype = np.asarray(real, like.dtype.numpy), self.zero.dtype
+        with np.errstate(all="ignore"):
+            return int(ops.quantize.compute(number, self.scale.known, self.zero.known, dtype=dtype))
+
+    def within(self, low: int, high: int) -> _Result:
+        """The same, of a value that is first clipped to the numbers of those codes."""
+        first, last = bounds(self.zero.dtype, self.low, self.high)
+        low, high = (min(max(code, first), last) for code in (min(low, high), high))
+        least, most = self.zero.dtype.finite_range
+        return _Result(
+            self.scale, self.zero, *(None if a == b else a for a, b in ((low, least), (high, most)))
+        )
+
+    def emit(self, op: AnyOp, *operands: Value, bias: Value | None = None, **params: Any) -> Value:
+        """`op` on `operands`, ending in these codes."""
+        last = [self.scale, self.zero, *([bias] if bias else [])]
+        result: Value = op(*operands, *last, low=self.low, high=self.high, **params)
+        return result
+
+
+def _layer(
+    op: AnyOp, operands: list[Any], params: dict[str, Any], result: _Result, axis: int | None
+) -> Value | None:
+    """A layer whose weight has its output channels along `axis`."""
+    x, weight = codes_behind(operands[0]), codes_behind(operands[1], axis)
+    if x is None or weight is None:
+        return None
+    bias = operands[2] if len(operands) > 2 else None
+    if bias is not None and (bias := integer_bias(bias, x, weight, result.scale)) is None:
+        return None
+    return result.emit(op, *x, *weight, bias=bias, **params)
+
+
+def _product(operands: list[Any], params: dict[str, Any], result: _Result) -> Value | None:
+    rank = operands[1].rank
+    axis = None if rank < 2 else rank - 1 - params.get("transposed", False)
+    return _layer(ops.quantized_matmul, operands, params, result, axis)
+
+
+def _conv(operands: list[Any], params: dict[str, Any], result: _Result) -> Value | None:
+    return _layer(ops.quantized_conv, operands, params, result, 0)
+
+
+def _conv_transpose(operands: list[Any], params: dict[str, Any], result: _Result) -> Value | None:
+    axis = 1 if params["groups"] == 1 else None
+    return _layer(ops.quantized_conv_transpose, operands, params, result, axis)
+
+
+_Fuse = Callable[[list[Any], dict[str, Any], _Result], Value | None]
+
+
+def _per_tensor(op: AnyOp) -> _Fuse:
+    def fuse(operands: list[Any], params: dict[str, Any], result: _Result) -> Value | None:
+        found = [codes_behind(operand) for operand in operands]
+        peer = next(filter(None, found), None)
+        parts: list[Value] = []
+        for operand, codes in zip(operands, found, strict=True):
+            if not (codes := codes or (peer and number_as_codes(operand, peer.codes.dtype))):
+                return None
+            parts += codes
+        return result.emit(op, *parts, **params)
+
+    return fuse
+
+
+_COUNTERPARTS: Mapping[AnyOp, _Fuse] = {
+    ops.conv: _conv,
+    ops.conv_transpose: _conv_transpose,
+    ops.linear: _product,
+    ops.matmul: _product,
+    ops.add: _per_tensor(ops.quantized_add),
+    ops.sub: _per_tensor(ops.quantized_sub),
+    ops.mul: _per_tensor(ops.quantized_mul),
+    ops.average_pool: _per_tensor(ops.quantized_average_pool),
+    ops.reduce_mean: _per_tensor(ops.quantized_mean),
+}
+
+
+def _clipped(node: CoreNode) -> tuple[Value, float, float] | None:
+    """The operand and the bounds, if all that `node` does is to clip to constants."""
+    x, *others = node.inputs
+    if node.op is ops.relu:
+        return x and (x, 0.0, math.inf)
+    if node.op is ops.clip:
+        ends = others
+    elif node.op in (ops.maximum, ops.minimum):
+        x, end = (others[0], x) if scalar_of(x) is not None else (x, others[0])
+        ends = [end, None] if node.op is ops.maximum else [None, end]
+    else:
+        return None
+    low, high = (
+        open_ if end is None else scalar_of(end)
+        for end, open_ in zip(ends, (-math.inf, math.inf), strict=True)
+    )
+    if x is None or x.type != node.outputs[0].type or low is None or high is None:
+        return None
+    return None if math.isnan(low) or math.isnan(high) else (x, low, high)
+
+
+def _requantized(x: Codes, result: _Result) -> Value:
+    pairs = (x.scale, result.scale), (x.zero, result.zero)
+    if all(a.dtype is b.dtype and scalar_of(a) == scalar_of(b) for a, b in pairs):
+        return ops.clip(x.codes, result.low, result.high)
+    return result.emit(ops.requantize, *x)
+
+
+class _Fuser:
+    """Walks back from each `quantize`. Float nodes are copied too, and are left dead."""
+
+    def __init__(self, graph: CoreGraph) -> None:
+        self.has_changed = False
+        self._uses = collections.Counter(all_uses(graph))
+        self._homes: dict[CoreNode, CoreGraph] = {}
+
+    def visit(self, node: CoreNode, new: Rebuilder) -> Value | None:
+        self._homes[node] = new.graph
+        if node.op is not ops.quantize or node.params["dtype"] not in CODES:
+            return None
+        x, (_, scale, zero) = node.inputs[0], new.operands(node)
+        zero = zero or ops.constant(0, node.params["dtype"])
+        if (
+            x is None
+            or scalar_of(scale) is None
+            or scalar_of(zero) is None
+            or not is_positive(scale)
+        ):
+            return None
+        result = _Result(ops.reshape(scale, shape=()), ops.reshape(zero, shape=()))
+        try:
+            codes = self._codes_of(x, result, new, MAX_DEPTH)
+        except OperandError:  # The integer op does not take such operands.
+            codes = None
+        new.builder.sources, new.builder.scope = node.sources, node.scope
+        self.has_changed |= codes is not None
+        return codes
+
+    def _codes_of(self, x: Value, result: _Result, new: Rebuilder, depth: int) -> Value | None:
+        """The old value `x` as `result`, made without floats."""
+        node, builder = x.producer, new.builder
+        if node is None or not depth or not x.has_rank:
+            return None
+        if codes := codes_behind(new[x]):
+            return _requantized(codes, result)
+        # Work that something else reads would be done twice, or on each pass of a loop.
+        if self._uses[x] > 1 or self._homes[node] is not new.graph or x.binds:
+            return None
+        following = builder.sources
+        if clipped := _clipped(node):
+            builder.sources = (*node.sources, *following)
+            narrower = result.within(*(result.code_of(end, x) for end in clipped[1:]))
+            return self._codes_of(clipped[0], narrower, new, depth - 1)
+        builder.scope, builder.sources = node.scope, node.sources
+        operands, params = list(new.operands(node)), new.params(node)
+        if fuse := _COUNTERPARTS.get(node.op):
+            before = (source for each in operands if each for source in _dequantizers(each))
+            builder.sources = tuple(dict.fromkeys((*before, *following, *node.sources)))
+            return fuse(operands, params, result)
+        selected = selected_from(node)
+        for index, each in enumerate(selected):
+            builder.sources = ()
+            if (part := self._codes_of(each, result, new, depth - 1)) is None:
+                return None
+            operands[index] = part
+        builder.scope, builder.sources = node.scope, (*following, *node.sources)
+        return node.op(*operands, **params) if selected else None
+
+
+def _dequantizers(x: Value) -> tuple[SourceNode, ...]:
+    node = x.producer
+    return node.sources if node is not None and node.op is ops.dequantize else ()
+
+
+def fuse_integer_ops(graph: CoreGraph) -> CoreGraph:
+    """`graph` with integer ops wherever its floats only lead from codes to codes."""
+    if not any(node.op is ops.quantize for node in all_nodes(graph)):
+        return graph
+    fuser = _Fuser(graph)
+    fused = rebuild(graph, fuser.visit)
+    return remove_dead_code(fused) if fuser.has_changed else graph

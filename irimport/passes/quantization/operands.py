@@ -1,0 +1,134 @@
+"""Finding the codes that the operands of a float op stand for."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from irimport import ops
+from irimport.core.builder import current_builder, stored
+from irimport.core.graph import CoreNode, Value
+from irimport.ir import Array, DType, Tensor
+from irimport.ops.requantization import CODES, is_zero
+from irimport.passes.weights.computed import folded_name
+
+MAX_DEPTH = 32
+"""How many ops may lie between a float op and the `dequantize` or the `quantize` beside it."""
+
+
+class Codes(NamedTuple):
+    """A tensor as the quantized ops take it."""
+
+    codes: Value
+    scale: Value
+    zero: Value
+
+
+def is_positive(scale: Value) -> bool:
+    """Whether `scale` is known to keep the order of what it scales."""
+    return scale.constant is not None and all(0 < float(s) < math.inf for s in scale.constant.flat)
+
+
+def selected_from(node: CoreNode) -> list[Value]:
+    """The operands of which `node` only repeats elements; none if it computes any."""
+    if not (node.op.traits.view or node.op.traits.selecting) or len(node.outputs) != 1:
+        return []
+    data = node.inputs if node.op.signature.is_variadic else node.inputs[:1]
+    return [value for value in data if value is not None]
+
+
+def codes_behind(x: Value | None, axis: int | None = None, depth: int = MAX_DEPTH) -> Codes | None:
+    """What `x` is dequantized from, with one scale, or with one for each place along `axis`."""
+    node = x and x.producer
+    if x is None or node is None or not depth or not x.has_rank:
+        return None
+    if node.op is ops.dequantize:
+        codes, scale, zero = node.inputs
+        assert codes is not None and scale is not None
+        if codes.dtype not in CODES:
+            return None
+        scale, zero = (
+            _along(each, x, axis) for each in (scale, zero or ops.constant(0, codes.dtype))
+        )
+        return scale and zero and Codes(codes, scale, zero)
+    if not node.op.traits.view or x.binds:
+        return None
+    is_traced = axis is not None and node.op is ops.transpose
+    inner = codes_behind(
+        node.inputs[0], node.params["perm"][axis] if is_traced else None, depth - 1
+    )
+    if inner is None:
+        return None
+    views = current_builder().apply(node.op, (inner.codes, *node.inputs[1:]), dict(node.params))
+    return inner._replace(codes=views[node.outputs.index(x)])
+
+
+def _along(parameter: Value, x: Value, axis: int | None) -> Value | None:
+    """A scale or a zero point that broadcasts to `x`, as a scalar or as a vector along `axis`."""
+    if parameter.size == 1:
+        return ops.reshape(parameter, shape=())
+    shape = (1,) * (x.rank - parameter.rank) + parameter.shape
+    if axis is None or shape[axis] != parameter.size:
+        return None
+    return _flattened(parameter)
+
+
+def _flattened(parameter: Value) -> Value:
+    node = parameter.producer
+    origin = node.inputs[0] if node and node.op is ops.reshape else None
+    return ops.reshape(origin or parameter, shape=[parameter.size])
+
+
+def number_as_codes(x: Value, dtype: DType) -> Codes | None:
+    """A constant of one element as one step of its own size. Its `dequantize` was folded."""
+    if x.known is None or x.known.size != 1 or x.is_weight or dtype.bits < 4:
+        return None
+    number = float(x.known.item())
+    if not math.isfinite(number):
+        return None
+    code = ops.constant(np.full(x.known.shape, 1 + int(np.sign(number))), dtype)
+    return Codes(code, ops.constant(abs(number) or 1, x.dtype), ops.constant(1, dtype))
+
+
+def integer_bias(bias: Value, x: Codes, weight: Codes, y_scale: Value) -> Value | None:
+    """`bias` in steps of the sums, if that moves no result by more than half a code."""
+    scales = [each.constant for each in (x.scale, weight.scale, y_scale)]
+    if scales[0] is None or scales[1] is None or scales[2] is None:
+        return None
+    step = scales[0].astype(np.float64) * scales[1].astype(np.float64)
+    if (codes := _stored_in_steps(bias, step)) is not None:
+        return codes
+    if (reals := _elements(bias)) is None:
+        return None
+    with np.errstate(all="ignore"):
+        steps = np.rint(reals / step)
+        is_near = np.abs(steps * step - reals) <= np.abs(scales[2].astype(np.float64)) / 2
+    # Half of int32 is left for the sums.
+    if not (is_near & (np.abs(steps) < 2**30)).all():
+        return None
+    name = folded_name(bias) if bias.name else ""
+    return stored(Tensor(steps.astype(np.int32), name), name, is_weight=bias.is_weight)
+
+
+def _stored_in_steps(bias: Value, step: Array) -> Value | None:
+    node = bias.producer
+    if node is None or node.op is not ops.dequantize:
+        return None
+    codes, scale, zero = node.inputs
+    assert codes is not None and scale is not None
+    if codes.dtype is not DType.INT32 or scale.constant is None or not is_zero(zero):
+        return None
+    fits = codes.constant is not None and bool((np.abs(codes.constant.astype(float)) < 2**30).all())
+    return codes if fits and np.allclose(scale.constant, step, rtol=2**-22, atol=0) else None
+
+
+def _elements(x: Value) -> Array | None:
+    """The elements of a constant, or of a dequantized one, as float64."""
+    node, array = x.producer, x.constant
+    if array is None and node is not None and node.op is ops.dequantize and node.op.compute:
+        arrays = [None if operand is None else operand.constant for operand in node.inputs]
+        if sum(each is None for each in arrays) == node.inputs.count(None):
+            array = node.op.compute(*arrays)
+    return None if array is None else array.astype(np.float64)
