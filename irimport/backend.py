@@ -8,15 +8,17 @@ from typing import Any
 import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
+from irimport.api.converting import convert
 from irimport.api.loading import ModelSource
 from irimport.api.running import ArrayRunner
-from irimport.ir.errors import InputError
-from irimport.ir.tensors import as_array
+from irimport.ir.errors import InputError, InvalidModelError, LimitError, UnsupportedError
 from irimport.sources.onnx.format import ONNX
+from irimport.sources.onnx.graph import standard_domain
+from irimport.sources.onnx.node_inputs import node_inputs
 from irimport.sources.onnx.single_node import single_node_model
 from irimport.targets import Target
 
-__all__ = ["PreparedModel", "prepare", "run_model", "run_node", "supports_device"]
+__all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 
 class PreparedModel(BackendRep):
@@ -39,10 +41,23 @@ def supports_device(device: str) -> bool:
     return device.partition(":")[0] == "CPU"
 
 
+def is_compatible(
+    model: ModelSource, device: str = "CPU", *, target: str | Target = "numpy", **options: Any
+) -> bool:
+    """Whether the model converts for `target`, on a device that is supported."""
+    if not supports_device(device):
+        return False
+    try:
+        convert(model, target, **options)
+    except (UnsupportedError, InvalidModelError, LimitError):
+        return False
+    return True
+
+
 def prepare(
     model: ModelSource, device: str = "CPU", *, target: str | Target = "numpy", **options: Any
 ) -> PreparedModel:
-    """Convert and build a model, given as a path or a `ModelProto`. `options` go to `convert`."""
+    """Convert and build whatever `load` takes. `options` are those of `convert`."""
     if not supports_device(device):
         raise InputError(f"the backend runs on the CPU, not on {device}; a target goes in target=")
     return PreparedModel(ArrayRunner(model, target, **options))
@@ -57,14 +72,14 @@ def run_model(
 
 def run_node(
     node: onnx.NodeProto,
-    inputs: Sequence[Any],
+    inputs: Sequence[Any] | Mapping[str, Any],
     device: str = "CPU",
     outputs_info: object = None,  # noqa: ARG001 (part of the Backend API; types are inferred)
     *,
     opset_version: int | None = None,
     **options: Any,
 ) -> tuple[Any, ...]:
-    """Run one node on arrays, at `opset_version` or else the newest."""
-    given = dict(zip(filter(None, node.input), map(as_array, inputs), strict=True))
-    model = single_node_model(node, given, opset_version or ONNX.newest_opset(node.domain) or 1)
-    return run_model(model, given, device, **options)
+    """Run one node on inputs in order or by name, at `opset_version` or else the newest."""
+    opset = opset_version or ONNX.newest_opset(standard_domain(node.domain)) or 1
+    given, types = node_inputs(node, inputs, opset)
+    return run_model(single_node_model(node, types, opset), given, device, **options)

@@ -9,18 +9,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from irimport.ir import Array, DType
-from irimport.sources.onnx.codes import DTYPE_CODES
+from irimport.ir import Array, Tensor, Type
+from irimport.sources.onnx.encoding import type_proto
 from irimport.sources.onnx.model import OnnxModel
 from irimport.sources.onnx.tensors import TensorReader
 
 
-def single_node_model(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> OnnxModel:
-    """A model whose inputs have the types of `inputs`, with `node`'s domain at `opset`."""
-    declared = [
-        helper.make_tensor_value_info(name, DTYPE_CODES[DType.from_numpy(x.dtype)], x.shape)
-        for name, x in inputs.items()
-    ]
+def single_node_model(node: onnx.NodeProto, types: Mapping[str, Type], opset: int) -> OnnxModel:
+    """A model whose inputs have `types`, with `node`'s domain at `opset`."""
+    declared = [helper.make_value_info(name, type_proto(type_)) for name, type_ in types.items()]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     opsets = [helper.make_opsetid(node.domain, opset)]
     proto = helper.make_model(
@@ -45,5 +42,5 @@ def model_of(
     for name, value in attributes.items():
         held = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
         node.attribute.append(helper.make_attribute(name, held))
-    given = {name: x for name, x in zip(names, inputs, strict=True) if x is not None}
-    return single_node_model(node, given, opset)
+    types = {name: Tensor(x).type for name, x in zip(names, inputs, strict=True) if x is not None}
+    return single_node_model(node, types, opset)
