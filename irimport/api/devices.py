@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import difflib
 import json
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
+from irimport.api.extensions import Rules, rule_layers
+from irimport.api.loading import format_of
 from irimport.files import map_file
-from irimport.ir import IRNode
+from irimport.ir import IRModel, IRNode
 from irimport.ir.errors import FileError, InputError
-from irimport.ir.quoting import quoted
+from irimport.ir.quoting import qualified, quoted
+from irimport.surgery.queries import op_name
 from irimport.targets import Target
 
 
@@ -64,6 +68,36 @@ def read_devices(path: Path) -> list[Device]:
         raise FileError(f"{path}: not valid JSON: {error}") from error
     except ValueError as error:
         raise FileError(f"{path}: {error}") from error
+
+
+def devices_for(model: IRModel, path: Path, rules: Rules) -> list[Device]:
+    """The devices of a config file. As in that tool, the CPU also takes what no list names."""
+    npu, cpu = read_devices(path)
+    on_npu, on_cpu = (cast(frozenset[str], device.takes or frozenset()) for device in (npu, cpu))
+    format, nodes = format_of(model), list(model.graph.walk())
+    ruled = (rule for each in rule_layers(format, rules, None).in_order() for rule in each)
+    operators = [*format.operators(), *((x.domain, x.op_type) for x in [*nodes, *ruled])]
+    known = {name for each in operators for name in (each[1], qualified(*each))}
+    for name in sorted((on_npu | on_cpu | npu.slow) - known):
+        close = [each for each in known if each.lower() == name.lower()]
+        close += difflib.get_close_matches(name, sorted(known), n=1)
+        hint = f". Did you mean {quoted(close[0])}?" if close else ""
+        warnings.warn(f"{path}: there is no operator {quoted(name)}{hint}", stacklevel=3)
+    is_on_npu = listing(model, on_npu)
+    unlisted = {op_name(node) for node in nodes if not is_on_npu(node)}
+    return [npu, attrs.evolve(cpu, takes=on_cpu | unlisted) if on_cpu else cpu]
+
+
+def listing(model: IRModel, names: frozenset[str]) -> Callable[[IRNode], bool]:
+    """Whether `names` has a node's operator.
+
+    An op of another domain may be listed without it, unless a standard one has that name.
+    """
+    format = format_of(model)
+    return lambda node: (
+        op_name(node) in names
+        or (node.op_type in names and not format.definitions("", node.op_type))
+    )
 
 
 def _devices(content: Any) -> list[Device]:

@@ -11,7 +11,7 @@ import attrs
 
 from irimport.api.converting import convert
 from irimport.api.cutting import boundary_types, load_unconverted
-from irimport.api.devices import Device, read_devices
+from irimport.api.devices import Device, devices_for, listing
 from irimport.api.drawing import draw
 from irimport.api.extensions import Rules, load_with_rules
 from irimport.api.loading import ModelSource, format_of
@@ -23,7 +23,7 @@ from irimport.storage import partition_folder
 from irimport.surgery import partitioning
 from irimport.surgery.extraction import Cutter, TypeOf
 from irimport.surgery.partitioning import Host, Part
-from irimport.surgery.queries import is_constant, is_stored, nested, op_name
+from irimport.surgery.queries import is_constant, is_stored, nested
 from irimport.targets import Target
 
 
@@ -68,8 +68,16 @@ def partition(
     Raises:
         UnsupportedError: Naming each op that no device takes, or the limit that cannot be met.
     """
+    path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
     if isinstance(devices, str | os.PathLike):
-        devices = read_devices(Path(devices))
+        model, rules = load_with_rules(source, rules)
+        whole = partition(
+            model,
+            devices_for(load_unconverted(model), Path(devices), rules),
+            rules=rules,
+            types=types,
+        )
+        return attrs.evolve(whole, path=path)
     if not devices or len({device.name for device in devices}) < len(devices):
         raise InputError("partitioning needs at least one device, each with a name of its own")
     targets = [device.takes for device in devices if isinstance(device.takes, Target)]
@@ -80,13 +88,12 @@ def partition(
         Host(
             device.name,
             _refuser(model, device, rules, type_of),
-            _lister(model, device.slow),
+            listing(model, device.slow),
             device.max_weight_bytes,
             device.max_parts,
         )
         for device in devices
     ]
-    path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
     return Partition(model, partitioning.partition(model, hosts, type_of), path)
 
 
@@ -100,18 +107,9 @@ def _refuser(
     if isinstance(takes, Target):
         cutter = Cutter(model, type_of)
         return functools.cache(lambda node: None if _converts(node, cutter, takes, rules) else node)
-    accepts = takes if callable(takes) else _lister(model, takes)
+    accepts = takes if callable(takes) else listing(model, takes)
     return lambda node: next(
         (each for each in nested([node]) if not is_constant(each) and not accepts(each)), None
-    )
-
-
-def _lister(model: IRModel, names: frozenset[str]) -> Callable[[IRNode], bool]:
-    """An op of another domain may be listed without it, unless a standard one has that name."""
-    format = format_of(model)
-    return lambda node: (
-        op_name(node) in names
-        or (node.op_type in names and not format.definitions("", node.op_type))
     )
 
 

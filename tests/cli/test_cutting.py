@@ -48,10 +48,19 @@ def test_draw_alone_draws_into_the_folder(tmp_path):
 
 
 def test_a_refused_partition_writes_nothing(tmp_path):
-    (tmp_path / "c.json").write_text('{"NPU_supported_ops": ["Sub"], "CPU_supported_ops": ["Neg"]}')
+    lists = '"NPU_supported_ops": ["Relu"], "CPU_supported_ops": ["Neg"]'
+    (tmp_path / "c.json").write_text(f'{{{lists}, "hardware_limits": {{"max_subgraphs": 0}}}}')
     result = command("partition", "m.onnx", "--config", "c.json", "-o", "out")
-    assert result.code == 1 and 'Relu (opset 21), 1 node, "a": no device takes it' in result.err
+    assert result.code == 1 and "Relu" in result.err
     assert not (tmp_path / "out").exists()
+
+
+def test_what_no_list_names_goes_to_the_cpu_and_an_unknown_name_is_warned_of(tmp_path):
+    lists = '"NPU_supported_ops": ["relu", "FusedConv"], "CPU_supported_ops": ["Erf"]'
+    (tmp_path / "c.json").write_text(f"{{{lists}}}")
+    result = command("partition", "m.onnx", "--config", "c.json", "-o", "out")
+    assert result.code == 0 and "out: 1 part" in result.out and "CPU" in result.out
+    assert result.err == 'warning: c.json: there is no operator "relu". Did you mean "Relu"?\n'
 
 
 def test_inspect_draws(tmp_path):
