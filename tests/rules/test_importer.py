@@ -159,3 +159,13 @@ def test_hooks_by_op_type_and_by_name():
     assert seen == [("a1", "float32[2]"), ("b1", "float32[2]")]
     with pytest.raises(RuleError, match="did you mean Relu"):
         rules.before("Rellu")
+
+
+def test_a_domain_need_not_be_imported_if_the_operator_has_only_one_version():
+    model = parse("g (float[1] x) => (float[1] y) { y = com.acme.Op (x) }")
+    rules = RuleSet()
+    rules.map("com.acme::Op", to=ops.neg, until=1)
+    assert irimport.build(model, rules=rules)([2.0]) == -2
+    rules.map("com.acme::Op", to=ops.exp, since=2)
+    with pytest.raises(InvalidModelError, match="imports no opset"):
+        irimport.convert(model, rules=rules)

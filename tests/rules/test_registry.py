@@ -167,3 +167,11 @@ def test_a_rule_that_crashes_is_named():
         RuleError, match=r'Op node "y": rule <lambda>.*test_registry.py:\d+.* failed'
     ):
         run("y = com.acme.Op (x)", rules)
+
+
+def test_rules_that_are_ahead_of_the_installed_schemas_are_left_out():
+    rules = RuleSet(written_for={"": 1000})
+    rules.map("NotYetInvented", to=ops.neg)
+    rules.map("Relu", to=ops.neg, since=999)
+    rules.map("Relu", to=ops.relu, until=998, ignore=["a_later_attribute"])
+    assert [rule.to for rule in rules] == [ops.relu]
