@@ -41,7 +41,8 @@ def conformance(
             show()
             show_table(["Missing op", "Unlocks", "Needed by"], missing[:15])
         # A refusal for want of an op is explained by the table; any other is a fault to look at.
-        for outcome in groups["wrong"] + [o for o in groups["refused"] if not o.missing][:20]:
+        unexplained = [outcome for outcome in groups["refused"] if not outcome.missing]
+        for outcome in groups["wrong"] + groups["noise"] + unexplained[:20]:
             show(f"\n{outcome.case} {failures[outcome.case.name]}")
         show("\n" + ", ".join(f"{count} {status}" for status, count in totals.items()))
     if groups["wrong"]:

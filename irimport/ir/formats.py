@@ -21,7 +21,10 @@ from irimport.ir.tensors import Tensor, decode_text
 from irimport.ir.types import Type
 
 Oracle: TypeAlias = Callable[[Mapping[str, Any]], list[Any]]
-"""A model in its format's own runtime: from inputs by name to every output, or a `RunError`."""
+"""A model in its format's own runtime: from inputs by name to every output, or a `RunError`.
+
+If it has a `remark`, `verify` adds that to its verdict.
+"""
 
 
 class SourceFormat(abc.ABC):

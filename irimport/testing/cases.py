@@ -9,14 +9,17 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
-from irimport.api.loading import ModelSource
+from irimport.api.loading import ModelSource, load
 from irimport.api.running import ArrayRunner
-from irimport.ir import DType
+from irimport.ir import Array, DType, TensorType
 from irimport.ir.errors import IRImportError, UnsupportedError
+from irimport.surgery.redeclaring import redeclared
 from irimport.targets import Target
 from irimport.testing.comparison import mismatch
 
-Status: TypeAlias = Literal["passed", "refused", "wrong", "random"]
+Status: TypeAlias = Literal["passed", "refused", "wrong", "random", "noise"]
+
+_NOISE = "The case expects its own rounding noise there: computed in float64, it gives our result"
 
 
 @attrs.frozen(eq=False)
@@ -41,6 +44,7 @@ class Outcome:
     Attributes:
         status: "refused" is an error, and "wrong" a wrong result without one. "random" is a result
             of the right dtype and shape whose elements were drawn, and so differ from the case's.
+            "noise" is a result that misses only where the case expects rounding noise.
         detail: The error, or the difference.
         missing: The ops that the case needs and the target lacks.
     """
@@ -62,20 +66,53 @@ def node_cases() -> Sequence[Case]:
 def run_case(case: Case, target: str | Target = "numpy") -> Outcome:
     """Run a case as `irimport.backend` does, checking dtypes and shapes as well as elements."""
     try:
-        runner = ArrayRunner(case.model, target)
+        runner, outcome = ArrayRunner(case.model, target), Outcome(case, "passed")
         for inputs, expected in case.data_sets:
             outputs = runner(inputs)
             for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
                 if difference := mismatch(actual, wanted, rtol=_rtol(case, wanted), atol=case.atol):
                     drawn = runner.is_random and not mismatch(outputs, expected, atol=1e300)
-                    status: Status = "random" if drawn else "wrong"
-                    return Outcome(case, status, f"output {index}: {difference}")
+                    detail = f"output {index}: {difference}"
+                    if drawn or not _expects_noise(case, inputs, index, actual, wanted):
+                        return Outcome(case, "random" if drawn else "wrong", detail)
+                    outcome = Outcome(case, "noise", f"{detail}. {_NOISE}")
     except UnsupportedError as error:
         missing = sorted({refusal.missing_op for refusal in error.refusals if refusal.missing_op})
         return Outcome(case, "refused", str(error), missing)
     except IRImportError as error:
         return Outcome(case, "refused", str(error))
-    return Outcome(case, "passed")
+    return outcome
+
+
+def _expects_noise(case: Case, inputs: Sequence[Any], index: int, actual: Any, wanted: Any) -> bool:
+    """Whether `actual` misses only elements that are rounding errors of the case's own making.
+
+    Each is then below one rounding of the largest element, and float64 agrees with `actual`.
+    """
+    if mismatch(actual, wanted, atol=1e300) or getattr(wanted, "dtype", None) != np.float32:
+        return False
+    missed = ~np.isclose(actual, wanted, case.rtol, case.atol, equal_nan=True)
+    largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    if not np.all(np.abs(wanted[missed]) <= largest * np.finfo(np.float32).eps):
+        return False
+    try:
+        precise = _in_float64(case, inputs)[index]
+    except IRImportError:
+        return False
+    return precise.dtype == np.float64 and bool(
+        np.allclose(actual[missed], precise[missed], case.rtol, case.atol)
+        and not np.isclose(precise[missed], wanted[missed], case.rtol, case.atol).any()
+    )
+
+
+def _in_float64(case: Case, inputs: Sequence[Any]) -> list[Array]:
+    model, types, widened = load(case.model), {}, list(inputs)
+    formals = [value for value in model.graph.inputs if value.initializer is None]
+    for position, formal in enumerate(formals):
+        if isinstance(formal.type, TensorType) and formal.type.dtype is DType.FLOAT32:
+            types[formal.name] = TensorType(DType.FLOAT64, formal.type.shape)
+            widened[position] = np.asarray(inputs[position], np.float64)
+    return ArrayRunner(redeclared(model, types), "numpy")(widened)
 
 
 def _rtol(case: Case, expected: Any) -> float:

@@ -25,8 +25,10 @@ from irimport.ir import (
     TensorType,
     Type,
 )
+from irimport.ir.dims import is_anonymous
 from irimport.ir.errors import IRImportError
 from irimport.ir.quoting import quoted
+from irimport.ir.types import map_dims
 from irimport.rules.plan import Plan
 from irimport.surgery.copying import Copier
 from irimport.surgery.queries import is_stored, op_name, required_nodes
@@ -69,8 +71,19 @@ class Localizer:
     """Holds the oracle's value for every tensor of a model's main graph, on one set of inputs."""
 
     def __init__(
-        self, model: IRModel, inputs: Mapping[str, Any], target: Target, options: Mapping[str, Any]
+        self,
+        model: IRModel,
+        inputs: Mapping[str, Any],
+        converted: CoreGraph,
+        target: Target,
+        options: Mapping[str, Any],
     ) -> None:
+        self._converted = converted
+        # The declared types may give one name to sizes that the caller has told apart.
+        self._input_types = {
+            value.name: map_dims(value.type, lambda dim: None if is_anonymous(dim) else dim)
+            for value in converted.inputs
+        }
         self._model, self._target, self._format = model, target, format_of(model)
         self._options = {key: options[key] for key in ("rules", "skip", "passes") if key in options}
         graph = model.graph
@@ -91,11 +104,9 @@ class Localizer:
             if not self._varying.isdisjoint(node.dependencies):
                 self._varying.update(filter(None, node.outputs))
 
-    def first_divergence(
-        self, converted: CoreGraph, progress: Callable[[int, int], None] | None
-    ) -> Divergence | None:
-        """Check each node alone, and then each group of nodes that `converted` has fused."""
-        groups = [*([node] for node in self.nodes), *self._fused(converted)]
+    def first_divergence(self, progress: Callable[[int, int], None] | None) -> Divergence | None:
+        """Check each node alone, and then each group of nodes that converting has fused."""
+        groups = [*([node] for node in self.nodes), *self._fused()]
         for done, group in enumerate(groups):
             if divergence := self._check(group):
                 return divergence
@@ -103,15 +114,13 @@ class Localizer:
                 progress(done + 1, len(groups))
         return None
 
-    def first_drift(
-        self, converted: CoreGraph, differs: Callable[[Any, Any], str | None]
-    ) -> IRNode | Divergence | None:
-        """The first node whose result `differs` when the nodes feed one another, as in `converted`.
+    def first_drift(self, differs: Callable[[Any, Any], str | None]) -> IRNode | Divergence | None:
+        """The first node whose result `differs` when the nodes feed one another, as in the whole.
 
         It only amplifies an earlier difference if the oracle gives that same result on our inputs.
         """
-        # Watching a value that `converted` has fused away would prevent that fusion.
-        watched = [value for value in self._watched if value.name in converted.values]
+        # Watching a value that is fused away would prevent that fusion.
+        watched = [value for value in self._watched if value.name in self._converted.values]
         model = self._submodel(self.nodes, watched, self._given, ())
         outputs = ArrayRunner(model, self._target, **self._options)(self._inputs)
         ours = dict(zip(watched, outputs, strict=True))
@@ -126,9 +135,9 @@ class Localizer:
             return value.producer
         return self._divergence([value.producer], largest_error(ours[value], expected), difference)
 
-    def _fused(self, converted: CoreGraph) -> Iterator[list[IRNode]]:
+    def _fused(self) -> Iterator[list[IRNode]]:
         by_label = {node.label: node for node in self.nodes}
-        for sources in dict.fromkeys(n.sources for n in converted.nodes):
+        for sources in dict.fromkeys(n.sources for n in self._converted.nodes):
             group = {by_label[source.name] for source in sources if source.name in by_label}
             if len(group) > 1:
                 yield sorted(group, key=self._position.__getitem__)
@@ -187,7 +196,9 @@ class Localizer:
             new = copier.value(value)
             if value in fixed:
                 new.initializer = Tensor(data)
-            elif value.producer is not None:
+            elif value.producer is None and value.name in self._input_types:
+                new.type = self._input_types[value.name]
+            else:
                 new.type = Tensor(data).type
         for value in dict.fromkeys(v for node in nodes for v in node.dependencies):
             if value.initializer is not None and value not in known:

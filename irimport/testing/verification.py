@@ -11,13 +11,16 @@ from typing import Any
 
 import attrs
 
+from irimport.api.converting import with_open_inputs
 from irimport.api.cutting import load_unconverted
 from irimport.api.extensions import find_target, load_with_rules, rule_sets
 from irimport.api.loading import ModelSource, format_of
 from irimport.api.running import ArrayRunner
-from irimport.ir import IRModel, IRValue
+from irimport.ir import Array, Expr, IRModel, IRValue
 from irimport.ir.errors import FileError, InputError, RunError
+from irimport.ir.formats import Oracle
 from irimport.ir.quoting import quoted
+from irimport.passes.fixing import fixed_tensors
 from irimport.storage.partition_folder import read_manifest
 from irimport.surgery.queries import op_name
 from irimport.targets import Target
@@ -74,17 +77,38 @@ def verify(
         progress: Told how many nodes are checked, out of how many.
         **options: Those of `convert`.
     """
-    differs = functools.partial(mismatch, rtol=tolerance, atol=tolerance)
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
         options["rules"] = rule_sets(options.get("rules", ()))
-        return _verify_parts(Path(source), inputs, target, differs, options)
+        return _verify_parts(Path(source), inputs, target, _within(tolerance), options)
     target = find_target(target or "numpy")
     model, options["rules"] = load_with_rules(source, options.get("rules", ()), [target])
-    oracle = format_of(load_unconverted(model)).oracle_name
-    runner = ArrayRunner(model, target, **options)
-    inputs, expected = _expected(model, runner.graph.inputs, inputs)
+    values = options.get("values") or {}
+    model = with_open_inputs(load_unconverted(model), options.pop("as_inputs", ()), values)
+    runner, oracle = ArrayRunner(model, target, **options), format_of(model).oracle(model)
+    inputs, expected = _expected(model, oracle, runner.graph.inputs, inputs, values)
+    remark = getattr(oracle, "remark", "")
+    del oracle  # It holds a copy of the weights.
+    localizer = functools.partial(Localizer, model, inputs, runner.graph, target, options)
+    verdict = _verdict(model, runner, inputs, expected, localizer, tolerance, each_node, progress)
+    return attrs.evolve(
+        verdict, explanation="\n  ".join(filter(None, [verdict.explanation, remark]))
+    )
+
+
+def _verdict(
+    model: IRModel,
+    runner: ArrayRunner,
+    inputs: Mapping[str, Any],
+    expected: Sequence[Any],
+    make_localizer: Callable[[], Localizer],
+    tolerance: float,
+    each_node: bool,
+    progress: Callable[[int, int], None] | None,
+) -> Verification:
+    differs, oracle = _within(tolerance), format_of(model).oracle_name
     try:
-        errors, difference = _compare(model, runner(inputs), expected, differs)
+        actual = runner([inputs[value.name] for value in runner.graph.inputs])
+        errors, difference = _compare(model, actual, expected, differs)
         failure = None
     except RunError as error:
         errors, difference = {}, str(error)
@@ -92,12 +116,12 @@ def verify(
     if difference is None and not each_node:
         return Verification(True, errors, None, f"matches {oracle} within {tolerance:g}")
 
-    localizer = Localizer(model, inputs, target, options)
-    found = localizer.first_divergence(runner.graph, progress)
+    localizer = make_localizer()
+    found = localizer.first_divergence(progress)
     right = f"each of the {len(localizer.nodes)} nodes matches {oracle} on its inputs"
     if found is None and difference is None:
         return Verification(True, errors, None, f"the outputs match, and {right}")
-    cause = found or (None if failure else localizer.first_drift(runner.graph, differs))
+    cause = found or (None if failure else localizer.first_drift(differs))
     if isinstance(cause, Divergence):
         return Verification(False, errors, cause, str(cause))
     if cause is None:
@@ -113,22 +137,50 @@ def verify(
     return Verification(True, errors, None, reason)
 
 
+def _within(tolerance: float) -> Callable[[Any, Any], str | None]:
+    return functools.partial(mismatch, rtol=tolerance, atol=tolerance)
+
+
 def _expected(
-    model: IRModel, formals: Sequence[IRValue], inputs: Mapping[str, Any] | None
+    model: IRModel,
+    oracle: Oracle,
+    formals: Sequence[IRValue],
+    inputs: Mapping[str, Any] | None,
+    values: Mapping[str, Any],
 ) -> tuple[Mapping[str, Any], list[Any]]:
-    """The inputs given, or else the first made-up ones that the oracle takes; and its outputs."""
-    oracle, failures = format_of(model).oracle(model), []
+    """The inputs given, or else the first made-up ones that the oracle takes; and its outputs.
+
+    `formals` are the inputs that are left, with their pinned types, once `values` are set.
+    """
+    fixed = {name: t.numpy() for name, t in fixed_tensors(model.graph.inputs, values).items()}
+    failures = []
     if inputs is not None:
         checker, given = InputChecker(NUMPY), in_order(formals, (), inputs)
         pairs = zip(formals, given, strict=True)
         inputs = {v.name: checker.check(v.name, v.type, x) if v.type else x for v, x in pairs}
-        return inputs, oracle(inputs)
-    for candidate in candidate_inputs(formals):
+        return fixed | inputs, oracle(fixed | inputs)
+    for candidate in candidate_inputs(formals, _pinned_sizes(model, formals, fixed)):
         try:
-            return candidate, oracle(candidate)
+            return fixed | candidate, oracle(fixed | candidate)
         except RunError as error:
             failures.append(error)
     raise InputError(f"made-up inputs do not suit this model, so give real ones ({failures[0]})")
+
+
+def _pinned_sizes(
+    model: IRModel, formals: Sequence[IRValue], fixed: Mapping[str, Array]
+) -> dict[str, int]:
+    """The sizes that the model's named dimensions have been given."""
+    shapes = {value.name: getattr(value.type, "shape", None) for value in formals}
+    shapes |= {name: array.shape for name, array in fixed.items()}
+    return {
+        dim.name: size
+        for value in model.graph.inputs
+        for dim, size in zip(
+            getattr(value.type, "shape", None) or (), shapes.get(value.name) or (), strict=False
+        )
+        if isinstance(dim, Expr) and dim.name and isinstance(size, int)
+    }
 
 
 def _compare(
@@ -147,7 +199,7 @@ def _verify_parts(
     inputs: Mapping[str, Any] | None,
     target: str | Target | None,
     differs: Callable[[Any, Any], str | None],
-    options: Mapping[str, Any],
+    options: dict[str, Any],
 ) -> Verification:
     manifest = read_manifest(folder)
     if manifest.model is None:
@@ -155,8 +207,9 @@ def _verify_parts(
     model = load_unconverted(load_with_rules(manifest.model, options["rules"])[0])
     if list(manifest.outputs) != [value.name for value in model.graph.outputs]:
         raise FileError(f"{folder}: these parts are not from {manifest.model} as it is now")
-    formals = [value for value in model.graph.inputs if value.initializer is None]
-    inputs, expected = _expected(model, formals, inputs)
+    values = options.pop("values", None) or {}
+    formals = [v for v in model.graph.inputs if v.initializer is None and v.name not in values]
+    inputs, expected = _expected(model, format_of(model).oracle(model), formals, inputs, values)
 
     def run(path: Path, feeds: Mapping[str, Any]) -> list[Any]:
         part = load_unconverted(load_with_rules(path, options["rules"])[0])

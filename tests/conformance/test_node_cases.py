@@ -13,7 +13,7 @@ from tests.support.corpus import needs
 
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("exceptions.toml").read_text())["exception"]
 # Ten unseeded draws do now and then equal the expected ten.
-ALLOWED = {"random": {"random", "passed"}} | {s: {s} for s in ("passed", "refused", "wrong")}
+ALLOWED = {"random": {"random", "passed"}} | {s: {s} for s in ("passed", "refused", "noise")}
 
 
 @pytest.mark.parametrize(

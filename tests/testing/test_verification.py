@@ -5,6 +5,7 @@ import pytest
 import irimport
 from irimport import InputError, RuleSet, Value, ops
 from irimport.testing import check_rule, verify
+from irimport.testing.generating import candidate_inputs
 from tests.support.commands import command
 from tests.support.corpus import corpus_inputs, corpus_model
 from tests.support.models import SAMPLE, SAMPLE_INPUTS, parse
@@ -109,3 +110,24 @@ def test_check_rule():
         check_rule("LeakyRelu", [x], {"alpha": 0.5}, rules=rules)
     with pytest.raises(AssertionError, match="dtype float32 instead of float64"):
         check_rule("Neg", [x], expected=-x.astype(float))
+
+
+@pytest.mark.parametrize("total", ["past + new", "new+past", "2 * past - past + new"])
+@pytest.mark.parametrize("dims", [{}, {"past": 3}])
+def test_made_up_inputs_honour_a_dimension_that_is_named_by_a_formula(total, dims):
+    model = parse("""g (float[b, total] mask, float[b, past] p, float[b, new] x)
+        => (float[b, ?] y) { all = Concat <axis = 1> (p, x)  y = Add (all, mask) }""")
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = total
+    assert verify(model, dims=dims, each_node=True).passed
+    sizes = next(candidate_inputs(irimport.load(model).graph.inputs, {}))
+    assert sizes["mask"].shape == (2, 32)
+
+
+def test_inputs_that_are_set_opened_or_told_apart():
+    model = parse("""g (float[n] a, float[n] b, bool flag) => (float[?] y) <float[1] w = {2}> {
+        joined = Concat <axis = 0> (a, b)  scaled = Mul (joined, w)
+        y = Where (flag, scaled, joined) }""")
+    options = {"values": {"flag": True}, "as_inputs": ["w"], "dims": {"n": None}}
+    assert verify(model, each_node=True, **options).passed
+    assert verify(model, {"a": [1.0], "b": [], "w": [3.0]}, each_node=True, **options).passed
+    assert verify(model, values={"w": 5.0}, each_node=True).passed

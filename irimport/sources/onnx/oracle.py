@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from irimport.ir import IRModel
 from irimport.ir.errors import PluginError, RunError
 from irimport.ir.quoting import printable
+from irimport.sources.onnx.exactness import ROUNDING_OPERATORS, make_exact
 from irimport.sources.onnx.writer import write_file
 
 
 class Session:
-    """A model in onnxruntime, whose graph optimizations are off."""
+    """A model in onnxruntime, whose graph optimizations are off.
+
+    Attributes:
+        remark: Where onnxruntime was kept from rounding, if anywhere.
+    """
+
+    remark = ""
 
     def __init__(self, model: IRModel) -> None:
         try:
@@ -28,8 +38,20 @@ class Session:
         self._folder = tempfile.TemporaryDirectory()
         path = Path(self._folder.name, "model.onnx")
         write_file(model, path)
+        providers = ["CPUExecutionProvider"]
+        if any((node.domain, node.op_type) in ROUNDING_OPERATORS for node in model.graph.walk()):
+            proto, exact = onnx.load(path, load_external_data=False), path.with_name("exact.onnx")
+            if places := make_exact(proto):
+                with contextlib.suppress(Exception):  # The model as it is may still load.
+                    exact.write_bytes(proto.SerializeToString())
+                    self._session = onnxruntime.InferenceSession(exact, options, providers)
+                    self.remark = (
+                        f"onnxruntime itself rounds in {' and '.join(places)}, "
+                        "so it was given an exact form of the model"
+                    )
+                    return
         try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(path, options, providers)
         except Exception as error:
             raise RunError(f"onnxruntime cannot load the model: {_text(error)}") from error
 
