@@ -14,18 +14,17 @@ from irimport.api.extensions import (
     passes_of,
 )
 from irimport.api.loading import ModelSource
-from irimport.core.graph import CORE, CoreGraph, CoreModel, CoreNode, SourceNode, all_nodes
+from irimport.api.lowering import lowered
+from irimport.core.graph import CORE, CoreGraph, CoreModel
 from irimport.core.rebuild import rebuild
 from irimport.ir import IRModel, IRTensor, Model
 from irimport.ir.errors import InputError, OperandError, UnsupportedError
 from irimport.ir.quoting import quoted
 from irimport.passes.cleanup.ranks import recover_ranks
-from irimport.passes.definition import Pass, with_graph
+from irimport.passes.definition import with_graph
 from irimport.passes.fixing import fix_inputs, fixed_tensors
-from irimport.passes.legalize import legalize
 from irimport.passes.pinning import Pins
 from irimport.passes.pipeline import (
-    FUSION,
     PassLike,
     default_passes,
     find_passes,
@@ -33,7 +32,6 @@ from irimport.passes.pipeline import (
     simplify,
 )
 from irimport.passes.redefining import redefine
-from irimport.passes.rewrite.pattern import mentions
 from irimport.rules.importer import Progress, import_graph
 from irimport.rules.refusals import Refusals
 from irimport.surgery.redeclaring import with_initializers_as_inputs
@@ -105,11 +103,11 @@ def convert(
         converted = simplify(converted, defaults) if core is None or pins else converted
         converted = run_passes(converted, wanted, defaults)
     if target is not None:
-        converted = _for_target(converted, target, defaults)
-        _note_refused(converted.graph, target, refusals)
+        converted = lowered(converted, target, defaults, refusals)
     if refused := refusals.summary():
         where = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
-        count = "1 operator" if len(refused) == 1 else f"{len(refused)} operators"
+        lines = len(set(map(str, refused)))
+        count = "1 operator" if lines == 1 else f"{lines} operators"
         purpose = f' for target "{target.name}"' if target else ""
         raise UnsupportedError(f"{where}{count} cannot be imported{purpose}", refused)
     return converted
@@ -152,39 +150,3 @@ def _pinned(imported: Callable[[Pins | None], CoreGraph], pins: Pins) -> CoreGra
         contradiction = error
     imported(None)  # If this fails too, the fault is the model's own.
     raise InputError(f"the model cannot run with {pins}: {contradiction}") from contradiction
-
-
-def _for_target(model: CoreModel, target: Target, defaults: Sequence[Pass]) -> CoreModel:
-    """`model` after the target's patterns, and with what it does not take decomposed."""
-
-    def may_stay(node: CoreNode) -> bool:
-        """Patterns that are older than a composite know it only as what it decomposes into."""
-        op = node.op
-        if (op.version == 1 and op.later_parameters.isdisjoint(node.params)) or target._is_legal(
-            node
-        ):
-            return True
-        return any(mentions(pattern, op) for pattern in target.patterns)
-
-    if target.patterns and FUSION in defaults:
-        older = Pass("legalize", lambda each: with_graph(each, legalize(each.graph, may_stay)))
-        own = Pass.from_patterns(target.name, target.patterns)
-        model = run_passes(model, [older, own], defaults)
-    return with_graph(model, legalize(model.graph, target._is_legal))
-
-
-def _note_refused(graph: CoreGraph, target: Target, refusals: Refusals) -> None:
-    for node in all_nodes(graph):
-        if not target._is_legal(node):
-            source = (
-                node.sources[-1] if node.sources else SourceNode(node.label, node.op_type, "", 1)
-            )
-            dtypes = {str(getattr(v.type, "dtype", v.type)) for v in node.inputs if v is not None}
-            operands = (
-                f" on {', '.join(sorted(dtypes))}" if dtypes and target.takes(node.op) else ""
-            )
-            refusals.add(
-                source,
-                f"the target has no {node.op.full_name}{operands}",
-                missing_op=node.op.full_name,
-            )

@@ -53,7 +53,8 @@ class RunError(IRImportError):
 class Refusal:
     """The nodes of one operator that cannot be imported for one reason.
 
-    `missing_op` names the op that the target lacks, where that is the reason.
+    `missing_op` names the op that the target lacks, where that is the reason. A composite has
+    one refusal for each missing primitive of its decomposition, and they read alike.
     """
 
     domain: str
@@ -79,4 +80,4 @@ class UnsupportedError(IRImportError):
 
     def __init__(self, message: str, refusals: Iterable[Refusal] = ()) -> None:
         self.refusals = tuple(refusals)
-        super().__init__("\n  ".join([message, *map(str, self.refusals)]))
+        super().__init__("\n  ".join([message, *dict.fromkeys(map(str, self.refusals))]))

@@ -5,7 +5,7 @@ import pytest
 
 import irimport
 from irimport import DType, PluginError, RunError, Target, UnsupportedError, ops
-from tests.support.models import assert_same, parse
+from tests.support.models import assert_same, parse, with_weights
 
 
 def primitives(*, without=()):
@@ -88,11 +88,24 @@ def test_all_that_is_lacking_is_refused_at_once():
     with pytest.raises(UnsupportedError, match='4 operators .* for target "mine"') as caught:
         irimport.convert(model, target)
     assert {refusal.op_type: refusal.reason for refusal in caught.value.refusals} == {
-        "Softmax": "the target has no exp",
+        "Softmax": "the target has no softmax, nor exp, which would do instead",
         "Sin": "the target has no sin on float64",
         "StringConcat": "the target has no string_concat",
         "Unknown": "no rule. Add one: docs/mappings.md",
     }
+
+
+def test_a_refusal_names_the_composite_and_then_its_primitives():
+    target = primitives(without=[ops.gather, ops.matmul])
+    model = with_weights("g (float[1, 2, 5] x) => (y) { [layer] y = Conv(x, w) }", w=(3, 2, 2))
+    with pytest.raises(UnsupportedError) as caught:
+        irimport.convert(model, target)
+    assert str(caught.value).splitlines() == [
+        '1 operator cannot be imported for target "mine"',
+        '  Conv (opset 21), 1 node, "layer": '
+        "the target has no conv, nor gather and matmul, which would do instead",
+    ]
+    assert [refusal.missing_op for refusal in caught.value.refusals] == ["gather", "matmul"]
 
 
 BRANCH = parse("""g (bool c, float[n] x) => (y) {
