@@ -23,7 +23,7 @@ from irimport.ops.layout import reshape
 __all__ = ["gather", "gather_along"]
 
 
-@primitive
+@primitive.having(selecting=True)
 def gather(x: Value, indices: Value, *, axis: Axis) -> TensorType:
     """The slices of `x` along `axis` at int32 or int64 `indices`, whose shape replaces that axis.
 
@@ -46,7 +46,7 @@ def _(x: Value, indices: Value, *, axis: int) -> Value | None:
     return None if chosen is None else fold_dims(lambda content: content.take(chosen, axis), x)
 
 
-@composite.having(axiswise=True)
+@composite.having(axiswise=True, selecting=True)
 def gather_along(x: Value, indices: Value, *, axis: Axis) -> TensorType:
     """One element of `x` for each of `indices`, whose shape differs from x's only along `axis`.
 

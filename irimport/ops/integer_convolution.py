@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,18 @@ import numpy as np
 from irimport.core.declaring import composite
 from irimport.core.graph import Value
 from irimport.core.op import AnyOp
-from irimport.ir import Array, Dim, DType, TensorType
+from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ops.arithmetic import round_even
 from irimport.ops.casts import cast
 from irimport.ops.convolution import conv, conv_transpose
-from irimport.ops.integer_products import EXACT_IN_FLOAT32, check_bias, reach_of_array, with_bias
-from irimport.ops.layout import move_axis, reshape
+from irimport.ops.integer_products import (
+    EXACT_IN_FLOAT32,
+    check_bias,
+    reach_of_array,
+    with_bias,
+    with_bias_array,
+)
+from irimport.ops.layout import reshape
 from irimport.ops.requantization import (
     Rounding,
     along_channels,
@@ -36,14 +41,12 @@ from irimport.ops.requantization import (
 __all__ = ["integer_conv", "quantized_conv", "quantized_conv_transpose"]
 
 
-def windowed_shape(op: AnyOp, *operands: Value, channels_last: bool, **how: Any) -> list[Dim]:
+def windowed_shape(op: AnyOp, *operands: Value, **how: Any) -> Sequence[Dim]:
     """The shape that `op` gives for floats of the shapes of `operands`."""
-    shapes = [list(operand.shape) for operand in operands]
-    if channels_last and shapes[0]:
-        shapes[0].insert(1, shapes[0].pop())
     assert op.infer is not None
-    shape = list(op.infer(*(Value(TensorType(DType.FLOAT32, s)) for s in shapes), **how).shape)
-    return [shape[0], *shape[2:], shape[1]] if channels_last else shape
+    floats = [Value(TensorType(DType.FLOAT32, operand.shape)) for operand in operands]
+    shape: Sequence[Dim] = op.infer(*floats, **how).shape
+    return shape
 
 
 @composite.since(2).having(weights=("weight",))
@@ -72,6 +75,12 @@ def integer_conv(
     return TensorType(sum_dtype(x, weight), shape)
 
 
+def _depth(x: Array | Value, weight: Array | Value, how: Mapping[str, Any]) -> Any:
+    """How many products a sum has at most."""
+    channels = x.shape[-1 if how["channels_last"] else 1]
+    return channels // how["groups"] * dims.product(weight.shape[2:])
+
+
 def _along_channels(x: Array, trailing: int) -> Array:
     return x.reshape(x.shape + (1,) * trailing)
 
@@ -82,44 +91,38 @@ def _sums_array(
     weight: Array,
     x_zero: Array | None,
     weight_zero: Array | None,
-    depth: int,
-    channels_last: bool,
     how: dict[str, Any],
 ) -> Array:
-    """`convolve` in a type that holds each partial sum of `depth` products; one that BLAS has."""
+    """`convolve` in a type that holds each partial sum; one that BLAS has."""
     dtype = np.int32 if x.itemsize == weight.itemsize == 1 else np.int64
-    bound = depth * reach_of_array(x, x_zero) * reach_of_array(weight, weight_zero)
+    bound = _depth(x, weight, how) * reach_of_array(x, x_zero) * reach_of_array(weight, weight_zero)
     exact = np.float32 if bound <= EXACT_IN_FLOAT32 else np.float64 if bound <= 2**53 else np.int64
-    x = centred_array(np.moveaxis(x, -1, 1) if channels_last else x, x_zero, exact)
+    x = centred_array(x, x_zero, exact)
     total = convolve(x, centred_array(weight, weight_zero, exact), None, **how)
-    total = total.astype(dtype if bound < 2**31 else np.int64).astype(dtype, copy=False)
-    return np.moveaxis(total, 1, -1) if channels_last else total
+    return total.astype(dtype if bound < 2**31 else np.int64).astype(dtype, copy=False)
 
 
 @integer_conv.kernel
-def integer_conv_array(
+def _conv_sums_array(
     x: Array,
     weight: Array,
     x_zero: Array | None,
     weight_zero: Array | None,
     *,
-    channels_last: bool,
     convolve: Any = conv.compute,
     **how: Any,
 ) -> Array:
-    """The NumPy reference of `integer_conv`, around any kernel of `conv`."""
+    """A target may pass its own kernel of `conv` as `convolve`, to the layers too."""
     zero = None if weight_zero is None else _along_channels(weight_zero, weight.ndim - 1)
-    depth = math.prod(weight.shape[1:])
-    return _sums_array(convolve, x, weight, x_zero, zero, depth, channels_last, how)
+    return _sums_array(convolve, x, weight, x_zero, zero, how)
 
 
 @integer_conv.decomposition
-def _(*operands: Any, channels_last: bool, **how: Any) -> Value:
+def _(*operands: Any, **how: Any) -> Value:
     x, weight, x_zero, weight_zero = operands
-    dtype, channels = sum_dtype(x, weight), -1 if channels_last else 1
+    dtype = sum_dtype(x, weight)
     zero = weight_zero and along_channels(weight_zero, weight.rank - 1)
-    x = centred(move_axis(x, channels, 1), x_zero, dtype)
-    return move_axis(conv(x, centred(weight, zero, dtype), **how), 1, channels)
+    return conv(centred(x, x_zero, dtype), centred(weight, zero, dtype), **how)
 
 
 def _layer(name: str, like: AnyOp, doc: str) -> AnyOp:
@@ -179,8 +182,7 @@ def _layer_kernel(sums: Callable[..., Array]) -> Callable[..., Array]:
         x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, bias = operands
         total = sums(x, weight, x_zero, weight_zero, **how)
         trailing = 0 if how["channels_last"] else x.ndim - 2
-        if bias is not None:
-            total = total + _along_channels(bias, trailing)
+        total = with_bias_array(total, bias, _depth(x, weight, how), trailing)
         scale = combined_array(operator.mul, x_scale, weight_scale, rounding)
         scale = _along_channels(scale, trailing)
         return requantize_array(
@@ -197,7 +199,7 @@ def _layer_decomposition(sums: Callable[..., Value]) -> Callable[..., Value]:
         x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, bias = operands
         total = sums(x, weight, x_zero, weight_zero, **how)
         trailing = 0 if how["channels_last"] else x.rank - 2
-        total = with_bias(total, bias and along_channels(bias, trailing))
+        total = with_bias(total, bias, _depth(x, weight, how), trailing)
         scale = combined(operator.mul, x_scale, weight_scale, rounding, trailing)
         return requantize(
             total, scale, None, y_scale, y_zero, rounding=rounding, low=low, high=high
@@ -212,7 +214,6 @@ def _transposed_sums_array(
     x_zero: Array,
     weight_zero: Array,
     *,
-    channels_last: bool,
     convolve: Any = conv_transpose.compute,
     **how: Any,
 ) -> Array:
@@ -220,25 +221,23 @@ def _transposed_sums_array(
     if weight_zero.size > 1:
         rows = np.repeat(weight_zero.reshape(how["groups"], weight.shape[1]), members, 0)
         weight_zero = _along_channels(rows, weight.ndim - 2)
-    depth = members * math.prod(weight.shape[2:])
-    return _sums_array(convolve, x, weight, x_zero, weight_zero, depth, channels_last, how)
+    return _sums_array(convolve, x, weight, x_zero, weight_zero, how)
 
 
 def _transposed_sums(
-    x: Value, weight: Value, x_zero: Value, weight_zero: Value, *, channels_last: bool, **how: Any
+    x: Value, weight: Value, x_zero: Value, weight_zero: Value, **how: Any
 ) -> Value:
     """`conv_transpose` takes floats only. The sums are whole, but not by every algorithm."""
-    groups, channels, out = how["groups"], -1 if channels_last else 1, weight.shape[1]
+    groups, out = how["groups"], weight.shape[1]
     grouped = reshape(weight, shape=(groups, weight.shape[0] // groups, *weight.shape[1:]))
     if weight_zero.size != 1:
         weight_zero = along_channels(reshape(weight_zero, shape=(groups, 1, out)), x.rank - 2)
     reals = reshape(centred(grouped, weight_zero, DType.FLOAT64), shape=weight.shape)
-    total = conv_transpose(centred(move_axis(x, channels, 1), x_zero, DType.FLOAT64), reals, **how)
-    whole = cast(cast(round_even(total), dtype=DType.INT64), dtype=sum_dtype(x, weight))
-    return move_axis(whole, 1, channels)
+    total = conv_transpose(centred(x, x_zero, DType.FLOAT64), reals, **how)
+    return cast(cast(round_even(total), dtype=DType.INT64), dtype=sum_dtype(x, weight))
 
 
-quantized_conv.kernel(_layer_kernel(integer_conv_array))
+quantized_conv.kernel(_layer_kernel(_conv_sums_array))
 quantized_conv.decomposition(_layer_decomposition(integer_conv))
 quantized_conv_transpose.kernel(_layer_kernel(_transposed_sums_array))
 quantized_conv_transpose.decomposition(_layer_decomposition(_transposed_sums))

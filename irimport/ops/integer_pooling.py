@@ -18,9 +18,10 @@ from irimport.core.signature import Axes
 from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ops.arithmetic import maximum, minimum, sign
 from irimport.ops.casts import cast
+from irimport.ops.channels import in_either_layout
 from irimport.ops.constants import as_value, constant, full
 from irimport.ops.integer_convolution import windowed_shape
-from irimport.ops.layout import move_axis, reshape
+from irimport.ops.layout import reshape
 from irimport.ops.logic import shift_left, shift_right
 from irimport.ops.pooling import average_pool
 from irimport.ops.reductions import reduce_sum
@@ -88,10 +89,10 @@ def quantized_average_pool(
 
 
 @quantized_average_pool.kernel
+@in_either_layout
 def _(
     *operands: Array,
     count_padding: bool,
-    channels_last: bool,
     rounding: Rounding,
     low: int | None,
     high: int | None,
@@ -104,7 +105,6 @@ def _(
         return total
 
     x, x_scale, x_zero, y_scale, y_zero = operands
-    x = np.moveaxis(x, -1, 1) if channels_last else x
     total, count = sums(centred_array(x, x_zero, np.int64)), np.asarray(math.prod(how["window"]))
     if not count_padding:
         count = np.maximum(sums(np.ones((1, 1, *x.shape[2:]), np.int64)), 1)
@@ -114,17 +114,16 @@ def _(
         zero = x_zero.astype(np.int64)
         total = total + zero * count
         total = np.sign(total) * ((np.abs(total) + count // 2) // count) - zero
-    y = requantize_array(
+    return requantize_array(
         total, x_scale, None, y_scale, y_zero, rounding=rounding, low=low, high=high
     )
-    return np.moveaxis(y, 1, -1) if channels_last else y
 
 
 @quantized_average_pool.decomposition
+@in_either_layout
 def _(
     *operands: Value,
     count_padding: bool,
-    channels_last: bool,
     rounding: Rounding,
     low: int | None,
     high: int | None,
@@ -135,8 +134,6 @@ def _(
         return reshape(total, shape=(*y.shape[:2], *slid(y, **how)))
 
     x, x_scale, x_zero, y_scale, y_zero = operands
-    channels = -1 if channels_last else 1
-    x = move_axis(x, channels, 1)
     total, count = sums(centred(x, x_zero, DType.INT64)), constant(math.prod(how["window"]))
     if not count_padding and any(amount != 0 for amount in (*how["before"], *how["after"])):
         count = maximum(sums(full((1, 1, *x.shape[2:]), 1, DType.INT64)), 1)
@@ -146,8 +143,7 @@ def _(
         zero = cast(x_zero, dtype=DType.INT64)
         total = total + zero * count
         total = (total + sign(total) * shift_right(count, 1)) / count - zero
-    y = requantize(total, x_scale, None, y_scale, y_zero, rounding=rounding, low=low, high=high)
-    return move_axis(y, 1, channels)
+    return requantize(total, x_scale, None, y_scale, y_zero, rounding=rounding, low=low, high=high)
 
 
 @composite.since(2).having(axiswise=True)

@@ -21,6 +21,7 @@ from irimport.ops.products import matmul, matmul_kernel
 from irimport.ops.requantization import (
     CODES,
     Rounding,
+    along_channels,
     centred,
     centred_array,
     check_codes,
@@ -60,12 +61,30 @@ def check_bias(bias: Value | None, channels: Dim) -> None:
         expect_broadcasts_to(bias, [channels], "the bias")
 
 
-def with_bias(total: Value, bias: Value | None) -> Value:
-    """The sum of the two, in the wider of their types."""
+def _fits_int32(bias: Array | None, depth: Dim) -> bool:
+    """Whether `bias` can be added to any sum of `depth` products of bytes.
+
+    onnxruntime's quantizer gives a channel whose weights have died a bias just below 2 ** 31.
+    """
+    if bias is None or not isinstance(depth, int):
+        return False
+    return max(int(bias.max(initial=0)), -int(bias.min(initial=0))) + depth * 255**2 < 2**31
+
+
+def with_bias(total: Value, bias: Value | None, depth: Dim, trailing: int = 0) -> Value:
+    """Sums of `depth` products plus their bias, which never wraps them around."""
     if bias is None:
         return total
-    dtype = DType.INT64 if DType.INT64 in (total.dtype, bias.dtype) else DType.INT32
-    return cast(total, dtype=dtype) + cast(bias, dtype=dtype)
+    dtype = total.dtype if _fits_int32(bias.constant, depth) else DType.INT64
+    return cast(total, dtype=dtype) + along_channels(cast(bias, dtype=dtype), trailing)
+
+
+def with_bias_array(total: Array, bias: Array | None, depth: int, trailing: int = 0) -> Any:
+    """The NumPy counterpart of `with_bias`."""
+    if bias is None:
+        return total
+    dtype = total.dtype if _fits_int32(bias, depth) else np.int64
+    return total + bias.astype(dtype).reshape(-1, *[1] * trailing)
 
 
 def _product_shape(a: Value, b: Value, transposed: bool = False) -> Sequence[Dim]:
@@ -203,7 +222,7 @@ def _(*operands: Any, transposed: bool, **ending: Any) -> Array:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, bias = operands
     total = _product_array(x, weight.mT if transposed else weight, x_zero, weight_zero)
     scale = combined_array(operator.mul, x_scale, weight_scale, ending["rounding"])
-    total = total if bias is None else total + bias
+    total = with_bias_array(total, bias, x.shape[-1])
     return requantize_array(total, scale, None, y_scale, y_zero, **ending)
 
 
@@ -211,7 +230,7 @@ def _(*operands: Any, transposed: bool, **ending: Any) -> Array:
 def _(*operands: Any, transposed: bool, **ending: Any) -> Value:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, y_scale, y_zero, bias = operands
     weight = move_axis(weight, -1, -2) if transposed else weight
-    total = with_bias(integer_matmul(x, weight, x_zero, weight_zero), bias)
+    total = with_bias(integer_matmul(x, weight, x_zero, weight_zero), bias, x.shape[-1])
     scale = combined(operator.mul, x_scale, weight_scale, ending["rounding"])
     return requantize(total, scale, None, y_scale, y_zero, **ending)
 

@@ -167,7 +167,7 @@ def _(
     return None
 
 
-@primitive.having(axiswise=True)
+@primitive.having(axiswise=True, selecting=True)
 def concat(*xs: Value, axis: Axis) -> TensorType:
     """`xs` joined along `axis`."""
     shape = list(xs[0].shape)

@@ -72,7 +72,7 @@ def _pooled(
     return x
 
 
-@composite.gaining("channels_last")
+@composite.gaining("channels_last").having(selecting=True)
 def max_pool(
     x: Value,
     *,

@@ -59,7 +59,7 @@ def _(x: Value, *, axes: tuple[int, ...], keep: bool) -> Value | None:
     return fold_dims(lambda content: content.prod(axes, keepdims=keep), x) if axes else x
 
 
-@primitive.having(axiswise=True)
+@primitive.having(axiswise=True, selecting=True)
 def reduce_max(x: Value, *, axes: Axes, keep: bool = False) -> TensorType:
     """The greatest element over `axes`, or NaN. Of none it is -inf, or the least integer."""
     return _reduced(x, axes, keep, ORDERED)
@@ -71,7 +71,7 @@ def _(x: Array, *, axes: tuple[int, ...], keep: bool) -> Any:
     return x.max(axes, keepdims=keep, initial=_extremes(x)[0])
 
 
-@composite.having(axiswise=True)
+@composite.having(axiswise=True, selecting=True)
 def reduce_min(x: Value, *, axes: Axes, keep: bool = False) -> TensorType:
     """The least element over `axes`, or NaN. Of none it is inf, or the greatest integer."""
     return _reduced(x, axes, keep, ORDERED)

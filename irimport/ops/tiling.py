@@ -94,7 +94,7 @@ def _image_shape(x: Value, block: int, channels_last: bool) -> tuple[Dim, ...]:
     return image_shape(x, channels_last)
 
 
-@composite.since(2)
+@composite.since(2).having(selecting=True)
 def depth_to_space(
     x: Value, *, block: int, order: Order = "block_major", channels_last: bool = False
 ) -> TensorType:
@@ -108,7 +108,7 @@ def depth_to_space(
     return image_type(x.dtype, shape, channels_last)
 
 
-@composite.since(2)
+@composite.since(2).having(selecting=True)
 def space_to_depth(
     x: Value, *, block: int, order: Order = "block_major", channels_last: bool = False
 ) -> TensorType:

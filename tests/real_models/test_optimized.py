@@ -1,7 +1,6 @@
 """MiniLM as onnxruntime's own optimizers and quantizers rewrite it, with their fused operators."""
 
 import functools
-import types
 
 import numpy as np
 import onnx
@@ -18,6 +17,7 @@ from tests.support.models import (
     node_model,
     oracle,
 )
+from tests.support.quantizing import quantize_statically
 
 
 def by_session(source, result):
@@ -45,11 +45,7 @@ def dynamically(source, result):
 
 
 def statically(source, result):
-    from onnxruntime.quantization import QuantFormat, quantize_static
-
-    samples = iter(corpus_inputs("minilm")[:1])
-    reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
-    quantize_static(source, result, reader, QuantFormat.QOperator)
+    quantize_statically(source, result, corpus_inputs("minilm")[:1], "QOperator")
 
 
 def to_bits(source, result, **options):
@@ -123,6 +119,11 @@ def test_matches_onnxruntime(name):
     model = model_of(name)
     for feeds in corpus_inputs("minilm"):
         assert_matches_oracle(model, feeds, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "most"), [("minilm_quantized", 300), ("four_bits", 170)])
+def test_quantized_layers_stay_whole(name, most):
+    assert len(irimport.convert(rewritten(name)).graph.nodes) <= most
 
 
 @pytest.mark.parametrize("name", QUANTIZES_ACTIVATIONS)

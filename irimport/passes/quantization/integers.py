@@ -14,6 +14,7 @@ from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_nodes, all_uses
 from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
+from irimport.ir import Dim, dims
 from irimport.ir.errors import OperandError
 from irimport.ops.requantization import CODES, bounds
 from irimport.passes.cleanup.dead_code import remove_dead_code
@@ -23,8 +24,8 @@ from irimport.passes.quantization.operands import (
     codes_behind,
     integer_bias,
     is_positive,
+    may_overflow,
     number_as_codes,
-    selected_from,
 )
 from irimport.passes.rewrite.matching import scalar_of
 
@@ -62,11 +63,16 @@ class _Result:
 
 
 def _layer(
-    op: AnyOp, operands: list[Any], params: dict[str, Any], result: _Result, axis: int | None
+    op: AnyOp,
+    operands: list[Any],
+    params: dict[str, Any],
+    result: _Result,
+    axis: int | None,
+    depth: Dim,
 ) -> Value | None:
-    """A layer whose weight has its output channels along `axis`."""
+    """A layer that sums `depth` products, and whose weight has the output channels along `axis`."""
     x, weight = codes_behind(operands[0]), codes_behind(operands[1], axis)
-    if x is None or weight is None:
+    if x is None or weight is None or may_overflow(x, weight, axis, depth):
         return None
     bias = operands[2] if len(operands) > 2 else None
     if bias is not None and (bias := integer_bias(bias, x, weight, result.scale)) is None:
@@ -77,16 +83,18 @@ def _layer(
 def _product(operands: list[Any], params: dict[str, Any], result: _Result) -> Value | None:
     rank = operands[1].rank
     axis = None if rank < 2 else rank - 1 - params.get("transposed", False)
-    return _layer(ops.quantized_matmul, operands, params, result, axis)
+    return _layer(ops.quantized_matmul, operands, params, result, axis, operands[0].shape[-1])
 
 
 def _conv(operands: list[Any], params: dict[str, Any], result: _Result) -> Value | None:
-    return _layer(ops.quantized_conv, operands, params, result, 0)
+    depth = dims.product(operands[1].shape[1:])
+    return _layer(ops.quantized_conv, operands, params, result, 0, depth)
 
 
 def _conv_transpose(operands: list[Any], params: dict[str, Any], result: _Result) -> Value | None:
-    axis = 1 if params["groups"] == 1 else None
-    return _layer(ops.quantized_conv_transpose, operands, params, result, axis)
+    (channels, _, *window), groups = operands[1].shape, params["groups"]
+    axis, depth = 1 if groups == 1 else None, channels // groups * dims.product(window)
+    return _layer(ops.quantized_conv_transpose, operands, params, result, axis, depth)
 
 
 _Fuse = Callable[[list[Any], dict[str, Any], _Result], Value | None]
@@ -198,14 +206,31 @@ class _Fuser:
             before = (source for each in operands if each for source in _dequantizers(each))
             builder.sources = tuple(dict.fromkeys((*before, *following, *node.sources)))
             return fuse(operands, params, result)
-        selected = selected_from(node)
-        for index, each in enumerate(selected):
+        # What `max_pool` gives for a window of padding is the least code, whatever the bounds.
+        inner = result if node.op.traits.view else _Result(result.scale, result.zero)
+        for index, each in enumerate(selected := _selected_from(node)):
             builder.sources = ()
-            if (part := self._codes_of(each, result, new, depth - 1)) is None:
+            if (part := self._codes_of(each, inner, new, depth - 1)) is None:
                 return None
             operands[index] = part
+        if node.op is ops.pad and params["mode"] == "constant":
+            if (fill := scalar_of(operands[1]) if operands[1] else 0) is None:
+                return None
+            operands[1] = ops.constant(result.code_of(fill, x), result.zero.dtype)
+        if not selected:
+            return None
         builder.scope, builder.sources = node.scope, (*following, *node.sources)
-        return node.op(*operands, **params) if selected else None
+        y: Value = node.op(*operands, **params)
+        return y if inner is result else ops.clip(y, result.low, result.high)
+
+
+def _selected_from(node: CoreNode) -> list[Value]:
+    """The operands of which `node` only repeats elements, padding aside; none if it computes."""
+    op, traits = node.op, node.op.traits
+    is_nearest = op is ops.resize and node.params["mode"] not in ("linear", "cubic")
+    if not (traits.view or traits.selecting or is_nearest or op is ops.pad) or node.outputs[1:]:
+        return []
+    return list(filter(None, node.inputs if op.signature.is_variadic else node.inputs[:1]))
 
 
 def _dequantizers(x: Value) -> tuple[SourceNode, ...]:

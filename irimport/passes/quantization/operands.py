@@ -9,10 +9,10 @@ import numpy as np
 
 from irimport import ops
 from irimport.core.builder import current_builder, stored
-from irimport.core.graph import CoreNode, Value
-from irimport.ir import Array, DType, Tensor
-from irimport.ops.requantization import CODES, is_zero
-from irimport.passes.weights.computed import folded_name
+from irimport.core.graph import Value
+from irimport.ir import Array, Dim, DType, Tensor, TensorType
+from irimport.ops.requantization import CODES, is_zero, sum_dtype
+from irimport.passes.weights.computed import folded, folded_name
 
 MAX_DEPTH = 32
 """How many ops may lie between a float op and the `dequantize` or the `quantize` beside it."""
@@ -29,14 +29,6 @@ class Codes(NamedTuple):
 def is_positive(scale: Value) -> bool:
     """Whether `scale` is known to keep the order of what it scales."""
     return scale.constant is not None and all(0 < float(s) < math.inf for s in scale.constant.flat)
-
-
-def selected_from(node: CoreNode) -> list[Value]:
-    """The operands of which `node` only repeats elements; none if it computes any."""
-    if not (node.op.traits.view or node.op.traits.selecting) or len(node.outputs) != 1:
-        return []
-    data = node.inputs if node.op.signature.is_variadic else node.inputs[:1]
-    return [value for value in data if value is not None]
 
 
 def codes_behind(x: Value | None, axis: int | None = None, depth: int = MAX_DEPTH) -> Codes | None:
@@ -67,18 +59,16 @@ def codes_behind(x: Value | None, axis: int | None = None, depth: int = MAX_DEPT
 
 def _along(parameter: Value, x: Value, axis: int | None) -> Value | None:
     """A scale or a zero point that broadcasts to `x`, as a scalar or as a vector along `axis`."""
-    if parameter.size == 1:
-        return ops.reshape(parameter, shape=())
     shape = (1,) * (x.rank - parameter.rank) + parameter.shape
-    if axis is None or shape[axis] != parameter.size:
+    if parameter.size != 1 and (axis is None or shape[axis] != parameter.size):
         return None
-    return _flattened(parameter)
-
-
-def _flattened(parameter: Value) -> Value:
-    node = parameter.producer
-    origin = node.inputs[0] if node and node.op is ops.reshape else None
-    return ops.reshape(origin or parameter, shape=[parameter.size])
+    wanted, node = () if parameter.size == 1 else (parameter.size,), parameter.producer
+    origin = (node.inputs[0] if node and node.op is ops.reshape else None) or parameter
+    if origin.shape == wanted or origin.initializer is None:
+        return ops.reshape(origin, shape=wanted)
+    if not wanted:
+        return ops.constant(origin.initializer.numpy().reshape(()))
+    return folded(origin, np.ravel, TensorType(origin.dtype, wanted))
 
 
 def number_as_codes(x: Value, dtype: DType) -> Codes | None:
@@ -102,14 +92,14 @@ def integer_bias(bias: Value, x: Codes, weight: Codes, y_scale: Value) -> Value 
         return codes
     if (reals := _elements(bias)) is None:
         return None
+    dtype = sum_dtype(x.codes, weight.codes)
     with np.errstate(all="ignore"):
         steps = np.rint(reals / step)
-        is_near = np.abs(steps * step - reals) <= np.abs(scales[2].astype(np.float64)) / 2
-    # Half of int32 is left for the sums.
-    if not (is_near & (np.abs(steps) < 2**30)).all():
+        is_near = np.abs(steps * step - reals) <= scales[2].astype(np.float64) / 2
+    if not (is_near & (np.abs(steps) < 2.0 ** (dtype.bits - 1))).all():
         return None
     name = folded_name(bias) if bias.name else ""
-    return stored(Tensor(steps.astype(np.int32), name), name, is_weight=bias.is_weight)
+    return stored(Tensor(steps.astype(dtype.numpy), name), name, is_weight=bias.is_weight)
 
 
 def _stored_in_steps(bias: Value, step: Array) -> Value | None:
@@ -118,10 +108,28 @@ def _stored_in_steps(bias: Value, step: Array) -> Value | None:
         return None
     codes, scale, zero = node.inputs
     assert codes is not None and scale is not None
-    if codes.dtype is not DType.INT32 or scale.constant is None or not is_zero(zero):
+    if codes.dtype is not DType.INT32 or codes.constant is None or scale.constant is None:
         return None
-    fits = codes.constant is not None and bool((np.abs(codes.constant.astype(float)) < 2**30).all())
-    return codes if fits and np.allclose(scale.constant, step, rtol=2**-22, atol=0) else None
+    is_alike = np.allclose(scale.constant.astype(np.float64), step, rtol=2**-22, atol=0)
+    return codes if is_alike and is_zero(zero) else None
+
+
+def may_overflow(x: Codes, weight: Codes, axis: int | None, depth: Dim) -> bool:
+    """Whether sums of `depth` products could wrap around, as floats do not.
+
+    The weight, whose channels lie along `axis`, is read only if its type leaves that open. A depth
+    that is open is taken to be small.
+    """
+    room = 2.0 ** (sum_dtype(x.codes, weight.codes).bits - 1)
+    reach, weight_reach = (2**each.codes.dtype.bits - 1 for each in (x, weight))
+    if not isinstance(depth, int) or depth * reach * weight_reach < room:
+        return False
+    codes, zero = weight.codes.constant, weight.zero.constant
+    if codes is None or zero is None:
+        return True
+    columns = codes[..., None] if axis is None else np.moveaxis(codes, axis, -1)
+    sizes = np.abs(columns.astype(np.int32) - zero.astype(np.int32))
+    return not np.all(sizes.sum(tuple(range(sizes.ndim - 1)), np.int64) * reach < room)
 
 
 def _elements(x: Value) -> Array | None:

@@ -22,7 +22,7 @@ _MAX_PASSING_GROWTH = 16
 
 @attrs.frozen
 class _Constant:
-    """A value that depends on stored ones alone, its `origins`. The largest of those is first."""
+    """A value that depends on stored ones alone, its `origins`. The largest weight is first."""
 
     tensor: IRTensor
     origins: tuple[Value, ...]
@@ -69,7 +69,7 @@ def constants_in(
         if node in spared or not _can_be_computed(node):
             continue
         behind = dict.fromkeys(origin for value in operands for origin in found[value].origins)
-        origins = tuple(sorted(behind, key=lambda value: -_bytes(value)))
+        origins = tuple(sorted(behind, key=lambda v: (not v.is_weight, -_bytes(v))))
         total = sum(map(_bytes, origins))
         tensors = [value and found[value].tensor for value in node.inputs]
         for index, value in enumerate(node.outputs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -15,9 +16,19 @@ from irimport.targets.numpy import convolution
 from irimport.targets.program import Frame, Program, Step
 from irimport.targets.target import Target
 
+
+def _around(op: AnyOp, convolve: Callable[..., Array]) -> Callable[..., Any]:
+    """The reference of a convolution of codes, with a tuned one for its sums."""
+    assert op.compute is not None
+    return functools.partial(op.compute, convolve=convolve)
+
+
 _TUNED: Mapping[AnyOp, Callable[..., Any]] = {
     ops.conv: convolution.conv,
     ops.conv_transpose: convolution.conv_transpose,
+    ops.integer_conv: _around(ops.integer_conv, convolution.conv),
+    ops.quantized_conv: _around(ops.quantized_conv, convolution.conv),
+    ops.quantized_conv_transpose: _around(ops.quantized_conv_transpose, convolution.conv_transpose),
 }
 
 

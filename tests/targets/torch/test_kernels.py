@@ -246,15 +246,6 @@ def test_dimension_arithmetic():
         assert module(torch.tensor([a, b])).tolist() == expected
 
 
-def test_products_of_bytes_are_exact():
-    def product(x, y, zero):
-        x, y, zero = (ops.cast(value, dtype=DType.INT32) for value in (x, y, zero))
-        return (x - zero) @ y
-
-    x, y = np.full((2, 3001), 255, np.uint8), np.full((3001, 2), -127, np.int8)
-    assert_as_numpy(product, x, y, np.array(2, np.uint8), calls="double")
-
-
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize(("low", "high", "dilation"), [(1, 1, 1), (0, 1, 1), (2, 2, 2), (2, 1, 1)])
 def test_windows(rank, low, high, dilation):

@@ -103,3 +103,17 @@ def test_linear_quantization(dtype, shape, options):
     x, codes = random_array((2, 3)), random_array((2, 3), dtype, 1)
     assert_matches_oracle(*contrib("QuantizeLinear", [x, *parameters], **options))
     assert_matches_oracle(*contrib("DequantizeLinear", [codes, *parameters], **options))
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize(("rows", "inner"), [(4, 32), (5, 7)])
+def test_matmul_bnb4(rows, inner, quant_type):
+    def model(a, **more):
+        inputs = [a, random_bytes((rows * inner + 1) // 2), scales(-(-rows * inner // 16))]
+        options = {"K": inner, "N": rows, "block_size": 16, "quant_type": quant_type}
+        return contrib("MatMulBnb4", inputs, constants=[1, 2], **options, **more)
+
+    assert_matches_oracle(*model(random_array((2, 3, inner))))
+    # Without `transB`, onnxruntime's CPU kernel does not give what its specification says.
+    (transposed,), a = oracle(*model(np.eye(inner, dtype=np.float32))), random_array((2, rows))
+    assert_gives(*model(a, transB=0), [a @ transposed.T])

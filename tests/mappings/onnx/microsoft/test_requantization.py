@@ -4,6 +4,8 @@ from onnx import helper
 
 from tests.support.models import assert_matches_oracle, node_model, random_array
 
+OVERHANGING = {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1}
+
 
 @pytest.fixture(params=[np.uint8, np.int8])
 def codes(request):
@@ -45,6 +47,8 @@ def test_ties_in_a_sum_go_to_even_codes():
         ("QLinearAveragePool", {"kernel_shape": [2, 3], "pads": [1, 0, 1, 1]}),
         ("QLinearAveragePool", {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}),
         ("QLinearAveragePool", {"kernel_shape": [2, 2], "channels_last": 1}),
+        ("QLinearAveragePool", OVERHANGING),
+        ("QLinearAveragePool", OVERHANGING | {"pads": [1, 0, 1, 1], "channels_last": 1}),
     ],
 )
 def test_one_operand(op_type, options, codes):
