@@ -15,21 +15,31 @@ from irimport.ir import Array, Dim, TensorType, dims
 from irimport.ops.arithmetic import power
 from irimport.ops.casts import widened
 from irimport.ops.channels import image_shape, in_either_layout
-from irimport.ops.layout import reshape
+from irimport.ops.layout import broadcast, reshape
 from irimport.ops.normalization import layer_norm
 from irimport.ops.pooling import average_pool
 
 __all__ = ["group_norm", "instance_norm", "local_response_norm"]
 
 
-def _channels(x: Value, channels_last: bool, *vectors: Value | None) -> Dim:
+def _channels(x: Value, channels_last: bool, *vectors: Value | None, groups: int = -1) -> Dim:
     common_dtype(x, *vectors, among=FLOATS)
     expect(x.rank >= 2, f"{x.type} has no channels")
     channels = image_shape(x, channels_last)[1]
     for vector in filter(None, vectors):
         expect(vector.rank == 1, "the scale and the bias must be vectors")
-        same_dim(vector.shape[0], channels, "the numbers of channels")
+        if vector.shape[0] != groups:
+            same_dim(vector.shape[0], channels, "the numbers of channels")
     return channels
+
+
+def for_each_channel(vector: Value, channels: Dim) -> Value:
+    """A scale or a bias of `group_norm`, with an element for each channel."""
+    count = vector.shape[0]
+    if count == channels:
+        return vector
+    runs = broadcast(reshape(vector, shape=(count, 1)), shape=(count, channels // count))
+    return reshape(runs, shape=[channels])
 
 
 def _by_channel(x: Value, scale: Value | None, bias: Value | None) -> Value:
@@ -42,15 +52,15 @@ def _in_groups(
     x: Array, scale: Array | None, bias: Array | None, *, groups: int, epsilon: float
 ) -> Any:
     count = x.shape[1] // max(groups, 1) * math.prod(x.shape[2:])
-    rows = x.reshape(x.shape[0], groups, count)
+    rows = np.ascontiguousarray(x).reshape(x.shape[0], groups, count)
     centred = rows - rows.sum(2, keepdims=True) / count
     centred /= np.sqrt((centred * centred).sum(2, keepdims=True) / count + epsilon)
-    result, per_channel = centred.reshape(x.shape), (x.shape[1],) + (1,) * (x.ndim - 2)
-    if scale is not None:
-        result *= scale.reshape(per_channel)
-    if bias is not None:
-        result += bias.reshape(per_channel)
-    return result
+    for vector, apply in ((scale, np.multiply), (bias, np.add)):
+        if vector is not None:
+            length = groups if len(vector) == groups else x.shape[1]
+            runs = centred.reshape(x.shape[0], length, groups * count // max(length, 1))
+            apply(runs, vector.reshape(length, 1), out=runs)
+    return centred.reshape(x.shape)
 
 
 @composite.since(2).having(weights=("scale", "bias"))
@@ -65,9 +75,9 @@ def group_norm(
 ) -> TensorType:
     """`layer_norm` over each of `groups` equal runs of an image's channels, with all their pixels.
 
-    The scale and the bias have an element for each channel.
+    The scale and the bias have an element for each channel, or one for each group.
     """
-    channels = _channels(x, channels_last, scale, bias)
+    channels = _channels(x, channels_last, scale, bias, groups=groups)
     fits = groups > 0 and not dims.differ(channels % groups, 0)
     expect(fits, f"the {groups} groups must divide the {channels} channels")
     return x.tensor_type
@@ -81,8 +91,8 @@ group_norm.kernel(in_either_layout(in_float32(_in_groups)))
 @widened
 def _(x: Value, scale: Value | None, bias: Value | None, *, groups: int, epsilon: float) -> Value:
     grouped = reshape(x, shape=(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    normalized = layer_norm(grouped, axis=2, epsilon=epsilon)
-    return _by_channel(reshape(normalized, shape=x.shape), scale, bias)
+    normalized = reshape(layer_norm(grouped, axis=2, epsilon=epsilon), shape=x.shape)
+    return _by_channel(normalized, *(v and for_each_channel(v, x.shape[1]) for v in (scale, bias)))
 
 
 @composite.since(2).having(weights=("scale", "bias"))

@@ -21,6 +21,7 @@ SAMPLING = [
 BLOCKS = [{"block": 2, "order": order} for order in ("block_major", "channel_major")]
 ON_IMAGES = [
     (ops.group_norm, [SCALE, BIAS], {"groups": 2, "epsilon": 0.1}),
+    (ops.group_norm, [SCALE[:2], BIAS[:2]], {"groups": 2, "epsilon": 0.1}),
     (ops.group_norm, [], {"groups": 8, "epsilon": 0.1}),
     (ops.instance_norm, [SCALE, BIAS], {"epsilon": 0.1}),
     (ops.instance_norm, [SCALE], {"epsilon": 0.1}),

@@ -4,12 +4,22 @@ A fused op is the same function of real numbers as the nodes that it replaces, a
 differently. Where two patterns match one node, the first wins.
 """
 
-from irimport.passes.fusion import activations, attention, linear, normalization, quantized
+from irimport.passes.fusion import (
+    activations,
+    attention,
+    gates,
+    images,
+    linear,
+    normalization,
+    quantized,
+)
 
 FUSIONS = (
     *linear.PATTERNS,
     *normalization.PATTERNS,
     *activations.PATTERNS,
+    *gates.PATTERNS,
+    *images.PATTERNS,
     *attention.PATTERNS,
     *quantized.PATTERNS,
 )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from irimport import DType, InvalidModelError, NodeContext, OperandError, Value, dims, ops
+from irimport import DType, InvalidModelError, NodeContext, Value, dims, ops
 from irimport_mappings.onnx.family import new_family
 
 rules = new_family()
@@ -134,11 +134,7 @@ def instance_normalization(x: Value, scale: Value, b: Value, *, epsilon: float) 
 def group_normalization_scaled_by_group(
     x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int
 ) -> Value:
-    if x.rank < 2 or num_groups < 1:
-        raise OperandError(f"{x.type} does not have {num_groups} groups of channels")
-    shape = (num_groups, x.shape[1] // num_groups)
-    columns = (ops.reshape(vector, shape=(num_groups, 1)) for vector in (scale, bias))
-    vectors = (ops.reshape(ops.broadcast(v, shape=shape), shape=x.shape[1:2]) for v in columns)
+    vectors = (ops.reshape(vector, shape=[num_groups]) for vector in (scale, bias))
     return ops.group_norm(x, *vectors, groups=num_groups, epsilon=epsilon)
 
 
@@ -146,7 +142,8 @@ def group_normalization_scaled_by_group(
 def group_normalization(
     x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int, stash_type: DType
 ) -> Value:
-    operands = (_stashed(operand, stash_type) for operand in (x, scale, bias))
+    vectors = (ops.reshape(vector, shape=x.shape[1:2]) for vector in (scale, bias))
+    operands = (_stashed(operand, stash_type) for operand in (x, *vectors))
     return ops.cast(ops.group_norm(*operands, groups=num_groups, epsilon=epsilon), dtype=x.dtype)
 
 

@@ -25,7 +25,7 @@ _FAR = 2.0**20
 
 def _in_either_layout(kernel: Kernel) -> Kernel:
     @functools.wraps(kernel)
-    def moved(x: Operand, *others: Operand | None, channels_last: bool, **params: Any) -> Traced:
+    def moved(x: Operand, *others: Any, channels_last: bool, **params: Any) -> Traced:
         if not channels_last:
             return kernel(x, *others, **params)
         return kernel(x.movedim(-1, 1), *others, **params).movedim(1, -1)
@@ -35,9 +35,20 @@ def _in_either_layout(kernel: Kernel) -> Kernel:
 
 # The functions of these names in `functional` refuse a group of one element.
 @TORCH.implement(ops.group_norm, when=is_filled)
-@_in_either_layout
-def _(x: Traced, scale: Traced, bias: Traced, *, groups: int, epsilon: float) -> Traced:
-    return torch.group_norm(x, groups, scale, bias, epsilon)
+def _(
+    x: Operand, *affine: Operand | None, groups: int, epsilon: float, channels_last: bool
+) -> Traced:
+    axis = x.ndim - 1 if channels_last else 1
+
+    def for_each_channel(vector: Operand | None) -> Traced:
+        if vector is None or vector.value.shape[0] == x.value.shape[axis]:
+            return vector
+        return vector.repeat_interleave(x.size(axis) // vector.size(0))
+
+    scale, bias = map(for_each_channel, affine)
+    return _in_either_layout(torch.group_norm)(
+        x, groups, scale, bias, epsilon, channels_last=channels_last
+    )
 
 
 @TORCH.implement(ops.instance_norm, when=is_filled)

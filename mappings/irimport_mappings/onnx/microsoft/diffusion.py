@@ -21,7 +21,8 @@ def group_norm(
     if activation not in (0, 1):
         raise InvalidModelError(f"activation is {activation}, but must be 0 or 1")
     dtype = x.dtype if gamma.dtype is x.dtype else x.dtype.widened
-    operands = (ops.cast(operand, dtype=dtype) for operand in (x, gamma, beta))
+    vectors = (ops.reshape(v, shape=[x.shape[-1 if channels_last else 1]]) for v in (gamma, beta))
+    operands = (ops.cast(operand, dtype=dtype) for operand in (x, *vectors))
     y = ops.group_norm(*operands, groups=groups, epsilon=epsilon, channels_last=channels_last)
     return ops.cast(ops.silu(y) if activation else y, dtype=x.dtype)
 
