@@ -76,7 +76,8 @@ def devices_for(model: IRModel, path: Path, rules: Rules) -> list[Device]:
     on_npu, on_cpu = (cast(frozenset[str], device.takes or frozenset()) for device in (npu, cpu))
     format, nodes = format_of(model), list(model.graph.walk())
     ruled = (rule for each in rule_layers(format, rules, None).in_order() for rule in each)
-    operators = [*format.operators(), *((x.domain, x.op_type) for x in [*nodes, *ruled])]
+    operators = [*format.operators(), *((rule.domain, rule.op_type) for rule in ruled)]
+    operators += [(node.domain, node.op_type) for node in nodes]
     known = {name for each in operators for name in (each[1], qualified(*each))}
     for name in sorted((on_npu | on_cpu | npu.slow) - known):
         close = [each for each in known if each.lower() == name.lower()]

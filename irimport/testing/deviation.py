@@ -34,12 +34,12 @@ def beyond_rounding(actual: Any, expected: Array, inputs: Iterable[Array]) -> st
     dtype = DType.from_numpy(expected.dtype)
     floats = [x for x in inputs if x.dtype.kind == "f"]
     if dtype in _ROUNDING:
+        rounding, typical = _ROUNDING[dtype], _typical(expected)
+        if _is_plainly_close(actual, expected, rounding * typical):
+            return None
         # Where terms cancel, the error follows the size of the inputs and not that of the result.
         floor = 0.01 * min(max(map(_typical, floats), default=0), 1)
-        rounding = _ROUNDING[dtype]
-        return mismatch(
-            actual, expected, rtol=rounding, atol=rounding * max(_typical(expected), floor)
-        )
+        return mismatch(actual, expected, rtol=rounding, atol=rounding * max(typical, floor))
     difference = mismatch(actual, expected)
     is_quantized = floats and dtype.is_integer and dtype.bits <= 16
     if difference and is_quantized and largest_error(actual, expected) <= 1:
@@ -48,8 +48,20 @@ def beyond_rounding(actual: Any, expected: Array, inputs: Iterable[Array]) -> st
     return difference
 
 
+def _is_plainly_close(actual: Any, expected: Array, atol: float) -> bool:
+    """A quick test that settles most nodes, without a copy in float64."""
+    if not isinstance(actual, np.ndarray) or (actual.dtype, actual.shape) != (
+        expected.dtype,
+        expected.shape,
+    ):
+        return False
+    with np.errstate(all="ignore"):
+        return float(np.abs(actual - expected).max(initial=0)) <= atol
+
+
 def _typical(array: Array) -> float:
     """The mean magnitude, without the huge numbers that stand for infinity in masks."""
-    sizes = np.abs(array.astype(np.float64))
-    sizes = sizes[sizes < float(np.finfo(array.dtype).max) / 16]
-    return float(sizes.mean()) if sizes.size else 0.0
+    sizes, huge = np.abs(array), np.finfo(array.dtype).max / 16
+    if not sizes.max(initial=0) < huge:
+        sizes = sizes[sizes < huge]
+    return float(sizes.mean(dtype=np.float64)) if sizes.size else 0.0

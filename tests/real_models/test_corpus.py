@@ -23,7 +23,16 @@ def test_from_a_converted_file(name, target, tmp_path):
     assert_converts_and_runs(corpus_model(name), corpus_inputs(name), tmp_path, target)
 
 
-@pytest.mark.parametrize("name", AMPLIFYING)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        *(("minilm_quantized", target) for target in ["numpy", "primitives", "torch"]),
+        pytest.param("kokoro", "torch", marks=pytest.mark.slow),
+        pytest.param("kokoro", "numpy", marks=pytest.mark.exhaustive),
+        pytest.param("kokoro", "primitives", marks=pytest.mark.exhaustive),
+    ],
+    indirect=["target"],
+)
 def test_node_by_node(name, target):
     for inputs in corpus_inputs(name):
         verdict = verify(corpus_model(name), inputs, target, each_node=True)

@@ -65,7 +65,8 @@ def _kinds(node: onnx.NodeProto, name: str, opset: int) -> Collection[str]:
         return ("tensor", "seq", "optional", "map")
     formals = definition.schema.inputs
     formal = formals[min(list(node.input).index(name), len(formals) - 1)]
-    return {text.partition("(")[0] for text in formal.types}
+    allowed = {c.type_param_str: c.allowed_type_strs for c in definition.schema.type_constraints}
+    return {text.partition("(")[0] for text in allowed.get(formal.type_str, [formal.type_str])}
 
 
 def _type_of(value: Any, kinds: Collection[str], beside: DType) -> Type:
