@@ -34,7 +34,7 @@ _SIGNS = [
     (rb"\x1f\x8b\x08", "this is a gzip archive. Unpack it"),
     (rb"\x89HDF", "this is an HDF5 (Keras) checkpoint. Export the model to ONNX"),
     (rb"GGUF", "this is a GGUF file. Use an ONNX export of the model"),
-    (rb".{4}TFL3", "this is a TensorFlow Lite model. Convert it to ONNX"),
+    (rb".{4}TFL3", "this is a TensorFlow Lite model. Name it *.tflite"),
     (rb".{4}ORTM", "this is in onnxruntime's own format. Use the .onnx file that it was made from"),
 ]
 

@@ -9,11 +9,12 @@ from typing import Any, cast
 from irimport.api.extensions import (
     Rules,
     find_target,
+    installed_format,
     load_with_rules,
     lookup_for,
     passes_of,
 )
-from irimport.api.loading import ModelSource
+from irimport.api.loading import ModelSource, known_format, load
 from irimport.api.lowering import lowered
 from irimport.core.graph import CORE, CoreGraph, CoreModel
 from irimport.core.rebuild import rebuild
@@ -49,6 +50,7 @@ def convert(
     as_inputs: Iterable[str] = (),
     skip: Iterable[str] = (),
     passes: PassLike | Iterable[PassLike] = (),
+    signature: str | None = None,
     progress: Progress | None = None,
 ) -> CoreModel:
     """A model in core ops, or in the ops that `target` accepts.
@@ -65,6 +67,7 @@ def convert(
         skip: Passes to leave out, of "dead_code", "common_subexpressions", "identities" and
             "fusion". A converted model is simplified again only if something is pinned or set.
         passes: Further passes, or their names, which run in this order after the default ones.
+        signature: As for `load`.
         progress: Told how many nodes are imported, out of how many.
 
     Raises:
@@ -73,11 +76,16 @@ def convert(
     """
     target = None if target is None else find_target(target)
     model, rules = load_with_rules(source, rules, [target])
+    model = load(model, signature=signature)
     refusals = Refusals()
+    format = None if as_core(model) else known_format(model) or installed_format(model.format)
     model = with_open_inputs(model, as_inputs, values or {})
     defaults = default_passes(skip)
-    pins = Pins(dims or {}, shapes or {}, fixed_tensors(model.graph.inputs, values or {}))
-    wanted = find_passes(passes, passes_of(rules))
+    fixed = fixed_tensors(model.graph.inputs, values or {})
+    pins = Pins(dims or {}, shapes or {}, fixed, bool(format and format.resizes_inputs))
+    wanted = find_passes(format.passes if format else (), {}) + find_passes(
+        passes, passes_of(rules)
+    )
     if target is not None:
         wanted += [each for each in find_passes(target._passes, {}) if each not in wanted]
     core = as_core(model)
@@ -97,7 +105,11 @@ def convert(
         return recover_ranks(graph)
 
     graph = _pinned(imported, pins) if pins else imported(None)
-    converted = with_graph(core, graph) if core else Model(CORE, graph, metadata=model.metadata)
+    converted = (
+        with_graph(core, graph)
+        if core
+        else Model(CORE, graph, metadata=model.metadata, state=model.state)
+    )
     del graph  # Each pass lets go of the graph before it.
     if not refusals.summary():
         converted = simplify(converted, defaults) if core is None or pins else converted
@@ -120,7 +132,7 @@ def build(source: ModelSource, target: str | Target = "numpy", **options: Any) -
     `options` are those of `convert`.
     """
     target = find_target(target)
-    return target.build(convert(source, target, **options))
+    return target._callable(convert(source, target, **options))
 
 
 def as_core(model: IRModel) -> CoreModel | None:

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 from irimport import plugins
 from irimport.files import map_file
 from irimport.ir import IRModel, SourceFormat
-from irimport.ir.errors import FileError, PluginError
+from irimport.ir.errors import FileError, InputError, PluginError
+from irimport.ir.quoting import quoted
 from irimport.storage import read_irm
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | IRModel | Any
@@ -23,14 +24,23 @@ _formats: dict[int, SourceFormat] = {}
 """By `id`, the format of each living model that was opened. It need not be installed."""
 
 
-def load(source: ModelSource, *, format: str | SourceFormat | None = None) -> IRModel:
+def load(
+    source: ModelSource, *, format: str | SourceFormat | None = None, signature: str | None = None
+) -> IRModel:
     """Open a model without converting it, and without reading its weights.
 
     Args:
         source: A path, bytes, or a format's own object such as a `ModelProto`, which is viewed,
             so must not be changed afterwards. A model is returned as it is.
-        format: The source format, where neither the file's suffix nor its signature tells it.
+        format: The source format, where neither the file's suffix nor its first bytes tell it.
+        signature: Which of the file's `signatures` to open, in place of its main graph.
     """
+    if signature is not None:
+        model = load(source, format=format)
+        if signature not in model.signatures:
+            listed = ", ".join(map(quoted, model.signatures)) or "none"
+            raise InputError(f"there is no signature {quoted(signature)}: the model has {listed}")
+        return _opened_by(format_of(model), model.select(signature))
     if format is None or isinstance(source, IRModel):
         return load_among(source, ())
     found = plugins.source_format(format)

@@ -9,6 +9,7 @@ from irimport.api.converting import convert
 from irimport.api.extensions import find_target
 from irimport.api.loading import ModelSource
 from irimport.core.graph import Value, all_nodes
+from irimport.core.state import as_called
 from irimport.targets import Target
 from irimport.targets.inputs import InputChecker, map_tensors, unshared
 
@@ -19,8 +20,8 @@ class ArrayRunner:
     def __init__(self, source: ModelSource, target: str | Target, **options: Any) -> None:
         self._target = find_target(target)
         converted = convert(source, self._target, **options)
-        self.graph = converted.graph
-        self._built = self._target.build(converted)
+        self.graph = as_called(converted)
+        self._built = self._target._callable(converted)
 
     @property
     def is_random(self) -> bool:

@@ -14,6 +14,7 @@ from irimport.cli.options import (
     Passes,
     RuleFiles,
     Shapes,
+    SignatureName,
     SkippedPasses,
     TargetName,
     Values,
@@ -46,9 +47,10 @@ def convert(
     passes: Passes = None,
     values: Values = None,
     as_input: AsInputs = None,
+    signature: SignatureName = None,
 ) -> None:
     """Convert a model to core ops, or to a target's, and write it as an .irm or .onnx file."""
-    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
     output = output or model.with_suffix(".irm")
     is_onnx = output.suffix.lower() == ".onnx"
     if opset is not None and not is_onnx:
@@ -71,9 +73,10 @@ def check(
     passes: Passes = None,
     values: Values = None,
     as_input: AsInputs = None,
+    signature: SignatureName = None,
 ) -> None:
     """Tell whether a model can be converted, and list all that stands in the way."""
-    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
     with progress_bar("Checking") as progress:
         api.convert(model, target, progress=progress, **options)
     show(f"{model}: can be imported" + (f' for target "{target}"' if target else ""))

@@ -16,7 +16,7 @@ from irimport.passes.pipeline import DEFAULT_PASSES, default_passes, find_passes
 
 T = TypeVar("T")
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .irm file.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .tflite or .irm file.")]
 TargetName = Annotated[
     str | None,
     typer.Option(
@@ -52,6 +52,10 @@ AsInputs = Annotated[
     list[str] | None,
     typer.Option("--as-input", metavar="INITIALIZER", help="Make an initializer an input."),
 ]
+SignatureName = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use one of the file's signatures, not its main graph."),
+]
 SkippedPasses = Annotated[
     list[str] | None,
     typer.Option(
@@ -72,6 +76,7 @@ def conversion_options(
     passes: Passes,
     values: Values = None,
     as_inputs: AsInputs = None,
+    signature: SignatureName = None,
 ) -> dict[str, Any]:
     """The keywords of `convert` that the shared options stand for."""
     sets = rule_sets(rules or ())
@@ -89,6 +94,7 @@ def conversion_options(
         "as_inputs": as_inputs or (),
         "skip": skip or (),
         "passes": found,
+        "signature": signature,
         "rules": sets,
     }
 

@@ -14,6 +14,7 @@ from irimport.cli.options import (
     Passes,
     RuleFiles,
     Shapes,
+    SignatureName,
     SkippedPasses,
     TargetName,
     Values,
@@ -37,11 +38,12 @@ def run(
     passes: Passes = None,
     values: Values = None,
     as_input: AsInputs = None,
+    signature: SignatureName = None,
 ) -> None:
     """Run a model on arrays."""
     if output.exists() and model.exists() and output.samefile(model):
         raise FileError(f"{output}: the outputs would replace the model. Name another file")
-    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
     with progress_bar("Running") as progress:
         runner = ArrayRunner(model, target or "numpy", progress=progress, **options)
         results = runner(read_inputs(inputs, runner.graph.inputs))

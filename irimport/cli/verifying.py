@@ -15,6 +15,7 @@ from irimport.cli.options import (
     Passes,
     RuleFiles,
     Shapes,
+    SignatureName,
     SkippedPasses,
     TargetName,
     Values,
@@ -44,12 +45,13 @@ def verify(
     passes: Passes = None,
     values: Values = None,
     as_input: AsInputs = None,
+    signature: SignatureName = None,
 ) -> None:
     """Compare a model with its format's own runtime, and name the first node that diverges.
 
     A folder of parts is compared with its whole model, and an .irm with its checksums.
     """
-    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
     if model.suffix.lower() == IRM_SUFFIX and not model.is_dir():
         api.convert(model, target, **options)
         show(f"passed: the graph and {check_weights(model)} tensors match their checksums")

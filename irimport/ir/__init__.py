@@ -18,6 +18,7 @@ from irimport.ir.kinds import Kind
 from irimport.ir.ordering import topological_order
 from irimport.ir.quantization import Quantization
 from irimport.ir.scopes import Scope
+from irimport.ir.state import State
 from irimport.ir.tensors import IRTensor, SparseTensor, Tensor
 from irimport.ir.types import (
     MapType,
@@ -58,6 +59,7 @@ __all__ = [
     "SourceFormat",
     "SparseTensor",
     "SparseTensorType",
+    "State",
     "Tensor",
     "TensorType",
     "Type",

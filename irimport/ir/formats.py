@@ -37,6 +37,10 @@ class SourceFormat(abc.ABC):
     """The numbers by which the format's attributes name element types."""
     oracle_name: str = "the oracle"
     """What messages call the runtime that `oracle` uses."""
+    passes: Sequence[str] = ()
+    """The names of installed passes that its models go through, after the default ones."""
+    resizes_inputs: bool = False
+    """Whether an input whose sizes are all fixed may be given another shape."""
 
     @abc.abstractmethod
     def read(self, path: Path) -> IRModel:
@@ -68,6 +72,10 @@ class SourceFormat(abc.ABC):
 
     def newest_opset(self, domain: str) -> int | None:  # noqa: ARG002
         """The newest version of `domain` that the definitions describe; None for a custom one."""
+        return None
+
+    def newest_version(self, domain: str, op_type: str) -> int | None:  # noqa: ARG002
+        """The newest version that a node may have, in a format that gives each its own."""
         return None
 
     def definition(self, domain: str, op_type: str, opset: int) -> IROpDef | None:

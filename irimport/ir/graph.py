@@ -23,6 +23,7 @@ from irimport.ir.interfaces import (
 from irimport.ir.kinds import Kind
 from irimport.ir.quantization import Quantization
 from irimport.ir.scopes import Scope
+from irimport.ir.state import State
 from irimport.ir.tensors import IRTensor
 from irimport.ir.types import Type
 
@@ -110,3 +111,4 @@ class Model(IRModel, Generic[GraphT]):
     functions: Sequence[IRFunction] = ()
     metadata: Metadata = attrs.field(factory=Metadata)
     origins: Sequence[IRModel] = ()
+    state: Sequence[State] = attrs.field(default=(), kw_only=True)

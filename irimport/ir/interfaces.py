@@ -17,6 +17,7 @@ from irimport.ir.kinds import Kind
 from irimport.ir.quantization import Quantization
 from irimport.ir.quoting import quoted
 from irimport.ir.scopes import Scope
+from irimport.ir.state import State
 from irimport.ir.tensors import IRTensor, encode_text
 from irimport.ir.text import graph_text
 from irimport.ir.types import Type
@@ -346,6 +347,20 @@ class IRModel(abc.ABC):
     @abc.abstractmethod
     def metadata(self) -> Metadata:
         """The producer, the doc string and the like."""
+
+    @property
+    def state(self) -> Sequence[State]:
+        """The tensors that the model keeps from one call to the next."""
+        return ()
+
+    @property
+    def signatures(self) -> Sequence[str]:
+        """The names of the file's entry points, in a format that can have several."""
+        return ()
+
+    def select(self, signature: str) -> IRModel:
+        """The model that one of `signatures` stands for."""
+        raise NotImplementedError
 
     def __str__(self) -> str:
         return str(self.graph)

@@ -32,12 +32,14 @@ class Pins:
     """What a caller says of dimensions, by name, and of the shapes and values of inputs.
 
     An int is a size, and a string is a new name. None in a shape leaves that dimension as it is,
-    and None for a name makes each axis that has it a dimension of its own.
+    and None for a name makes each axis that has it a dimension of its own. If the format
+    `resizes` inputs, one whose sizes are all fixed may be given any shape.
     """
 
     dims: Mapping[str, int | str | None]
     shapes: Mapping[str, Sequence[int | str | None]]
     values: Mapping[str, IRTensor]
+    resizes: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.dims or self.shapes or self.values)
@@ -74,7 +76,8 @@ class Pins:
         for name, shape in [*self.shapes.items(), *implied]:
             if name not in types:
                 raise _unknown("input", name, types)
-            types[name] = _with_shape(name, types[name], shape, pinned)
+            declared = _resizable(types[name], shape) if self.resizes else types[name]
+            types[name] = _with_shape(name, declared, shape, pinned)
 
         def replace(dim: Dim | None) -> Dim | None:
             renamed = pinned[name][0] if (name := _name_of(dim)) in pinned else dim
@@ -105,6 +108,18 @@ class Pins:
 
 def _without_name(type_: Type, name: str) -> Type:
     return map_dims(type_, lambda dim: None if _name_of(dim) == name else dim)
+
+
+def _resizable(type_: Type, shape: Sequence[int | str | None]) -> Type:
+    """`type_`, open wherever `shape` says something, unless it has open sizes of its own."""
+    if not isinstance(type_, TensorType) or type_.shape is None or not isinstance(shape, Sequence):
+        return type_
+    if not all(isinstance(size, int) for size in type_.shape):
+        return type_
+    kept = [
+        size if given is None else None for size, given in zip(type_.shape, shape, strict=False)
+    ]
+    return TensorType(type_.dtype, kept if len(shape) == len(type_.shape) else None)
 
 
 def _with_shape(

@@ -14,6 +14,7 @@ from irimport.core.graph import CoreGraph, SourceNode, Value
 from irimport.core.rebuild import finish_as
 from irimport.ir import (
     Attribute,
+    Graph,
     IRAttribute,
     IRFunction,
     IRGraph,
@@ -59,6 +60,7 @@ class Frame:
     Attributes:
         call: The scope of the call, inside which its nodes have their own.
         scope: That of the nodes that tell none.
+        state: The initializers that stand for state, and have become inputs.
     """
 
     opsets: Mapping[str, int]
@@ -68,6 +70,7 @@ class Frame:
     recomputing: frozenset[IRValue] = frozenset()
     call: tuple[Scope, ...] = ()
     scope: tuple[Scope, ...] = ()
+    state: set[IRValue] = attrs.field(factory=set)
 
 
 def import_graph(
@@ -92,8 +95,16 @@ def import_graph(
                 inputs.append(builder.new_value(type_, formal.name))
                 inputs[-1].quantization = formal.quantization
                 frame.values[formal] = inputs[-1]
-        results = importer.graph(graph, frame)
-        return finish_as(graph, builder, inputs, [None if v is REFUSED else v for v in results])
+        for each in model.state:
+            formal = graph.value(each.before)
+            frame.state.add(formal)
+            inputs.append(builder.new_value(each.initial.type, formal.name))
+            inputs[-1].quantization = formal.quantization
+            frame.values[formal] = inputs[-1]
+        kept = [graph.value(each.after) for each in model.state]
+        results = [*importer.graph(graph, frame), *(frame.values[value] for value in kept)]
+        ends = Graph((), [*graph.outputs, *kept], (), name=graph.name)
+        return finish_as(ends, builder, inputs, [None if v is REFUSED else v for v in results])
 
 
 def input_type(formal: IRValue) -> Type:
@@ -134,7 +145,8 @@ class Importer:
         values, origin = frame.values, (self.builder.sources, self.builder.scope)
         for held in graph.initializers:
             assert held.initializer is not None
-            values[held] = ops.weight(held.initializer, held.name)
+            if held not in frame.state:
+                values[held] = ops.weight(held.initializer, held.name)
         values.update(zip(graph.inputs, arguments, strict=False))
         for node in topological_order(graph):
             self.node(node, frame)

@@ -88,6 +88,9 @@ class Lookup:
                 f"the newest opset known is {newest}. Upgrade irimport and {self.format.name}, "
                 "or export the model at an older opset"
             )
+        newest = self.format.newest_version(domain, op_type)
+        if newest is not None and opset > newest:
+            return Missing(f"the newest version known is {newest}. Upgrade irimport")
         definition = self.format.definition(domain, op_type, opset)
         versions = self.format.definitions(domain, op_type)
         function = self._functions.get((domain, op_type, overload))

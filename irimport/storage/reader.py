@@ -33,6 +33,7 @@ from irimport.ir import (
     OperandDef,
     Quantization,
     Scope,
+    State,
     Tensor,
     TensorType,
 )
@@ -152,7 +153,11 @@ class _Decoder:
         for index, scales, zero_points, axis in self._document.get("quantization", ()):
             along = None if axis is None else operator.index(axis)
             self._values[index].quantization = Quantization(scales, zero_points, along)
-        return Model(CORE, graph, metadata=Metadata(**self._document["metadata"]))
+        state = [
+            State(_text(before), _text(after), self._tensors[initial])
+            for before, after, initial in self._document.get("state", ())
+        ]
+        return Model(CORE, graph, metadata=Metadata(**self._document["metadata"]), state=state)
 
     def _define(self, name: str, type_: int, binds: Mapping[str, int] | None = None) -> Value:
         value = Value(self._types[type_], _text(name))

@@ -104,6 +104,7 @@ class _Encoder:
     def model(self, model: CoreModel) -> dict[str, Any]:
         constants = [self._constant(value) for value in model.graph.initializers]
         graph = self._graph(model.graph)
+        state = [[s.before, s.after, self._tensor(s.initial, s.before)] for s in model.state]
         return {
             "metadata": attrs.asdict(model.metadata),
             "tensors": [[key, t.dtype.value, list(t.shape)] for key, t in self.tensors.items()],
@@ -115,6 +116,7 @@ class _Encoder:
                 for value in dict.fromkeys([*model.graph.inputs, *model.graph.outputs])
                 if (q := value.quantization)
             ],
+            "state": state,
             "constants": constants,
             "graph": graph,
         }

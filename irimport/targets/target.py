@@ -18,6 +18,7 @@ from irimport.passes.pipeline import PassLike
 from irimport.passes.rewrite.pattern import Pattern
 from irimport.rules import RuleSet
 from irimport.targets.program import STRUCTURAL, Program
+from irimport.targets.stateful import Stateful
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -141,6 +142,14 @@ class Target:
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """A callable for a model whose nodes are all accepted. Override it to emit code instead."""
         return Program(model.graph, self)
+
+    def _callable(self, model: CoreModel) -> Callable[..., Any]:
+        """What `build` gives, inside something that keeps the model's state if it has any."""
+        built = self.build(model)
+        return self._keeping_state(built, model) if model.state and callable(built) else built
+
+    def _keeping_state(self, built: Callable[..., Any], model: CoreModel) -> Callable[..., Any]:
+        return Stateful(built, model, self.from_numpy)
 
     def _is_legal(self, node: CoreNode) -> bool:
         """`accepts`, which a subclass may have written before the node's op gained a parameter."""

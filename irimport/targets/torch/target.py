@@ -19,6 +19,7 @@ from irimport.targets.target import Target
 from irimport.targets.torch import tensors
 from irimport.targets.torch.emitting import build_module
 from irimport.targets.torch.emulation import WORKING, narrow, widen
+from irimport.targets.torch.stateful import StatefulModule
 from irimport.targets.torch.tracing import Operand, Traced
 
 
@@ -63,6 +64,9 @@ class TorchTarget(Target):
             if not _is_held(value.type):
                 raise UnsupportedError(f"{quoted(value.name)} is {value.type}, which PyTorch lacks")
         return build_module(graph, self)
+
+    def _keeping_state(self, built: Callable[..., Any], model: CoreModel) -> Callable[..., Any]:
+        return StatefulModule(built, model)
 
     def _without_gradients(self) -> contextlib.AbstractContextManager[Any]:
         """Autograd would keep the intermediate values until the call ends."""

@@ -1,0 +1,56 @@
+"""A built model that keeps its state from call to call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from irimport.core.graph import CoreModel
+from irimport.core.state import as_called
+from irimport.ir import Array, GraphValue, IRValue
+from irimport.targets.inputs import in_order
+
+
+def own_inputs(model: CoreModel) -> list[IRValue]:
+    """The inputs that a caller gives, without anything that holds on to the graph."""
+    return [GraphValue(value.name, value.type) for value in as_called(model).inputs]
+
+
+def step(
+    built: Callable[..., Any],
+    inputs: Sequence[IRValue],
+    state: Sequence[Any],
+    args: Sequence[Any],
+    named: Mapping[str, Any],
+) -> tuple[Any, Sequence[Any]]:
+    """What one call returns, and the next state. `built` takes and returns the state last."""
+    results = built(*in_order(inputs, args, named), *state)
+    results = results if isinstance(results, tuple) else (results,)
+    own = results[: -len(state)]
+    return own[0] if len(own) == 1 else own, results[-len(state) :]
+
+
+class Stateful:
+    """It is called with the model's own inputs, and returns its own outputs.
+
+    Attributes:
+        model: The callable that has the state as further inputs and outputs.
+        state: The tensors that the next call starts with.
+    """
+
+    def __init__(
+        self, built: Callable[..., Any], model: CoreModel, from_numpy: Callable[[Array], Any]
+    ) -> None:
+        self.model = built
+        self._inputs = own_inputs(model)
+        self._initial = [from_numpy(each.initial.numpy().copy()) for each in model.state]
+        self.state: Sequence[Any] = self._initial
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        """Run the model. A call that fails leaves the state as it was."""
+        results, self.state = step(self.model, self._inputs, self.state, args, named)
+        return results
+
+    def reset(self) -> None:
+        """Go back to the state before the first call."""
+        self.state = self._initial
