@@ -10,8 +10,9 @@ from irimport.core.declaring import composite
 from irimport.core.graph import Value
 from irimport.core.type_rules import FLOATS, NUMBERS, common_dtype, expect, expect_broadcasts_to
 from irimport.ir import Array, DType, TensorType
-from irimport.ops.arithmetic import maximum, minimum, round_even
+from irimport.ops.arithmetic import absolute, floor, maximum, minimum, round_even
 from irimport.ops.casts import cast
+from irimport.ops.constants import constant
 from irimport.ops.logic import equal, select
 from irimport.ops.reductions import reduce_max, reduce_min
 
@@ -30,11 +31,19 @@ def _holding(codes: DType, reals: DType) -> DType:
     return DType.FLOAT64 if codes.bits > 16 else reals.widened
 
 
-@composite.having(elementwise=True)
+@composite.having(elementwise=True).gaining("ties_away")
 def quantize(
-    x: Value, scale: Value, zero_point: Value | None = None, *, dtype: DType
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    dtype: DType,
+    ties_away: bool = False,
 ) -> TensorType:
-    """`round_even(x / scale) + zero_point`, clipped to the integer `dtype`; NaN is its least."""
+    """`round_even(x / scale) + zero_point`, clipped to the integer `dtype`; NaN is its least.
+
+    With `ties_away`, a quotient that is halfway between two integers is rounded away from zero.
+    """
     common_dtype(x, scale, among=FLOATS)
     expect(dtype.is_integer and dtype.bits <= 32, f"cannot give {dtype}")
     expect(zero_point is None or zero_point.dtype is dtype, f"the zero point must be {dtype}")
@@ -53,13 +62,31 @@ def saturated(
     return codes.astype(dtype.numpy)
 
 
+def round_away(x: Value) -> Value:
+    """`x` rounded to the nearest integer, ties away from zero."""
+    size = absolute(x)
+    whole = floor(size)
+    whole = select(size - whole >= 0.5, whole + 1, whole)
+    return select(x < 0, -whole, whole)
+
+
 @quantize.kernel
-def _quantized_array(x: Array, scale: Array, zero_point: Array | None, *, dtype: DType) -> Array:
-    return saturated(np.asarray(x / scale), zero_point, dtype, *dtype.finite_range)
+def _quantized_array(
+    x: Array, scale: Array, zero_point: Array | None, *, dtype: DType, ties_away: bool = False
+) -> Array:
+    steps = np.asarray(x / scale)
+    if ties_away:
+        fraction, whole = np.modf(steps)
+        steps = np.asarray(whole + np.trunc(2 * fraction))
+    return saturated(steps, zero_point, dtype, *dtype.finite_range)
 
 
 @quantize.decomposition
-def _(x: Value, scale: Value, zero_point: Value | None, *, dtype: DType) -> Value:
+def _(
+    x: Value, scale: Value, zero_point: Value | None, *, dtype: DType, ties_away: bool = False
+) -> Value:
+    if ties_away:
+        return quantize(round_away(x / scale), constant(1, x.dtype), zero_point, dtype=dtype)
     codes = round_even(cast(x / scale, dtype=_holding(dtype, x.dtype)))
     if zero_point is not None:
         codes = codes + cast(zero_point, dtype=codes.dtype)

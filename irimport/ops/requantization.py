@@ -20,12 +20,12 @@ from irimport.core.graph import Value
 from irimport.core.type_rules import FLOATS, INTEGERS, common_dtype, expect, expect_broadcasts_to
 from irimport.ir import Array, Dim, DType, TensorType
 from irimport.ir.errors import UnsupportedError
-from irimport.ops.arithmetic import absolute, clip, floor, maximum, minimum
+from irimport.ops.arithmetic import clip, maximum, minimum
 from irimport.ops.casts import cast
 from irimport.ops.constants import constant
 from irimport.ops.layout import reshape
-from irimport.ops.logic import select, shift_left, shift_right
-from irimport.ops.quantization import quantize, saturated
+from irimport.ops.logic import shift_left, shift_right
+from irimport.ops.quantization import quantize, round_away, saturated
 
 __all__ = ["requantize"]
 
@@ -275,8 +275,5 @@ def _(
         x = centred(x, x_zero, multiplier.dtype if x.dtype in CODES else DType.INT64)
     steps = cast(x, dtype=multiplier.dtype) * multiplier
     if rounding == "away":
-        size = absolute(steps)
-        whole = floor(size)
-        whole = select(size - whole >= 0.5, whole + 1, whole)
-        steps = select(steps < 0, -whole, whole)
+        steps = round_away(steps)
     return as_codes(steps, y_zero, low, high)

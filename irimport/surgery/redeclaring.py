@@ -27,7 +27,15 @@ def redeclared(model: IRModel, types: Mapping[str, Type]) -> IRModel:
         value.type, value.initializer = type_, None
     stored = [value for value in graph.initializers if value.initializer is not None]
     graph = attrs.evolve(graph, inputs=inputs, initializers=stored)
-    return Model(model.format, graph, model.opsets, model.functions, model.metadata, [model])
+    return Model(
+        model.format,
+        graph,
+        model.opsets,
+        model.functions,
+        model.metadata,
+        [model],
+        state=model.state,
+    )
 
 
 def with_initializers_as_inputs(model: IRModel, names: Iterable[str]) -> IRModel:

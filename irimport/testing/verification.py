@@ -14,7 +14,7 @@ import attrs
 from irimport.api.converting import with_open_inputs
 from irimport.api.cutting import load_unconverted
 from irimport.api.extensions import find_target, load_with_rules, rule_sets
-from irimport.api.loading import ModelSource, format_of
+from irimport.api.loading import ModelSource, format_of, load
 from irimport.api.running import ArrayRunner
 from irimport.ir import Array, Expr, IRModel, IRValue
 from irimport.ir.errors import FileError, InputError, RunError
@@ -82,6 +82,7 @@ def verify(
         return _verify_parts(Path(source), inputs, target, _within(tolerance), options)
     target = find_target(target or "numpy")
     model, options["rules"] = load_with_rules(source, options.get("rules", ()), [target])
+    model = load(model, signature=options.pop("signature", None))
     values = options.get("values") or {}
     model = with_open_inputs(load_unconverted(model), options.pop("as_inputs", ()), values)
     runner, oracle = ArrayRunner(model, target, **options), format_of(model).oracle(model)
