@@ -7,6 +7,7 @@ differently. Where two patterns match one node, the first wins.
 from irimport.passes.fusion import (
     activations,
     attention,
+    decoding,
     gates,
     images,
     linear,
@@ -21,5 +22,6 @@ FUSIONS = (
     *gates.PATTERNS,
     *images.PATTERNS,
     *attention.PATTERNS,
+    *decoding.PATTERNS,
     *quantized.PATTERNS,
 )

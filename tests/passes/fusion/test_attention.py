@@ -114,7 +114,8 @@ def compared(compare):
         (compared(lambda i, j: j < i), False),
         (compared(lambda i, j: i <= j), False),
         (compared(lambda i, j: j <= i + 1), False),
-        (compared(lambda i, j: (j <= i) & (i < j + 2)), False),
+        (compared(lambda i, j: (j <= i + 1) & (i < j + 2)), False),
+        (compared(lambda i, j: (j <= i) & ~ops.equal(i, j + 2)), False),
         (lambda q: buffer(q, np.tri(40, k=1, dtype=bool)), False),
         (lambda q: ops.narrow(buffer(q, np.tri(40, dtype=bool)), 0, 0, 1), False),
         (lambda q: ops.flip(buffer(q, np.tri(40, dtype=bool)), 0), False),
@@ -158,7 +159,7 @@ def test_a_mask_of_one_element_is_no_triangle_when_it_is_broadcast():
     [
         lambda q, k, v, shown: ops.softmax(dots(q, k), axis=1) @ v,
         lambda q, k, v, shown: v @ ops.softmax(dots(q, k), axis=2),
-        lambda q, k, v, shown: attend(ops.tanh(dots(q, k)), v),
+        lambda q, k, v, shown: attend(ops.tanh(dots(q, k) + v), v),
         lambda q, k, v, shown: attend(ops.select(shown, dots(q, k), -1e4), v),
         lambda q, k, v, shown: attend(ops.select(shown, dots(q, k), -math.inf) * -1, v),
         lambda q, k, v, shown: attend(dots(q, k) + ops.unsqueeze(v, 1), v),
@@ -175,3 +176,90 @@ def test_a_scaled_query_that_is_read_elsewhere_stays():
     model = simplified(lambda q, k, v: [attend(dots(half := q * 0.5, k), v), half], Q, K, V)
     assert op_types(model) == ["mul", "attention"]
     assert only(model, "attention").params["scale"] == 1
+
+
+@pytest.mark.parametrize("fill", [-math.inf, LOWEST])
+def test_a_bias_that_is_nan_only_where_it_is_hidden(fill):
+    bias = np.where(np.tri(5, dtype=bool), BIAS, np.float32([math.nan, math.inf])[:, None, None])
+
+    def scores(q, k, bias):
+        i, j = positions(q)
+        return ops.select(j <= i, dots(q, k) + bias, fill)
+
+    model = fused(scores, bias)
+    assert "attention" in op_types(model)
+    assert np.isfinite(irimport.build(model)(Q, K, V, bias)).all()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "shown",
+    [
+        compared(lambda i, j: (j <= i) & (i < j + 2)),
+        compared(lambda i, j: ~((j > i) | (j <= i - 2))),
+        lambda q: buffer(q, np.tri(40, dtype=bool) ^ np.tri(40, k=-2, dtype=bool)),
+    ],
+)
+def test_a_band_is_a_window(shown, dynamic):
+    model = fused(lambda q, k: dots(q, k) + additive(shown(q), LOWEST), dynamic=dynamic)
+    assert op_types(model) == ["attention"]
+    assert only(model, "attention").params["window"] == 2
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("shift", "causal"), [(0, True), (-1, False)])
+def test_queries_that_follow_a_past(shift, causal, dynamic):
+    def function(q, past, new):
+        k = ops.concat(past, new, axis=1)
+        last = ops.unsqueeze(ops.iota(size=q.shape[1]), 1) + (past.shape[1] + shift)
+        return attend(dots(q, k) + additive(ops.iota(size=k.shape[1]) <= last, LOWEST), k)
+
+    params = only(simplified(function, Q, K[:, :3], V, dynamic=dynamic), "attention").params
+    assert params["causal"] == params.get("lower_right", False) == causal
+
+
+@pytest.mark.parametrize("cap", [2.0, -2.0])
+def test_capped_scores(cap):
+    model = fused(lambda q, k, bias: ops.tanh(dots(q, k) * 0.5 / cap) * cap + bias, BIAS)
+    assert op_types(model) == ["attention"]
+    assert only(model, "attention").params.items() >= {"scale": 0.5, "softcap": 2.0}.items()
+
+
+@pytest.mark.parametrize(("axis", "grouped"), [(2, True), (1, False)])
+def test_heads_that_are_copied_in_place_are_groups(axis, grouped):
+    def function(q, k, v):
+        copies = (ops.broadcast(ops.unsqueeze(x, axis), shape=[1, 2, 2, 5, 5]) for x in (k, v))
+        k, v = (ops.reshape(x, shape=q.shape) for x in copies)
+        return attend(dots(q, k), v)
+
+    model = simplified(function, random_array((1, 4, 5, 5), seed=1), K[None], V[None])
+    assert only(model, "attention").params.get("grouped", False) == grouped
+    assert ("broadcast" in op_types(model)) != grouped
+
+
+def by_head(x):
+    return ops.reshape(x, shape=[2, 3, 5, 5])
+
+
+def cleared(hidden, scores, clearing):
+    return ops.select(clearing, 0, ops.softmax(ops.select(hidden, LOWEST, scores), axis=3))
+
+
+@pytest.mark.parametrize("bias", [(), (5, 5), (6, 1, 5), (6, 5, 5)])
+@pytest.mark.parametrize(
+    ("weights", "fuses"),
+    [
+        (lambda x, mask: ops.softmax(by_head(x) + additive(mask, LOWEST), axis=3), True),
+        (lambda x, mask: ops.softmax(ops.select(mask, by_head(x), LOWEST), axis=3), True),
+        (lambda x, mask: cleared(~mask, by_head(x), ~mask), True),
+        (lambda x, mask: cleared(mask, by_head(x), ops.flip(mask, 0)), False),
+        (lambda x, mask: ops.softmax(ops.reshape(x, shape=[6, 1, 25]), axis=2), False),
+    ],
+)
+def test_scores_that_are_masked_by_head_between_flat_products(weights, fuses, bias):
+    def function(q, k, v, bias, mask):
+        return ops.reshape(weights(dots(q, k) + bias, mask), shape=[6, 5, 5]) @ v
+
+    masks = np.stack([SHOWN, SHOWN.T])[:, None]
+    model = simplified(function, *random_array((3, 6, 5, 5)), random_array(bias), masks)
+    assert ("attention" in op_types(model)) == fuses

@@ -2,9 +2,11 @@
 
 import collections
 
+import numpy as np
 import pytest
 
 import irimport
+from tests.support import language_models
 from tests.support.corpus import corpus_inputs, corpus_model
 from tests.support.models import assert_gives, oracle, random_array
 from tests.support.simplifying import only, op_types
@@ -55,7 +57,9 @@ def test_a_gpt_block(style, exporter, opset):
 @pytest.mark.parametrize("style", ["eager", "sdpa"])
 def test_blocks_of_the_transformers_library(style):
     assert_has(converted_block("gpt2", style, "dynamo", 18), layer_norm=3, gelu=1, attention=1)
-    assert_has(converted_block("llama", style, "dynamo", 18), rms_norm=3, silu=1, attention=1)
+    assert_has(
+        converted_block("llama", style, "dynamo", 18), rms_norm=3, glu=1, rotary=2, attention=1
+    )
 
 
 @pytest.mark.parametrize(("exporter", "opset"), EXPORTERS)
@@ -67,3 +71,28 @@ def test_the_encoder_of_whisper(style, exporter, opset):
     assert str(model.graph.outputs[0].type) == "float32[batch, 1500, 384]"
     feeds = {"x": random_array((1, 80, 3000)) * 0.5}
     assert_gives(model, feeds, oracle(path, feeds), targets=["numpy"], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    ("family", "style", "gained", "counts"),
+    [
+        ("llama", "eager", {"grouped"}, {"rotary": 4, "glu": 2}),
+        ("llama", "sdpa", {"grouped"}, {"rotary": 4, "glu": 2}),
+        ("gemma2", "eager", {"grouped", "softcap"}, {"rotary": 4, "glu": 2}),
+        ("gptj", "eager", set(), {"rotary": 4}),
+        ("gpt_neox", "eager", set(), {"rotary": 4}),
+        ("bloom", "eager", set(), {}),
+        ("deberta-v2", "eager", set(), {}),
+    ],
+)
+def test_language_models(family, style, gained, counts, dynamo):
+    path = language_models.exported(family, dynamo, style)
+    model = irimport.convert(path)
+    assert_has(model, attention=2, softmax=0, **counts)
+    for node in model.graph.nodes:
+        if node.op_type == "attention":
+            assert node.op.later_parameters.intersection(node.params) == gained
+    mask = (np.arange(11) < [[11], [9], [4]]).astype(np.int64)
+    feeds = {"tokens": random_array((3, 11), np.uint8) * mask, "mask": mask}
+    assert_gives(model, feeds, oracle(path, feeds), targets=["numpy", "torch"], atol=1e-4)

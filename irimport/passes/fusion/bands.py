@@ -1,4 +1,4 @@
-"""Proving that a mask holds one number on and below its diagonal, and another above it."""
+"""Proving that a mask is made of bands along its diagonal, each of which holds one number."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ Roles: TypeAlias = Sequence[str | None]
 """For each axis of a value: whether it runs along the rows, along the columns, or neither."""
 
 _MAX_VISITS = 64
+_MAX_EDGES = 2
 _MAX_ELEMENTS_READ = 2**24
 _ELEMENTWISE = frozenset(
     {ops.select, ops.cast, ops.add, ops.sub, ops.mul, ops.neg, ops.equal, ops.less, ops.less_equal}
@@ -31,16 +32,23 @@ class _Ramp(NamedTuple):
     offset: Dim
 
 
-Form: TypeAlias = _Ramp | Array | None
-"""What is known of a value's elements. An array holds the lower number, then the upper one."""
+class Bands(NamedTuple):
+    """A matrix that holds `numbers[k]` where `column - row` has reached k of the `edges`."""
+
+    edges: tuple[Dim, ...]
+    numbers: Array
 
 
-def triangle_of(mask: Value, shape: Sequence[Dim]) -> tuple[float, float] | None:
-    """The lower and the upper number of `mask` as matrices of `shape`, if it is such a mask."""
+Form: TypeAlias = _Ramp | Bands | None
+"""What is known of a value's elements."""
+
+
+def bands_of(mask: Value, shape: Sequence[Dim]) -> Bands | None:
+    """The bands of `mask` as matrices of `shape`, if it has a few, the same in each matrix."""
     roles = [*[None] * (len(shape) - 2), _ROW, _COLUMN]
     with np.errstate(all="ignore"):
         form = _Prover().broadcast(mask, shape, roles)
-    return (float(form[0]), float(form[1])) if isinstance(form, np.ndarray) else None
+    return form if isinstance(form, Bands) else None
 
 
 class _Prover:
@@ -113,21 +121,47 @@ def _read(value: Value, roles: Roles) -> Form:
     )
     first = array.flat[0]
     if (array == first).all():
-        return np.array([first, first], array.dtype)
+        return Bands((), np.array([first], array.dtype))
     if _ROW in grid and _COLUMN in grid:
-        is_lower = np.broadcast_to(grid[_COLUMN] <= grid[_ROW], array.shape)
-        pair = np.array([first, array.flat[np.argmin(is_lower)]], array.dtype)
-        return pair if (array == np.where(is_lower, pair[0], pair[1])).all() else None
+        last = grid[_ROW].size - 1
+        diagonals = np.broadcast_to(grid[_COLUMN] - grid[_ROW] + last, array.shape)
+        line = np.empty(last + grid[_COLUMN].size, array.dtype)
+        line[diagonals] = array
+        if (array != line[diagonals]).any():
+            return None
+        return _merged(range(1 - last, len(line) - last), line)
     for role in (_ROW, _COLUMN):
         if dtype is DType.INT64 and role in grid and (array == grid[role] + first).all():
             return _Ramp(role == _ROW, role == _COLUMN, int(first))
     return None
 
 
+def _merged(edges: Sequence[Dim], numbers: Array) -> Bands | None:
+    """Bands without the edges between equal numbers, if those that remain are few."""
+    (changes,) = np.nonzero(numbers[1:] != numbers[:-1])
+    if len(changes) > _MAX_EDGES:
+        return None
+    return Bands(tuple(edges[index] for index in changes), numbers[[0, *(changes + 1)]])
+
+
+def _computed(node: CoreNode, operands: Sequence[Bands]) -> Bands | None:
+    edges = list({edge for bands in operands for edge in bands.edges})
+    places = {edge: gap for edge in edges if isinstance(gap := edge - edges[0], int)}
+    if len(places) < len(edges):  # Their order is not known.
+        return None
+    edges.sort(key=places.__getitem__)
+    columns = [
+        bands.numbers[np.cumsum([0, *(edge in bands.edges for edge in edges)])]
+        for bands in operands
+    ]
+    assert node.op.compute is not None
+    numbers = node.op.compute(*columns, **node.params)
+    return _merged(edges, np.asarray(numbers, node.outputs[0].dtype.numpy))
+
+
 def _combined(node: CoreNode, forms: Sequence[Form]) -> Form:
-    if all(isinstance(form, np.ndarray) for form in forms):
-        assert node.op.compute is not None
-        return np.asarray(node.op.compute(*forms, **node.params), node.outputs[0].dtype.numpy)
+    if len(banded := [form for form in forms if isinstance(form, Bands)]) == len(forms):
+        return _computed(node, banded)
     ramps = list(map(_as_ramp, forms))
     if len(ramps) != 2 or ramps[0] is None or ramps[1] is None:
         return None
@@ -137,14 +171,15 @@ def _combined(node: CoreNode, forms: Sequence[Form]) -> Form:
         return _Ramp(down, across, offset)  # type: ignore[arg-type]
     if node.op not in (ops.less, ops.less_equal):
         return None
-    negative = (down, across, offset - (node.op is ops.less_equal))
-    if negative == (-1, 1, -1):  # column - row - 1 < 0
-        return np.array([True, False])
-    return np.array([False, True]) if negative == (1, -1, 0) else None
+    offset -= node.op is ops.less_equal  # It holds where the difference is below 0.
+    if (down, across) == (-1, 1):
+        return Bands((-offset,), np.array([True, False]))
+    return Bands((offset + 1,), np.array([False, True])) if (down, across) == (1, -1) else None
 
 
 def _as_ramp(form: Form) -> _Ramp | None:
-    if isinstance(form, np.ndarray):
-        form = _Ramp(0, 0, int(form[0])) if form.dtype == np.int64 and form[0] == form[1] else None
+    if isinstance(form, Bands):
+        is_level = form.numbers.dtype == np.int64 and not form.edges
+        form = _Ramp(0, 0, int(form.numbers[0])) if is_level else None
     # A ramp that starts far out may wrap around.
     return None if form and isinstance(form.offset, int) and abs(form.offset) > 2**32 else form
