@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 
 from irimport.api import queries
+from irimport.api.converting import as_core
 from irimport.api.extensions import Rules, load_with_rules
 from irimport.api.loading import ModelSource, format_of, load
 from irimport.core.graph import CORE
@@ -24,6 +25,7 @@ from irimport.ir import (
 from irimport.ir.errors import InputError, UnsupportedError
 from irimport.ir.types import map_dims
 from irimport.surgery import extraction, merging
+from irimport.surgery.converted import ConvertedCutter
 
 
 def extract(
@@ -34,19 +36,20 @@ def extract(
     rules: Rules = (),
     types: Mapping[str, Type] | None = None,
 ) -> IRModel:
-    """The part of a model between named values, sharing its weights.
+    """The part of a model between named values or nodes, sharing its weights.
 
     Args:
-        source: What `load` takes.
-        inputs: The values that become inputs. By default, the model's own that are needed.
-        outputs: The values that become outputs. By default, the model's own.
+        source: What `load` takes, or a converted model.
+        inputs: The values that become inputs, or the nodes that the part begins with. By default,
+            the model's own inputs that are needed.
+        outputs: The values that become outputs, or the nodes that the part ends with. By default,
+            the model's own outputs.
         rules: Rules of your own, which tell the types of a custom operator's results.
         types: The types of results that nothing can infer, by name.
     """
     model, rules = load_with_rules(source, rules)
-    model = load_unconverted(model)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
-    return extraction.extract(model, inputs, outputs, boundary_types(model, rules, types))
+    return extraction.extract(cutter_for(model, rules, types), inputs, outputs)
 
 
 def merge(
@@ -84,13 +87,20 @@ def merge(
 
 
 def load_unconverted(source: ModelSource) -> IRModel:
-    """A model that can be cut or merged."""
+    """A model as its source has it."""
     model = load(source)
     if model.format == CORE:
         raise UnsupportedError(
-            "a converted model cannot be cut or merged: do that to its source, then convert"
+            "a converted model cannot be merged, or compared with an oracle: use its source"
         )
     return model
+
+
+def cutter_for(model: IRModel, rules: Rules, types: Mapping[str, Type] | None) -> extraction.Cutter:
+    """What makes parts of `model`."""
+    if core := as_core(model):
+        return ConvertedCutter(core)
+    return extraction.Cutter(model, boundary_types(model, rules, types))
 
 
 def boundary_types(

@@ -11,10 +11,13 @@ from typing import Any, cast
 
 import attrs
 
+from irimport import plugins
 from irimport.api.extensions import Rules, rule_layers
 from irimport.api.loading import format_of
+from irimport.core.graph import CORE, CoreNode
+from irimport.core.op import CORE_OPS
 from irimport.files import map_file
-from irimport.ir import IRModel, IRNode
+from irimport.ir import IRModel, IRNode, SourceFormat
 from irimport.ir.errors import FileError, InputError
 from irimport.ir.quoting import qualified, quoted
 from irimport.surgery.queries import op_name
@@ -40,7 +43,7 @@ class Device:
     Attributes:
         name: What the manifest calls it.
         takes: Op types (`"Relu"`, `"com.acme::Scale"`), a test of a node, or a `Target`, which
-            takes the nodes that convert for it. None takes anything.
+            takes the nodes that convert for it, alone or fused. None takes anything.
         slow: Op types that a later device runs faster. They join a part here where that saves a
             cut, and never get one of their own.
         max_weight_bytes: The most weights that one part may hold.
@@ -60,6 +63,11 @@ class Device:
             raise InputError(f"device {quoted(self.name)} has a negative limit")
 
 
+def _came_from(node: CoreNode, names: frozenset[str]) -> bool:
+    spellings = [(each.op_type, qualified(each.domain, each.op_type)) for each in node.sources]
+    return bool(spellings) and not any(map(names.isdisjoint, spellings))
+
+
 def read_devices(path: Path) -> list[Device]:
     """The NPU and the CPU of a config file of Samsung ONE's onnx-subgraph tool."""
     try:
@@ -74,10 +82,13 @@ def devices_for(model: IRModel, path: Path, rules: Rules) -> list[Device]:
     """The devices of a config file. As in that tool, the CPU also takes what no list names."""
     npu, cpu = read_devices(path)
     on_npu, on_cpu = (cast(frozenset[str], device.takes or frozenset()) for device in (npu, cpu))
-    format, nodes = format_of(model), list(model.graph.walk())
-    ruled = (rule for each in rule_layers(format, rules, None).in_order() for rule in each)
-    operators = [*format.operators(), *((rule.domain, rule.op_type) for rule in ruled)]
-    operators += [(node.domain, node.op_type) for node in nodes]
+    nodes = list(model.graph.walk())
+    operators = [(node.domain, node.op_type) for node in nodes]
+    if model.format == CORE:
+        operators += [("", name) for name in CORE_OPS]
+    for format in _formats_behind(model):
+        ruled = (rule for each in rule_layers(format, rules, None).in_order() for rule in each)
+        operators += [*format.operators(), *((rule.domain, rule.op_type) for rule in ruled)]
     known = {name for each in operators for name in (each[1], qualified(*each))}
     for name in sorted((on_npu | on_cpu | npu.slow) - known):
         close = [each for each in known if each.lower() == name.lower()]
@@ -89,11 +100,21 @@ def devices_for(model: IRModel, path: Path, rules: Rules) -> list[Device]:
     return [npu, attrs.evolve(cpu, takes=on_cpu | unlisted) if on_cpu else cpu]
 
 
+def _formats_behind(model: IRModel) -> list[SourceFormat]:
+    """A converted model does not tell what it was converted from."""
+    if model.format == CORE:
+        return [plugins.source_format(name) for name in plugins.installed("sources")]
+    return [format_of(model)]
+
+
 def listing(model: IRModel, names: frozenset[str]) -> Callable[[IRNode], bool]:
     """Whether `names` has a node's operator.
 
     An op of another domain may be listed without it, unless a standard one has that name.
+    A converted node is also listed by the operators that it came from, if all of them are.
     """
+    if model.format == CORE:
+        return lambda node: op_name(node) in names or _came_from(cast(CoreNode, node), names)
     format = format_of(model)
     return lambda node: (
         op_name(node) in names

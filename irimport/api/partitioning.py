@@ -6,24 +6,24 @@ import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from irimport.api.converting import convert
-from irimport.api.cutting import boundary_types, load_unconverted
+from irimport.api.converting import as_core
+from irimport.api.cutting import cutter_for
 from irimport.api.devices import Device, devices_for, listing
 from irimport.api.drawing import draw
 from irimport.api.extensions import Rules, load_with_rules
-from irimport.api.loading import ModelSource, format_of
+from irimport.api.loading import IRM_SUFFIX, ModelSource, format_of
 from irimport.api.saving import save
-from irimport.ir import IRModel, IRNode, Type
-from irimport.ir.errors import InputError, InvalidModelError, UnsupportedError
-from irimport.rules import RuleSet
+from irimport.api.trials import Trial
+from irimport.ir import IRModel, IRNode, SourceFormat, Type
+from irimport.ir.errors import InputError
 from irimport.storage import partition_folder
 from irimport.surgery import partitioning
-from irimport.surgery.extraction import Cutter, TypeOf
-from irimport.surgery.partitioning import Host, Part
-from irimport.surgery.queries import is_constant, is_stored, nested
+from irimport.surgery.partitioning import Host, Part, Unit
+from irimport.surgery.queries import is_constant, nested
 from irimport.targets import Target
 
 
@@ -38,9 +38,12 @@ class Partition:
     def save(self, folder: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
         """Write each part as a file, and `manifest.json`, which lists them.
 
+        The parts of a converted model, or of a format that cannot be written, are .irm files.
         An earlier partition in `folder` stays whole until this one is. Other files are left alone.
         """
-        suffix = format_of(self.model).suffixes[0]
+        format = None if as_core(self.model) else format_of(self.model)
+        can_write = format is not None and type(format).write is not SourceFormat.write
+        suffix = format.suffixes[0] if format and can_write else IRM_SUFFIX
         write = functools.partial(save, external_data=external_data)
         partition_folder.write(Path(folder), self.model, self.path, self.parts, suffix, write)
 
@@ -59,7 +62,7 @@ def partition(
     """Cut a model into few parts that run one after another, sharing its weights.
 
     Args:
-        source: What `load` takes.
+        source: What `load` takes, or a converted model.
         devices: The devices, the preferred first: a node goes to the first that takes it.
             Or the path of a config file of Samsung ONE's onnx-subgraph tool.
         rules: Rules of your own, which tell the types of a custom operator's results.
@@ -71,54 +74,33 @@ def partition(
     path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
     if isinstance(devices, str | os.PathLike):
         model, rules = load_with_rules(source, rules)
-        whole = partition(
-            model,
-            devices_for(load_unconverted(model), Path(devices), rules),
-            rules=rules,
-            types=types,
-        )
+        whole = partition(model, devices_for(model, Path(devices), rules), rules=rules, types=types)
         return attrs.evolve(whole, path=path)
     if not devices or len({device.name for device in devices}) < len(devices):
         raise InputError("partitioning needs at least one device, each with a name of its own")
     targets = [device.takes for device in devices if isinstance(device.takes, Target)]
     model, rules = load_with_rules(source, rules, targets)
-    model = load_unconverted(model)
-    type_of = boundary_types(model, [*rules, *(t.rules for t in targets if t.rules)], types)
-    hosts = [
-        Host(
-            device.name,
-            _refuser(model, device, rules, type_of),
-            listing(model, device.slow),
-            device.max_weight_bytes,
-            device.max_parts,
-        )
-        for device in devices
-    ]
-    return Partition(model, partitioning.partition(model, hosts, type_of), path)
+    cutter = cutter_for(model, [*rules, *(t.rules for t in targets if t.rules)], types)
+    hosts: list[Host] = []
+    fused: dict[IRNode, Unit] = {}
+    for device in devices:
+        trial = Trial(cutter, device.takes, rules) if isinstance(device.takes, Target) else None
+        refused = trial.refused if trial else _refuser(model, device.takes)
+        is_uncut = not hosts and not device.slow and device.max_weight_bytes is None
+        if trial and is_uncut and trial.takes_whole():
+            refused = _refuser(model, None)
+        slow = listing(model, device.slow)
+        hosts.append(Host(device.name, refused, slow, device.max_weight_bytes, device.max_parts))
+        if trial:
+            fused = trial.units(lambda node: any(not h.refused((node,)) for h in hosts)) | fused
+    return Partition(model, partitioning.partition(cutter, hosts, fused), path)
 
 
-def _refuser(
-    model: IRModel, device: Device, rules: Sequence[RuleSet], type_of: TypeOf
-) -> Callable[[IRNode], IRNode | None]:
-    """A function that finds what the device cannot run of a node: itself, or one inside it."""
-    takes = device.takes
+def _refuser(model: IRModel, takes: Any) -> Callable[[Unit], IRNode | None]:
+    """A function that finds what a device cannot run of a unit: a node, or one inside that."""
     if takes is None:
         return lambda _: None
-    if isinstance(takes, Target):
-        cutter = Cutter(model, type_of)
-        return functools.cache(lambda node: None if _converts(node, cutter, takes, rules) else node)
     accepts = takes if callable(takes) else listing(model, takes)
-    return lambda node: next(
-        (each for each in nested([node]) if not is_constant(each) and not accepts(each)), None
+    return lambda unit: next(
+        (each for each in nested(unit) if not is_constant(each) and not accepts(each)), None
     )
-
-
-def _converts(node: IRNode, cutter: Cutter, target: Target, rules: Sequence[RuleSet]) -> bool:
-    """Whether `node` converts all alone, so that it does wherever the cuts around it fall."""
-    inputs = [value for value in dict.fromkeys(node.dependencies) if not is_stored(value)]
-    try:
-        alone = cutter.submodel([node], inputs, [value for value in node.outputs if value])
-        convert(alone, target, rules=rules)
-    except (UnsupportedError, InvalidModelError):
-        return False
-    return True

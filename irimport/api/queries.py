@@ -7,15 +7,14 @@ A graph answers the simple ones itself: `initializers`, `values`, `value(name)`,
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from irimport.api.extensions import Rules, lookup_for
-from irimport.core.graph import CORE, CoreNode, Value
+from irimport.core.graph import CORE
 from irimport.ir import (
     Dim,
     DType,
-    Expr,
     IRGraph,
     IRModel,
     IRNode,
@@ -132,28 +131,5 @@ def boundary(graph: IRGraph, nodes: Iterable[IRNode | str]) -> Boundary:
     chosen = [graph.node(node) if isinstance(node, str) else node for node in nodes]
     if strangers := set(chosen).difference(graph.nodes):
         raise InputError(f"node {quoted(strangers.pop().label)} is not one of this graph's")
-    return queries.boundary(graph, chosen, _reader(graph))
-
-
-def _reader(graph: IRGraph) -> Callable[[IRNode], Sequence[IRValue]]:
-    binders: dict[str, IRValue] = {}
-    for value in graph.values.values():
-        if isinstance(value, Value):
-            names = _own_symbols(value) if value.producer is None else []
-            for name in [*names, *(name for name, _ in value.binds)]:
-                binders.setdefault(name, value)
-
-    def reads(node: IRNode) -> Sequence[IRValue]:
-        values = node.dependencies
-        inner = [each for each in queries.nested([node]) if isinstance(each, CoreNode)]
-        needed = {name for each in inner for name in each.symbols}
-        needed.difference_update(name for value in values for name in _own_symbols(value))
-        return [*values, *(binders[name] for name in sorted(needed) if name in binders)]
-
-    return reads if binders else lambda node: node.dependencies
-
-
-def _own_symbols(value: IRValue) -> list[str]:
-    """The symbols that can be read off the shape of `value`."""
-    shape = value.type.shape if isinstance(value.type, TensorType) else None
-    return [dim.name for dim in shape or () if isinstance(dim, Expr) and dim.name is not None]
+    reads = functools.partial(queries.values_read, binders=queries.binders(graph))
+    return queries.boundary(graph, chosen, reads)

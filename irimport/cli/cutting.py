@@ -22,17 +22,21 @@ _PICTURE = "partition.svg"
 
 def extract(
     model: ModelPath,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.onnx", help="The part.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="OUT", help="The part: .onnx or .irm.")
+    ],
     inputs: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="By default, the model's own.")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Values or nodes. By default, the model's own."),
     ] = None,
     outputs: Annotated[
-        list[str] | None, typer.Option(metavar="C,D", help="By default, the model's own.")
+        list[str] | None,
+        typer.Option(metavar="C,D", help="Values or nodes. By default, the model's own."),
     ] = None,
     external_data: ExternalData = False,
     rules: RuleFiles = None,
 ) -> None:
-    """Write the part of a model that lies between named values."""
+    """Write the part of a model that lies between named values or nodes."""
     whole, sets = load_with_rules(model, rules or ())
     ends = _names(inputs, whole.graph), _names(outputs, whole.graph)
     part = api.extract(whole, *ends, rules=sets)
@@ -42,10 +46,11 @@ def extract(
 
 def _names(texts: list[str] | None, graph: IRGraph) -> list[str] | None:
     """Lists are split at commas, but a value's own name may hold one, or a space."""
+    known = {*graph.values, *(node.name for node in graph.nodes)}
 
     def split(text: str) -> list[str]:
-        names = [text] if text in graph.values else text.split(",")
-        return [name if name in graph.values else name.strip() for name in names if name.strip()]
+        names = [text] if text in known else text.split(",")
+        return [name if name in known else name.strip() for name in names if name.strip()]
 
     return [name for text in texts for name in split(text)] if texts else None
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeAlias
 
 from irimport.ir import (
@@ -21,6 +20,7 @@ from irimport.ir import (
 from irimport.ir.errors import InputError, InvalidModelError, UnsupportedError
 from irimport.ir.quoting import listed, quoted
 from irimport.surgery.copying import Copier, name_uniquely
+from irimport.surgery.ends import named_inputs, named_outputs
 from irimport.surgery.queries import (
     called_functions,
     function_table,
@@ -34,49 +34,63 @@ TypeOf: TypeAlias = Callable[[IRValue], Type | None]
 """Gives a type that holds for a value whatever the model's inputs are, if one is known."""
 
 
-def extract(
-    model: IRModel, inputs: Sequence[str] | None, outputs: Sequence[str] | None, type_of: TypeOf
-) -> IRModel:
-    """The part of `model` between named values; by default, its own inputs or outputs."""
-    graph = model.graph
-    results = graph.outputs if outputs is None else _named(graph, outputs)
+def extract(cutter: Cutter, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> IRModel:
+    """The part of a model between named values or nodes; by default, its own inputs or outputs."""
+    graph = cutter.model.graph
+    results = graph.outputs if outputs is None else named_outputs(graph, outputs)
     if not results:
         raise InputError("a model needs an output: name at least one")
-    given = dict.fromkeys(_named(graph, inputs or ()))
-    nodes = required_nodes(graph, results, given)
-    read = {*results, *(value for node in nodes for value in node.dependencies)}
-    missing = [v for v in graph.inputs if v in read and v not in given and not is_stored(v)]
-    if missing and inputs is not None:
-        raise InputError(
-            f"the outputs also depend on {listed(value.name for value in missing)}: "
-            "add to the inputs these, or values that are computed from them"
-        )
-    return Cutter(model, type_of).submodel(nodes, [*given, *missing], results)
+    given = dict.fromkeys(named_inputs(graph, inputs or ()))
+    needed = list(results)
+    while True:
+        nodes = required_nodes(graph, needed, given)
+        read = {*needed, *(value for node in nodes for value in node.dependencies)}
+        missing = [v for v in graph.inputs if v in read and v not in given and not is_stored(v)]
+        if missing and inputs is not None:
+            raise InputError(
+                f"the outputs also depend on {listed(value.name for value in missing)}: "
+                "add to the inputs these, or values that are computed from them"
+            )
+        taken = [*given, *missing]
+        if checks := cutter.checks(graph.nodes if outputs is None else _up_to(graph, nodes), taken):
+            nodes = required_nodes(graph, needed, given, also=checks)
+        part = cutter.submodel(nodes, taken, results)
+        if not (further := cutter.further_inputs(part, taken)):
+            return part
+        needed += further
 
 
-def _named(graph: IRGraph, names: Iterable[str]) -> list[IRValue]:
-    for name in names:
-        if name not in graph.values:
-            close = difflib.get_close_matches(name, graph.values, n=1)
-            hint = f"Did you mean {quoted(close[0])}?" if close else "`inspect --graph` lists them"
-            raise InputError(f"the main graph has no value called {quoted(name)}. {hint}")
-    return [graph.values[name] for name in dict.fromkeys(names)]
+def _up_to(graph: IRGraph, nodes: Sequence[IRNode]) -> Sequence[IRNode]:
+    """The nodes of `graph` that are listed before the last of `nodes`."""
+    return graph.nodes[: graph.nodes.index(nodes[-1])] if nodes else ()
 
 
 class Cutter:
     """Makes models out of one, each in time proportional to its own size."""
 
     def __init__(self, model: IRModel, type_of: TypeOf) -> None:
-        self._model = model
+        self.model = model
         self._type_of = type_of
         self._functions = function_table(model)
         self._returned = set(model.graph.outputs)
+
+    def reads(self, node: IRNode) -> Sequence[IRValue]:
+        """The values that must be at hand before `node` can be in a part."""
+        return node.dependencies
+
+    def checks(self, nodes: Iterable[IRNode], given: Collection[IRValue]) -> list[IRNode]:  # noqa: ARG002
+        """Those of `nodes` that must run although nothing reads them, and can on `given`."""
+        return []
+
+    def further_inputs(self, part: IRModel, asked: Sequence[IRValue]) -> list[IRValue]:
+        """The values that `submodel` has made inputs of `part` beyond those `asked` for."""
+        return [self.model.graph.value(value.name) for value in part.graph.inputs[len(asked) :]]
 
     def submodel(
         self, nodes: Sequence[IRNode], inputs: Sequence[IRValue], outputs: Sequence[IRValue]
     ) -> IRModel:
         """A model of `nodes`, which are in running order, and of the stored values they read."""
-        model, copier = self._model, Copier()
+        model, copier = self.model, Copier()
         new_inputs = [copier.value(value) for value in inputs]
         for old, new in zip(inputs, new_inputs, strict=True):
             new.type, new.initializer = self._required_type(old, self._type_of(old)), None

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
-from irimport.ir import IRFunction, IRGraph, IRModel, IRNode, IRTensor, IRValue, topological_order
+from irimport.core.graph import CoreNode, Value, all_values
+from irimport.ir import (
+    Expr,
+    IRFunction,
+    IRGraph,
+    IRModel,
+    IRNode,
+    IRTensor,
+    IRValue,
+    TensorType,
+    topological_order,
+)
 from irimport.ir.quoting import qualified
 
 FunctionKey: TypeAlias = tuple[str, str, str]
@@ -43,15 +55,58 @@ def boundary(
 
 
 def required_nodes(
-    graph: IRGraph, outputs: Iterable[IRValue], given: Collection[IRValue] = ()
+    graph: IRGraph,
+    outputs: Iterable[IRValue],
+    given: Collection[IRValue] = (),
+    *,
+    also: Collection[IRNode] = (),
+    reads: Callable[[IRNode], Iterable[IRValue]] = operator.attrgetter("dependencies"),
 ) -> list[IRNode]:
-    """The nodes that compute `outputs` from the `given` values, in running order."""
-    needed, nodes = set(outputs), []
+    """The nodes that compute `outputs`, and run those in `also`, from the `given` values.
+
+    They are in running order.
+    """
+    needed, nodes, also = set(outputs), [], set(also)
     for node in reversed(topological_order(graph)):
-        if any(value in needed and value not in given for value in node.outputs):
+        if node in also or any(value in needed and value not in given for value in node.outputs):
             nodes.append(node)
-            needed.update(node.dependencies)
+            needed.update(reads(node))
     return nodes[::-1]
+
+
+def binders(graph: IRGraph) -> dict[str, IRValue]:
+    """For each symbol of a converted graph, the value that gives it its meaning."""
+    found: dict[str, IRValue] = {}
+    for value in graph.values.values():
+        if isinstance(value, Value):
+            names = own_symbols(value) if value.producer is None else []
+            for name in [*names, *(name for name, _ in value.binds)]:
+                found.setdefault(name, value)
+    return found
+
+
+def values_read(node: IRNode, binders: Mapping[str, IRValue]) -> list[IRValue]:
+    """What `node` depends on, and the binders of its foreign symbols."""
+    symbols = sorted(binders.keys() & foreign_symbols(node))
+    return [*node.dependencies, *map(binders.__getitem__, symbols)]
+
+
+def own_symbols(value: IRValue) -> list[str]:
+    """The symbols that can be read off the shape of `value`."""
+    shape = value.type.shape if isinstance(value.type, TensorType) else None
+    return [dim.name for dim in shape or () if isinstance(dim, Expr) and dim.name is not None]
+
+
+def foreign_symbols(node: IRNode) -> set[str]:
+    """Those among the parameters of a converted node that neither it nor its operands tell."""
+    if not isinstance(node, CoreNode):
+        return set()
+    needed = {name for each in nested([node]) for name in cast(CoreNode, each).symbols}
+    if needed:
+        inner = (value for graph in node.subgraphs for value in all_values(graph))
+        needed.difference_update(name for value in inner for name, _ in value.binds)
+        needed.difference_update(name for value in node.dependencies for name in own_symbols(value))
+    return needed
 
 
 def is_constant(node: IRNode) -> bool:

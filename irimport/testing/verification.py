@@ -16,6 +16,7 @@ from irimport.api.cutting import load_unconverted
 from irimport.api.extensions import find_target, load_with_rules, rule_sets
 from irimport.api.loading import ModelSource, format_of, load
 from irimport.api.running import ArrayRunner
+from irimport.core.graph import CORE
 from irimport.ir import Array, Expr, IRModel, IRValue
 from irimport.ir.errors import FileError, InputError, RunError
 from irimport.ir.formats import Oracle
@@ -205,18 +206,23 @@ def _verify_parts(
     manifest = read_manifest(folder)
     if manifest.model is None:
         raise FileError(f"{folder}: the whole model that these parts are from cannot be found")
-    model = load_unconverted(load_with_rules(manifest.model, options["rules"])[0])
+    model = load_with_rules(manifest.model, options["rules"])[0]
     if list(manifest.outputs) != [value.name for value in model.graph.outputs]:
         raise FileError(f"{folder}: these parts are not from {manifest.model} as it is now")
     values = options.pop("values", None) or {}
     formals = [v for v in model.graph.inputs if v.initializer is None and v.name not in values]
-    inputs, expected = _expected(model, format_of(model).oracle(model), formals, inputs, values)
+
+    def reference(each: IRModel) -> Oracle:
+        """A converted model has no oracle, and runs on the reference kernels."""
+        if each.format == CORE:
+            return ArrayRunner(each, NUMPY, rules=options["rules"])
+        return format_of(each).oracle(each)
+
+    inputs, expected = _expected(model, reference(model), formals, inputs, values)
 
     def run(path: Path, feeds: Mapping[str, Any]) -> list[Any]:
-        part = load_unconverted(load_with_rules(path, options["rules"])[0])
-        return (ArrayRunner(part, target, **options) if target else format_of(part).oracle(part))(
-            feeds
-        )
+        part = load_with_rules(path, options["rules"])[0]
+        return (ArrayRunner(part, target, **options) if target else reference(part))(feeds)
 
     errors, difference = _compare(model, manifest.run(inputs, run), expected, differs)
     chained = f"the {len(manifest.parts)} parts, chained,"

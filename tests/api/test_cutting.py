@@ -70,13 +70,13 @@ def test_a_weight_or_one_result_of_a_node_can_become_an_input():
     assert_runs(irimport.extract(WHOLE, list(feeds), "d"), feeds, [np.float32([[-1, 7], [5, 8]])])
 
 
-def test_wrong_names_and_converted_models_are_refused():
+def test_wrong_names_and_merging_converted_models_are_refused():
     with pytest.raises(InputError, match='no value called "rihgt". Did you mean "right"'):
         irimport.extract(WHOLE, outputs="rihgt")
     with pytest.raises(InputError, match="needs an output"):
         irimport.extract(WHOLE, outputs=[])
-    with pytest.raises(UnsupportedError, match="a converted model cannot be cut"):
-        irimport.extract(irimport.convert(scaler(2)))
+    with pytest.raises(UnsupportedError, match="a converted model cannot be merged"):
+        irimport.merge([irimport.convert(scaler(2))])
 
 
 def test_merging_resolves_every_kind_of_clash():

@@ -6,6 +6,7 @@ import random
 import onnx
 
 import irimport
+from irimport.api.running import ArrayRunner
 from irimport.surgery.scheduling import Limits, Task
 from tests.support.models import oracle
 
@@ -19,6 +20,15 @@ def chained(parts, feeds):
         results = oracle(proto, {name: values[name] for name in part.inputs})
         values.update(zip(part.outputs, results, strict=True))
     return values
+
+
+def chained_in_numpy(partition, feeds):
+    """The whole model's outputs, from parts of any format."""
+    values = dict(feeds)
+    for part in partition.parts:
+        results = ArrayRunner(part.model, "numpy")({name: values[name] for name in part.inputs})
+        values.update(zip(part.outputs, results, strict=True))
+    return [values[value.name] for value in partition.model.graph.outputs]
 
 
 def layout(partition):
