@@ -1,6 +1,7 @@
 """Operators that make a tensor from nothing but attributes, shapes and scalars."""
 
 from irimport import DType, InvalidModelError, IRTensor, NodeContext, Value, dims, ops
+from irimport_mappings.common.shapes import integer_range
 from irimport_mappings.onnx.family import new_family
 
 rules = new_family()
@@ -45,10 +46,7 @@ def constant_of_shape(shape: Value, *, value: IRTensor | None = None) -> Value:
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: DType = DType.FLOAT32) -> Value:
     dtype = start.dtype
     if dtype.is_integer:
-        first, end, step = map(ops.as_dim, (start, limit, delta))
-        counts = ops.iota(size=dims.maximum(dims.ceil_div(end - first, step), 0))
-        counts = counts if step == 1 else counts * step
-        return ops.cast(counts if first == 0 else counts + first, dtype=dtype)
+        return integer_range(start, limit, delta)
     scalars = [ops.reshape(scalar, shape=()) for scalar in (start, limit, delta)]
     counts = ops.iota(size=dims.maximum(ops.as_dim(ops.count_steps(*scalars)), 0))
     working = dtype if dtype.widened is dtype else stash_type

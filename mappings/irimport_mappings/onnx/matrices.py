@@ -1,9 +1,9 @@
 """Matrix products, determinants and diagonals."""
 
 from irimport import DType, OperandError, Value, ops
+from irimport_mappings.common.indexing import merge_leading
 from irimport_mappings.onnx.constants import zero
 from irimport_mappings.onnx.family import new_family
-from irimport_mappings.onnx.indexing import merge_leading
 
 rules = new_family()
 

@@ -12,8 +12,9 @@ from irimport import (
     dims,
     ops,
 )
+from irimport_mappings.common.windows import Sliding
 from irimport_mappings.onnx.family import new_family
-from irimport_mappings.onnx.windows import AutoPad, Ints, Sliding, explicit, sliding, spans
+from irimport_mappings.onnx.windows import AutoPad, Ints, explicit, sliding, spans
 
 rules = new_family()
 

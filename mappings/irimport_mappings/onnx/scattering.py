@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from irimport import Dim, DType, OperandError, Value, dims, ops
+from irimport_mappings.common.indexing import merge_leading, row_numbers
 from irimport_mappings.onnx.family import new_family
-from irimport_mappings.onnx.indexing import gather_elements, merge_leading, row_numbers
+from irimport_mappings.onnx.indexing import gather_elements
 
 rules = new_family()
 

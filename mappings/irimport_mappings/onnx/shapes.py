@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from irimport import Dim, DType, OperandError, Value, attr, dims, ops
+from irimport import Dim, Value, attr, dims, ops
 from irimport_mappings.common.axes import with_axes
+from irimport_mappings.common.shapes import with_rest, without_ones
 from irimport_mappings.onnx.family import new_family
 from irimport_mappings.onnx.slicing import python_slice
 
@@ -29,12 +30,10 @@ def size_of(data: Value) -> Value:
 def reshape(data: Value, shape: Value, *, allowzero: bool = False) -> Value:
     """A 0 copies the input's dimension, and a -1 takes up what is left."""
     given = ops.as_dims(shape)
-    if given.count(-1) > 1:
-        raise OperandError("the shape has more than one -1")
     if not allowzero and not _zero_means_empty(data, given):
         copied = [dims.if_zero(dim, old, dim) for dim, old in zip(given, data.shape, strict=False)]
         given = (*copied, *given[len(copied) :])
-    return ops.reshape(data, shape=_with_rest(data, given))
+    return ops.reshape(data, shape=with_rest(data, given))
 
 
 def _zero_means_empty(data: Value, given: Sequence[Dim]) -> bool:
@@ -50,19 +49,6 @@ def _zero_means_empty(data: Value, given: Sequence[Dim]) -> bool:
     return all(isinstance(size, int) or data.size % size == 0 for size in sizes)
 
 
-def _with_rest(data: Value, given: Sequence[Dim]) -> Sequence[Dim]:
-    if all(dims.differ(dim, -1) for dim in given):
-        return given
-    known = dims.product(dims.if_zero(dim + 1, 1, dim) for dim in given)
-    if known == 0:
-        if -1 in given:
-            raise OperandError("the shape has both a -1 and an empty dimension")
-        return given
-    # Beside an empty dimension a -1 has no one value. It stays, and so fails at run time.
-    rest = dims.if_zero(known, -1, 0) if data.size == 0 else data.size // known
-    return [dims.if_zero(dim + 1, rest, dim) for dim in given]
-
-
 @rules.lower("Flatten")
 def flatten(x: Value, *, axis: int) -> Value:
     split = ops.normalize_axis(axis, x.rank) if axis != x.rank else axis
@@ -73,18 +59,7 @@ def flatten(x: Value, *, axis: int) -> Value:
 def squeeze(data: Value, axes: Value | None = None) -> Value:
     if axes is not None and axes.size != 0:
         return with_axes(axes, data.rank, lambda known: ops.squeeze(data, *known))
-    if all(dim == 1 or dims.differ(dim, 1) for dim in data.shape):
-        return ops.reshape(data, shape=[dim for dim in data.shape if dim != 1])
-    # The rank depends on run-time sizes. A stable sort brings those that stay to the front.
-    shape = ops.shape_of(data)
-    is_one = ops.cast(ops.equal(shape, 1), dtype=DType.INT64)
-    kept = ops.gather(shape, ops.argsort(is_one, axis=0), axis=0)
-
-    def with_rank(rank: int) -> list[Value]:
-        return [ops.reshape(data, shape=ops.as_dims(ops.narrow(kept, 0, 0, rank)))]
-
-    rank = data.rank - ops.as_dim(ops.reduce_sum(is_one, axes=[0]))
-    return ops.switch(rank, range(data.rank + 1), with_rank, "the rank")[0]
+    return without_ones(data)
 
 
 @rules.lower("Unsqueeze")

@@ -1,23 +1,15 @@
 """The attributes that describe a sliding window, brought into the explicit form of the core ops."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, TypeAlias
 
 from irimport import Dim, InvalidModelError, OperandError, dims
+from irimport_mappings.common.windows import Sliding, same_padding
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
 """Some exporters write "" for "NOTSET"."""
 
 Ints: TypeAlias = Sequence[int] | None
-
-
-class Sliding(TypedDict):
-    """The parameters that convolutions and pools share, each with an entry per spatial axis."""
-
-    strides: Sequence[int]
-    dilations: Sequence[int]
-    before: Sequence[Dim]
-    after: Sequence[Dim]
 
 
 def per_axis(name: str, values: Ints, length: int, default: int) -> Sequence[int]:
@@ -69,20 +61,13 @@ def sliding(
             how["after"] = [_rounding_up(*axis, before, after) for axis, before, after in rows]
         return how
     # With `auto_pad`, the specification's two formulas for `ceil_mode` give the same size.
-    totals = [0 if auto_pad == "VALID" else _same_padding(*axis) for axis in axes]
+    totals = [0 if auto_pad == "VALID" else same_padding(*axis) for axis in axes]
     before = [(total + int(auto_pad == "SAME_LOWER")) // 2 for total in totals]
     after = [total - low for total, low in zip(totals, before, strict=True)]
     if pads and any(pads) and list(pads) != before + after:
         raise InvalidModelError(f"has both pads and auto_pad {auto_pad}")
     how["before"], how["after"] = before, after
     return how
-
-
-def _same_padding(size: Dim, span: Dim, stride: int) -> Dim:
-    if span == 1:
-        return 0
-    total = (dims.ceil_div(size, stride) - 1) * stride + span - size
-    return total if dims.at_most(stride, span) else dims.maximum(total, 0)
 
 
 def _rounding_up(size: Dim, span: Dim, stride: int, before: Dim, after: Dim) -> Dim:

@@ -1,0 +1,149 @@
+"""Elementwise operators of several tensors."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from irimport import DType, NodeContext, RuleSet, Value, ops
+from irimport_mappings.tflite import codes
+from irimport_mappings.tflite.complex_numbers import complex_of, parts_of
+from irimport_mappings.tflite.fused import Activation, clamped, code_range
+
+rules = RuleSet("tflite")
+
+rules.map("ATAN2", to=ops.atan2)
+rules.map("BITWISE_XOR", to=ops.bit_xor)
+rules.map("FLOOR_MOD", to=ops.mod)
+rules.map("LOGICAL_AND", to=ops.bit_and)
+rules.map("LOGICAL_NOT", to=ops.bit_not)
+rules.map("LOGICAL_OR", to=ops.bit_or)
+rules.map("POW", to=ops.power)
+# These compare and choose codes as they are: all their tensors have one scale.
+rules.map("MAXIMUM", to=ops.maximum)
+rules.map("MINIMUM", to=ops.minimum)
+rules.map("SELECT_V2", to=ops.select)
+
+
+def _sum(op_type: str, plain: Callable[..., Value], on_codes: Callable[..., Value]) -> None:
+    @rules.lower(op_type)
+    def sum_(
+        x: Value,
+        y: Value,
+        *,
+        node: NodeContext,
+        fused_activation_function: Activation,
+        pot_scale_int16: bool,
+    ) -> Value:
+        if not codes.takes_codes(node):
+            return clamped(plain(x, y), fused_activation_function)
+        terms, result = [codes.coded(node, 0, x), codes.coded(node, 1, y)], codes.coded_result(node)
+        if pot_scale_int16 and x.dtype is DType.INT16 and _scales_are_powers_of_two(node):
+            terms = [(ops.requantize(*term, *result, rounding="away"), *result) for term in terms]
+        ends = code_range(node, fused_activation_function)
+        return on_codes(*terms[0], *terms[1], *result, rounding="fixed32", **ends)
+
+
+def _scales_are_powers_of_two(node: NodeContext) -> bool:
+    """Then a kernel for int16 shifts each term to the result's scale, and rounds it there."""
+    pairs = codes.input_scale(node, 0), codes.input_scale(node, 1), codes.output_scale(node)
+    return all(math.frexp(scale)[0] == 0.5 for scale, _ in pairs)
+
+
+_sum("ADD", ops.add, ops.quantized_add)
+_sum("SUB", ops.sub, ops.quantized_sub)
+
+
+@rules.lower("MUL")
+def mul(x: Value, y: Value, *, node: NodeContext, fused_activation_function: Activation) -> Value:
+    if x.dtype is DType.COMPLEX64:
+        (a, b), (c, d) = parts_of(x), parts_of(y)
+        return complex_of(a * c - b * d, a * d + b * c)
+    if not codes.takes_codes(node):
+        return clamped(x * y, fused_activation_function)
+    (first, _), (second, _) = codes.input_scale(node, 0), codes.input_scale(node, 1)
+    last, _ = codes.output_scale(node)
+    excess = float(first * second / last) / (float(first) * float(second) / float(last))
+    operands = *codes.coded(node, 0, x), *codes.coded(node, 1, y), *codes.coded_result(node, excess)
+    ends = code_range(node, fused_activation_function)
+    product: Value = ops.quantized_mul(*operands, rounding="fixed32", **ends)
+    return product
+
+
+@rules.lower("DIV")
+def div(x: Value, y: Value, *, node: NodeContext, fused_activation_function: Activation) -> Value:
+    quotient = codes.real(node, 0, x) / codes.real(node, 1, y)
+    return codes.as_result(node, clamped(quotient, fused_activation_function))
+
+
+@rules.lower("FLOOR_DIV")
+def floor_div(x: Value, y: Value) -> Value:
+    if x.dtype.is_float:
+        return ops.floor(x / y)
+    quotient = x / y
+    was_rounded_up = ~ops.equal(quotient * y, x) & ((x < 0) ^ (y < 0))
+    return quotient - ops.cast(was_rounded_up, dtype=x.dtype)
+
+
+@rules.lower("SQUARED_DIFFERENCE")
+def squared_difference(x: Value, y: Value, *, node: NodeContext) -> Value:
+    if not codes.takes_codes(node):
+        difference = x - y
+        return difference * difference
+    scales = [float(codes.input_scale(node, index)[0]) for index in (0, 1)]
+    headroom, common = 2**7 if x.dtype.bits == 8 else 1, 2 * max(scales)
+    first, second = (
+        codes.rescaled(codes.centred(node, index, v) * headroom, scales[index] / common)
+        for index, v in enumerate((x, y))
+    )
+    difference = first - second
+    multiplier = (common / headroom) ** 2 / float(codes.output_scale(node)[0])
+    return codes.rescaled_result(node, difference * difference, multiplier)
+
+
+@rules.lower("ADD_N")
+def add_n(*terms: Value, node: NodeContext) -> Value:
+    reals = [codes.real(node, index, term) for index, term in enumerate(terms)]
+    return codes.as_result(node, functools.reduce(ops.add, reals))
+
+
+def _comparison(op_type: str, compare: Callable[[Any, Any], Value]) -> None:
+    @rules.lower(op_type)
+    def comparison(x: Value, y: Value, *, node: NodeContext) -> Value:
+        def comparable(index: int, v: Value) -> Value:
+            """Kernels compare codes in steps of 1/256, whatever their scales."""
+            if not codes.takes_codes(node, index):
+                return v
+            return codes.rescaled(
+                codes.centred(node, index, v) * 256, codes.input_scale(node, index)[0]
+            )
+
+        return compare(comparable(0, x), comparable(1, y))
+
+
+_comparison("EQUAL", ops.equal)
+_comparison("NOT_EQUAL", lambda x, y: ~ops.equal(x, y))
+_comparison("LESS", ops.less)
+_comparison("LESS_EQUAL", ops.less_equal)
+_comparison("GREATER", lambda x, y: x > y)
+_comparison("GREATER_EQUAL", lambda x, y: x >= y)
+
+
+@rules.lower("SELECT")
+def select(condition: Value, x: Value, y: Value) -> Value:
+    """A vector of conditions chooses whole rows."""
+    if condition.rank == 1 < x.rank:
+        condition = ops.reshape(condition, shape=[*condition.shape, *[1] * (x.rank - 1)])
+    return ops.select(condition, x, y)
+
+
+@rules.lower("RIGHT_SHIFT")
+def right_shift(x: Value, y: Value) -> Value:
+    return ops.shift_right(x, ops.clip(y, 0, x.dtype.bits - 1))
+
+
+@rules.lower("BUCKETIZE")
+def bucketize(x: Value, *, boundaries: Sequence[float] = ()) -> Value:
+    dtype = DType.FLOAT64 if x.dtype is DType.FLOAT64 else DType.FLOAT32
+    is_below = ops.unsqueeze(ops.cast(x, dtype=dtype), -1) < ops.constant(boundaries, dtype)
+    return ops.reduce_sum(ops.cast(~is_below, dtype=DType.INT32), axes=[-1])
