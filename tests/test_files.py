@@ -45,7 +45,7 @@ def truncate(path):
 @pytest.mark.parametrize("change", [overwrite, truncate])
 def test_the_next_use_notices(files, change, tmp_path):
     path, weights = files
-    loaded = irimport.load(path)
+    loaded, untouched = irimport.load(path), irimport.load(path)
     converted, folded = irimport.convert(loaded), irimport.convert(loaded, passes=["fold_weights"])
     built, prepared = irimport.build(converted), irimport.backend.prepare(converted)
     change(weights)
@@ -54,6 +54,7 @@ def test_the_next_use_notices(files, change, tmp_path):
         lambda: built.apply({}, X),
         lambda: prepared.run([X]),
         lambda: irimport.convert(loaded),
+        lambda: irimport.convert(untouched),
         lambda: irimport.build(converted),
         lambda: irimport.build(folded),
         lambda: irimport.save(loaded, tmp_path / f"again{path.suffix}"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -21,6 +22,9 @@ from irimport.ir.tensors import PackedTensor, checked_shape, decode_text
 from irimport.sources.onnx.codes import dtype_from_code
 from irimport.sources.onnx.external import locate
 
+_MAX_EARLY_FILES = 64
+"""Each mapping holds a file descriptor, and a model may have a file for every tensor."""
+
 
 class TensorReader:
     """Makes the tensors of one model, and finds the bytes that lie outside their protos.
@@ -33,10 +37,28 @@ class TensorReader:
         self._model_path = path and path.absolute()
         self._cut = cut or {}
         self._files: dict[str, Array] = {}
+        self._tried: set[str] = set()
 
     def dense(self, proto: onnx.TensorProto) -> IRTensor:
         """The tensor that `proto` describes."""
+        if proto.data_location == onnx.TensorProto.EXTERNAL:
+            self._map_early(_entries(proto).get("location", ""))
         return OnnxTensor(proto, self)
+
+    def _map_early(self, location: str) -> None:
+        """So a later change of the file is noticed. A fault waits until the data is wanted."""
+        if location not in self._tried and len(self._tried) < _MAX_EARLY_FILES:
+            self._tried.add(location)
+            with contextlib.suppress(FileError):
+                self._mapped(location)
+
+    def _mapped(self, location: str) -> Array:
+        if self._model_path is None:
+            raise FileError(f"the model has external data in {quoted(location)}: load it by path")
+        if location not in self._files:
+            self._files[location] = map_file(locate(self._model_path, location))
+        check_unchanged(self._files[location])
+        return self._files[location]
 
     def sparse(self, proto: onnx.SparseTensorProto) -> SparseTensor:
         """The sparse tensor that `proto` describes."""
@@ -57,14 +79,9 @@ class TensorReader:
 
     def external_bytes(self, proto: onnx.TensorProto, size: int | None = None) -> Array:
         """The bytes of a tensor that is stored in another file: `size`, if it gives no length."""
-        entries = {entry.key: decode_text(entry.value) for entry in proto.external_data}
+        entries = _entries(proto)
         location, name = entries.get("location", ""), quoted(decode_text(proto.name))
-        if self._model_path is None:
-            raise FileError(f"the model has external data in {quoted(location)}: load it by path")
-        if location not in self._files:
-            self._files[location] = map_file(locate(self._model_path, location))
-        data = self._files[location]
-        check_unchanged(data)
+        data = self._mapped(location)
         numbers = [entries[key] for key in ("offset", "length") if key in entries]
         if not all(number.isdecimal() and len(number) < 20 for number in numbers):
             raise InvalidModelError(f"tensor {name} has a wrong offset or length for its data")
@@ -79,6 +96,10 @@ class TensorReader:
                 f"{diagnose(data.data) or short}"
             )
         return data[start:end]
+
+
+def _entries(proto: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: decode_text(entry.value) for entry in proto.external_data}
 
 
 class OnnxTensor(IRTensor):
