@@ -12,7 +12,7 @@ from irimport import plugins
 from irimport.files import map_file
 from irimport.ir import IRModel, SourceFormat
 from irimport.ir.errors import FileError, InputError, PluginError
-from irimport.ir.quoting import quoted
+from irimport.ir.quoting import listed, quoted
 from irimport.storage import read_irm
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | IRModel | Any
@@ -38,8 +38,8 @@ def load(
     if signature is not None:
         model = load(source, format=format)
         if signature not in model.signatures:
-            listed = ", ".join(map(quoted, model.signatures)) or "none"
-            raise InputError(f"there is no signature {quoted(signature)}: the model has {listed}")
+            known = listed(model.signatures) or "none"
+            raise InputError(f"there is no signature {quoted(signature)}: the model has {known}")
         return _opened_by(format_of(model), model.select(signature))
     if format is None or isinstance(source, IRModel):
         return load_among(source, ())

@@ -166,10 +166,9 @@ def while_(condition: Value, *state: Value, body: CoreGraph) -> tuple[Type, ...]
         TensorType(piece.dtype, (None, *piece.shape[1:]) if piece.has_rank else None)
         for piece in body.outputs[1 + len(state) :]
     ]
-    last = seen_outside((value.type for value in body.inputs), body)
+    types = seen_outside([*(value.type for value in body.inputs), *pieces], body)
     # A size such as n - 2 may be negative where no pass is made.
-    joined = (map_dims(type_, _not_negative) for type_ in seen_outside(pieces, body))
-    return (*last, *joined)
+    return (*types[: len(state)], *(map_dims(t, _not_negative) for t in types[len(state) :]))
 
 
 def _not_negative(dim: Dim | None) -> Dim | None:

@@ -10,7 +10,7 @@ import attrs
 
 from irimport.ir import IRModel, IRNode, IRValue, Node, topological_order
 from irimport.ir.errors import Refusal, UnsupportedError
-from irimport.ir.quoting import quoted
+from irimport.ir.quoting import listed, quoted
 from irimport.surgery.extraction import Cutter
 from irimport.surgery.queries import (
     function_table,
@@ -199,5 +199,5 @@ def _check_count(host: Host, parts: Sequence[Sequence[IRNode]]) -> None:
         raise UnsupportedError(
             f"max_subgraphs (max_parts) allows device {quoted(host.name)} {host.max_parts}, but "
             f"the fewest parts found for it are {len(parts)}. Raise the limit, or let another "
-            f"device take more of {', '.join(map(quoted, names))}"
+            f"device take more of {listed(names)}"
         )

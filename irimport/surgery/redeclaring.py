@@ -41,7 +41,8 @@ def redeclared(model: IRModel, types: Mapping[str, Type]) -> IRModel:
 def with_initializers_as_inputs(model: IRModel, names: Iterable[str]) -> IRModel:
     """`model`, with inputs in place of those initializers of its main graph."""
     graph, types = model.graph, {}
-    stored = {value.name: value for value in graph.initializers}
+    state = {each.before for each in model.state}
+    stored = {value.name: value for value in graph.initializers if value.name not in state}
     for name in names:
         if (value := stored.get(name)) is None or value.initializer is None:
             have = f"the initializers are {listed(stored)}" if stored else "the model has none"
