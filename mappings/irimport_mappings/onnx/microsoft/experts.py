@@ -1,11 +1,13 @@
 """Mixtures of experts. Each token goes through its best few, and no other expert is read."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
 from irimport import Dim, DType, InvalidModelError, OperandError, UnsupportedError, Value, dims, ops
 from irimport_mappings.onnx.family import new_family
+from irimport_mappings.onnx.microsoft.activations import clamped_swiglu
 from irimport_mappings.onnx.microsoft.refusals import refuse
 from irimport_mappings.onnx.quantization.packing import regrouped
 
@@ -162,15 +164,9 @@ def _share(stack: Value, expert: Dim) -> Value:
 def _swiglu(
     alpha: float, beta: float, limit: float, limits_after: bool
 ) -> Callable[[Value, Value], Value]:
-    @ops.widened
-    def gated(gate: Value, up: Value) -> Value:
-        low, high = (None, None) if limit == math.inf else (-limit, limit)
-        gate = gate if limits_after else ops.clip(gate, None, high)
-        gate = ops.silu(gate) if alpha == 1 else gate * ops.sigmoid(alpha * gate)
-        up = ops.clip(up, low, high)
-        return (ops.clip(gate, None, high) if limits_after else gate) * (up + beta if beta else up)
-
-    return gated
+    return functools.partial(
+        clamped_swiglu, alpha=alpha, beta=beta, limit=limit, limits_after=limits_after
+    )
 
 
 def _network(

@@ -10,6 +10,7 @@ from irimport_mappings.onnx.windows import AutoPad, Ints
 rules = new_family()
 
 
+@rules.lower("com.microsoft::TransposeMatMul")
 @rules.lower("com.microsoft::FusedMatMul")
 def fused_matmul(
     a: Value,
@@ -41,8 +42,35 @@ def fused_gemm(
     activation_gamma: float | None = None,
 ) -> Value:
     y = matrices.gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    parameters = {name: number for name, number in given.items() if number is not None}
+    return _activated(y, activation, activation_alpha, activation_beta, activation_gamma)
+
+
+@rules.lower("com.microsoft::FusedMatMulActivation")
+def fused_matmul_activation(
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+    transBatchA: bool = False,
+    transBatchB: bool = False,
+    activation: str,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    activation_axis: int = -1,
+) -> Value:
+    turns = {"transBatchA": transBatchA, "transBatchB": transBatchB}
+    y = fused_matmul(a, b, alpha=alpha, transA=transA, transB=transB, **turns)
+    if activation == "Softmax":
+        return ops.softmax(y, axis=activation_axis)
+    return _activated(y, activation, activation_alpha, activation_beta, activation_gamma)
+
+
+def _activated(y: Value, activation: str, *numbers: float | None) -> Value:
+    given = zip(("alpha", "beta", "gamma"), numbers, strict=True)
+    parameters = {name: number for name, number in given if number is not None}
     function, names = _ACTIVATIONS.get(activation, (None, ()))
     if function is None or parameters.keys() != set(names):
         raise UnsupportedError(f"no rule for the activation {activation!r} with {parameters}")
