@@ -50,6 +50,17 @@ def core_ops_page() -> Iterator[str]:
             yield f"| `{name}({', '.join(names)})` | {_paragraph(function.__doc__ or '')} |"
 
 
+def _left_out() -> Iterator[str]:
+    listed = tomllib.loads((DOCS.parent / "tests/conformance/left_out.toml").read_text())
+    yield "\n## Operators of onnxruntime that are not imported\n"
+    yield f"These are the rest of `com.microsoft` in onnxruntime {listed['onnxruntime']}.\n"
+    yield "| Operators | Reason |\n| --- | --- |"
+    for group in listed["group"]:
+        yield f"| {', '.join(group['operators'])} | {group['reason']} |"
+    yield "\nNor is the domain `com.microsoft.nchwc`, whose weights are laid out for the processor"
+    yield "that saved them. Save the optimized model at `ORT_ENABLE_EXTENDED` or below."
+
+
 def coverage_page() -> Iterator[str]:
     """The lines of coverage.md."""
     table = coverage(ONNX, [rules])
@@ -63,6 +74,7 @@ def coverage_page() -> Iterator[str]:
     for entry in exceptions["exception"]:
         cases = ", ".join(f"`{case}`" for case in entry["cases"])
         yield f"| {cases} | {', '.join(entry['targets'])} | {entry['status']} | {entry['reason']} |"
+    yield from _left_out()
     marks = {"rule": "", "function body": " (by its function body)", None: " (not imported)"}
     for domain in dict.fromkeys(name.rpartition("::")[0] for name in table):
         listed = {

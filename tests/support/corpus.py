@@ -46,7 +46,11 @@ def cached(name, make):
 
 def corpus_model(name):
     """The path of a model of corpus.json."""
-    entry = CORPUS[name]
+    return downloaded(name, CORPUS[name])
+
+
+def downloaded(name, entry):
+    """The path of a model that has a `source` and a `sha256`, as in corpus.json."""
 
     def download(folder):
         try:

@@ -10,11 +10,12 @@ from skl2onnx.common.data_types import (
 )
 from sklearn import ensemble, linear_model, preprocessing, svm, tree
 from sklearn.compose import ColumnTransformer
-from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 
@@ -143,3 +144,17 @@ def test_predictors_are_tensor_ops_that_torch_runs(estimator):
     pytest.importorskip("torch")
     model = converted(estimator, TRAIN, np.digitize(SIGNAL, [-1, 1]), options={"zipmap": False})
     assert_matches_oracle(model, {"X": TEST}, targets=["torch"])
+
+
+def test_nearest_neighbours_by_cdist():
+    estimator = KNeighborsRegressor(3)
+    model = converted(estimator, TRAIN, SIGNAL, options={id(estimator): {"optim": "cdist"}})
+    assert "CDist" in {node.op_type for node in model.graph.node}
+    assert_matches_oracle(model, {"X": TEST})
+
+
+def test_hashed_features():
+    words = np.array([["a", "naïve"], ["longer than a word", "日本"], ["a", "a"]], object)
+    hasher = FeatureHasher(16, input_type="string", dtype=np.float32).fit(words)
+    model = to_onnx(hasher, initial_types=[("X", StringTensorType([None, 2]))], target_opset=18)
+    assert_same(irimport.build(model)(words), hasher.transform(words).toarray())
