@@ -8,7 +8,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from irimport import moved, ops, patterns  # noqa: F401
-from irimport.api import build, convert, draw, extract, load, merge, partition, queries, save
+from irimport.api import (
+    build,
+    convert,
+    draw,
+    extract,
+    load,
+    merge,
+    partition,
+    queries,
+    save,
+    simplify,
+)
 from irimport.api.devices import Device
 from irimport.api.partitioning import Partition
 from irimport.api.saving import to_onnx
@@ -154,6 +165,7 @@ __all__ = [
     "rebuild",
     "save",
     "save_rules",
+    "simplify",
     "to_onnx",
 ]
 

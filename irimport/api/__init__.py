@@ -6,5 +6,6 @@ from irimport.api.drawing import draw
 from irimport.api.loading import load
 from irimport.api.partitioning import partition
 from irimport.api.saving import save
+from irimport.api.simplifying import simplify
 
-__all__ = ["build", "convert", "draw", "extract", "load", "merge", "partition", "save"]
+__all__ = ["build", "convert", "draw", "extract", "load", "merge", "partition", "save", "simplify"]

@@ -100,7 +100,13 @@ def convert(
             return fix_inputs(graph, fixed) if fixed else graph
         lookup = lookup_for(model, rules, target)
         graph = import_graph(
-            model, lookup, refusals, input_types=types, values=fixed, progress=progress
+            model,
+            lookup,
+            refusals,
+            input_types=types,
+            values=fixed,
+            progress=progress,
+            importer_type=getattr(target, "_importer", None),
         )
         return recover_ranks(graph)
 

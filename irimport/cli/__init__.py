@@ -9,7 +9,16 @@ import warnings
 
 import typer
 
-from irimport.cli import conforming, converting, cutting, inspecting, operators, running, verifying
+from irimport.cli import (
+    conforming,
+    converting,
+    cutting,
+    inspecting,
+    operators,
+    running,
+    simplifying,
+    verifying,
+)
 from irimport.cli.terminal import escape_unencodable, show_error, show_warning
 from irimport.ir.errors import IRImportError
 
@@ -20,6 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(converting.convert)
+app.command()(simplifying.simplify)
 app.command()(inspecting.inspect)
 app.command()(converting.check)
 app.command()(running.run)

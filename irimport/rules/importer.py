@@ -81,11 +81,12 @@ def import_graph(
     input_types: Mapping[str, Type] | None = None,
     values: Mapping[str, IRTensor] | None = None,
     progress: Progress | None = None,
+    importer_type: Callable[..., Importer] | None = None,
 ) -> CoreGraph:
     """The model's graph in core ops. If `refusals` gains any, it is only the part that could be."""
     graph, frame = model.graph, Frame(model.opsets)
     with Builder().active() as builder:
-        importer = Importer(model, builder, lookup, refusals, progress)
+        importer = (importer_type or Importer)(model, builder, lookup, refusals, progress)
         inputs = []
         for formal in graph.inputs:
             if values and formal.name in values:

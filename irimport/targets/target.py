@@ -17,6 +17,7 @@ from irimport.ir.errors import PluginError
 from irimport.passes.pipeline import PassLike
 from irimport.passes.rewrite.pattern import Pattern
 from irimport.rules import RuleSet
+from irimport.rules.importer import Importer
 from irimport.targets.program import STRUCTURAL, Program
 from irimport.targets.stateful import Stateful
 
@@ -73,6 +74,7 @@ class Target:
         self.rules = rules
         self.patterns = tuple(patterns)
         self._passes = (passes,) if isinstance(passes, str) else tuple(passes)
+        self._importer: Callable[..., Importer] = Importer
         self.ops: dict[str, AnyOp] = {}
         self._implementations: dict[str, list[_Implementation]] = {}
 

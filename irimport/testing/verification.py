@@ -97,6 +97,33 @@ def verify(
     )
 
 
+def verify_simplified(
+    source: IRModel,
+    simplified: IRModel,
+    inputs: Mapping[str, Any] | None,
+    tolerance: float,
+    options: Mapping[str, Any],
+) -> Verification:
+    """Compare a model with what `simplify` made of it under `options`, each in its own runtime."""
+    values = options.get("values") or {}
+    model = with_open_inputs(load_unconverted(source), options.get("as_inputs", ()), values)
+    formals = [value for value in simplified.graph.inputs if value.initializer is None]
+    oracle, differs = format_of(model).oracle(model), _within(tolerance)
+    inputs, expected = _expected(model, oracle, formals, inputs, values)
+    is_random = _compare(model, oracle(inputs), expected, differs)[1] is not None
+    del oracle  # It holds a copy of the weights.
+    actual = format_of(simplified).oracle(simplified)({v.name: inputs[v.name] for v in formals})
+    errors, difference = _compare(model, actual, expected, differs)
+    if difference is None:
+        return Verification(True, errors, None, f"the two models match within {tolerance:g}")
+    advice = (
+        "The source differs from itself from run to run: give inputs that turn its noise off"
+        if is_random
+        else "If the model amplifies rounding, `verify` tells so node by node"
+    )
+    return Verification(False, errors, None, f"{difference}. {advice}")
+
+
 def _verdict(
     model: IRModel,
     runner: ArrayRunner,

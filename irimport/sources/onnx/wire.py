@@ -8,8 +8,8 @@ place, so protobuf's own rules for repeated, unknown and reordered fields still 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Sequence, Sized
+from typing import Any, TypeVar
 
 import attrs
 import onnx
@@ -20,6 +20,8 @@ MIN_CUT_BYTES = 2048
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _MAX_DEPTH = 100
 _RAW_DATA = onnx.TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
+
+Content = TypeVar("Content", bound=Sized)
 
 
 class _IrregularError(Exception):
@@ -45,12 +47,15 @@ def cut_raw_data(data: memoryview, min_bytes: int = MIN_CUT_BYTES) -> Skeleton:
     return Skeleton(b"".join(pieces), cutter.spans)
 
 
-def paste_raw_data(data: bytes, secret: bytes, contents: Sequence[memoryview]) -> list[memoryview]:
+def paste_raw_data(
+    data: bytes, secret: bytes, contents: Sequence[Content]
+) -> list[memoryview | Content]:
     """The reverse: `data` in pieces, with a content for each mark of `secret` and its index."""
     view = memoryview(data)
 
-    def message(start: int, end: int) -> list[memoryview]:
-        pieces, copied, position = [], start, start
+    def message(start: int, end: int) -> list[memoryview | Content]:
+        pieces: list[memoryview | Content] = []
+        copied = position = start
         while position < end:
             _, prefix, first, position = _field(view, position)
             found = data.find(secret, first, position)

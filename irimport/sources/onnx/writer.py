@@ -12,11 +12,13 @@ import re
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
+import attrs
 import onnx
 
 from irimport.files import map_file, replacing
-from irimport.ir import IRModel
+from irimport.ir import IRModel, IRTensor
 from irimport.ir.errors import FileError
 from irimport.sources.onnx.encoding import Encoder, Weight
 from irimport.sources.onnx.wire import paste_raw_data
@@ -29,6 +31,23 @@ _MAPPED_BYTES, _MAPPED_ALIGNMENT = 2**20, 2**16  # Runtimes map large tensors on
 _CHUNK_BYTES = 2**24
 
 Progress = Callable[[int, int], None]
+
+
+@attrs.frozen
+class _Stored:
+    """The bytes of a weight. One that is computed exists only while it is being written."""
+
+    tensor: IRTensor
+
+    def __len__(self) -> int:
+        return self.tensor.nbytes
+
+
+_Piece: TypeAlias = memoryview | _Stored
+
+
+def _bytes_of(piece: _Piece) -> memoryview:
+    return piece.tensor.packed().data if isinstance(piece, _Stored) else piece
 
 
 def write_file(
@@ -69,11 +88,12 @@ def _entry(key: str, value: object) -> onnx.StringStringEntryProto:
     return onnx.StringStringEntryProto(key=key, value=str(value))
 
 
-def _lay_out(weights: Iterable[Weight]) -> list[memoryview]:
+def _lay_out(weights: Iterable[Weight]) -> list[_Piece]:
     """The pieces of the data file. Each weight's proto is told its place there."""
-    pieces, end = [], 0
+    pieces: list[_Piece] = []
+    end = 0
     for weight in weights:
-        content = weight.tensor.packed().data
+        content = _Stored(weight.tensor)
         padding = -end % (_MAPPED_ALIGNMENT if len(content) >= _MAPPED_BYTES else _ALIGNMENT)
         weight.empty()
         weight.proto.data_location = onnx.TensorProto.EXTERNAL
@@ -84,34 +104,34 @@ def _lay_out(weights: Iterable[Weight]) -> list[memoryview]:
     return pieces
 
 
-def _data_path(path: Path, pieces: Iterable[memoryview]) -> Path:
+def _data_path(path: Path, pieces: Iterable[_Piece]) -> Path:
     digest = hashlib.sha256()
     for piece in pieces:
-        digest.update(piece)
+        digest.update(_bytes_of(piece))
     return path.parent / f"{path.name}.{digest.hexdigest()[:16]}.data"
 
 
-def _serialize(proto: onnx.ModelProto, inline: Sequence[Weight]) -> list[memoryview]:
+def _serialize(proto: onnx.ModelProto, inline: Sequence[Weight]) -> list[_Piece]:
     secret = secrets.token_bytes(16)
     for index, weight in enumerate(inline):
         weight.fill(secret + index.to_bytes(8))
-    contents = [weight.tensor.packed().data for weight in inline]
+    contents = [_Stored(weight.tensor) for weight in inline]
     return paste_raw_data(proto.SerializeToString(), secret, contents)
 
 
 def _commit(
     path: Path,
-    pieces: Sequence[memoryview],
+    pieces: Sequence[_Piece],
     data_path: Path | None,
-    data: Sequence[memoryview],
+    data: Sequence[_Piece],
     progress: Progress | None,
 ) -> None:
     total, done = sum(map(len, [*data, *pieces])), 0
 
-    def write(target: Path, content: Iterable[memoryview]) -> None:
+    def write(target: Path, content: Iterable[_Piece]) -> None:
         nonlocal done
         with replacing(target) as file:
-            for piece in content:
+            for piece in map(_bytes_of, content):
                 for start in range(0, len(piece), _CHUNK_BYTES):
                     done += file.write(piece[start : start + _CHUNK_BYTES])
                     if progress:

@@ -164,7 +164,7 @@ class Emitter:
         """The results of a node as it is given, or those of an equal one that came before."""
         key = None
         if is_pure and not any(attribute.graphs for attribute in attributes.values()):
-            described = [(name, _identity(a)) for name, a in attributes.items()]
+            described = [(name, identity_of(a)) for name, a in attributes.items()]
             key = (domain, op_type, len(types), *inputs, *described)
             if (earlier := self.memo.get(key)) is not None:
                 return earlier  # type: ignore[no-any-return]
@@ -266,7 +266,7 @@ def _attributes(definition: IROpDef, given: Mapping[str, Any]) -> dict[str, IRAt
     return held
 
 
-def _identity(attribute: IRAttribute) -> Hashable:
+def identity_of(attribute: IRAttribute) -> Hashable:
     """What two attributes share just if they are equal. 0.0 and -0.0 are not."""
     value = attribute.value
     if attribute.kind is Kind.TENSOR and value.size == 1 and value.dtype is not DType.STRING:

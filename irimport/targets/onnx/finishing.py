@@ -48,6 +48,6 @@ def _name(graph: Graph[Any, Any], named: set[Any], values: Names, labels: Names)
             nodes[index] = attrs.evolve(node, name=label)
         for position, value in enumerate(node.outputs):
             if value is not None and value not in named:
-                value.name = values.fresh(value.name or f"{label}_output_{position}")
+                value.name = values.fresh(value.name or f"{label}_result_{position}")
         for subgraph in node.subgraphs:
             _name(subgraph, named, values, labels)  # type: ignore[arg-type]

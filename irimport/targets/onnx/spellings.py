@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from irimport import ops
-from irimport.core.graph import Value
-from irimport.ir import DType
+from irimport.core.graph import CoreNode, Value
+from irimport.ir import DType, dims
 from irimport.ops.scattering import combined_rows
 from irimport.targets.onnx.table import operand, spells
 
@@ -43,6 +45,25 @@ def _(x: Value, *, approximate: bool) -> Value:
 @spells(ops.silu)
 def _(x: Value) -> Value:
     return x * ops.sigmoid(x)
+
+
+@spells(ops.hard_swish)
+def _(x: Value) -> Value:
+    return x * ops.hard_sigmoid(x)
+
+
+def _has_fixed_channels(node: CoreNode, _: int) -> bool:
+    x = operand(node)
+    return isinstance(x.shape[1], int) and x.dtype is not DType.FLOAT64
+
+
+@spells(ops.group_norm, when=_has_fixed_channels)
+def _(x: Value, scale: Value | None, bias: Value | None, *, groups: int, epsilon: float) -> Value:
+    batch, channels, *sizes = x.shape
+    runs = ops.reshape(x, shape=(batch, groups, channels // groups * dims.product(sizes)))
+    y = ops.reshape(ops.instance_norm(runs, epsilon=epsilon), shape=x.shape)
+    y = y if scale is None else y * ops.unsqueeze(scale, *range(1, x.rank - 1))
+    return y if bias is None else y + ops.unsqueeze(bias, *range(1, x.rank - 1))
 
 
 @spells(ops.attention)
@@ -114,6 +135,18 @@ def _(x: Value, *, axis: int) -> Value:
     order = order_of(ops.select(ops.is_nan(x), math.inf, x))
     is_last = ops.gather_along(ops.cast(ops.is_nan(x), dtype=DType.INT32), order, axis=axis)
     return ops.gather_along(order, order_of(is_last), axis=axis)
+
+
+@spells(ops.equal)
+def _(x: Value, y: Value) -> Value:
+    """Before opset 19 strings are compared by their places among the constant ones."""
+    texts, other = (y.constant, x) if y.constant is not None else (x.constant, y)
+    assert texts is not None
+    keys, places = np.unique(texts, return_inverse=True)
+    return ops.equal(
+        ops.look_up(other, keys=keys.tolist()),
+        ops.constant(places.reshape(texts.shape), DType.INT64),
+    )
 
 
 @spells(ops.scatter_add)

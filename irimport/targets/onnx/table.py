@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import attrs
@@ -52,6 +52,13 @@ def spells(op: AnyOp, *, when: Condition | None = None) -> Callable[[F], F]:
     runtimes fuse again.
     """
     return _entering(SPELLINGS, op, 0, when)
+
+
+def channels_first(params: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`params` without `channels_last`, since no function here is given a node that has it."""
+    if "channels_last" not in params:
+        return params
+    return {name: value for name, value in params.items() if name != "channels_last"}
 
 
 def operand(node: CoreNode, index: int = 0) -> Any:

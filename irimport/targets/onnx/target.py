@@ -8,15 +8,15 @@ from typing import Any
 
 from irimport.core.graph import CoreGraph, CoreModel, CoreNode, SourceNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder, rebuild
-from irimport.ir import Graph, IRModel, Model, TensorType
+from irimport.ir import Graph, Model, TensorType
 from irimport.ir.errors import InputError, UnsupportedError
 from irimport.passes.definition import with_graph
 from irimport.passes.pipeline import CLEANUP, simplify
 from irimport.sources.onnx.format import ONNX
-from irimport.targets.onnx import spellings, writers  # noqa: F401 (they fill the tables)
+from irimport.targets.onnx import operators, spellings, writers  # noqa: F401 (they fill the tables)
 from irimport.targets.onnx.emitter import Term
 from irimport.targets.onnx.finishing import finished
-from irimport.targets.onnx.table import SPELLINGS, WRITERS, Entry
+from irimport.targets.onnx.table import SPELLINGS, WRITERS, Entry, channels_first
 from irimport.targets.onnx.writer import Writer
 from irimport.targets.target import Target
 
@@ -37,7 +37,7 @@ def check_opset(opset: object) -> None:
         raise InputError(f"the opset must be from {OLDEST_OPSET} to {newest}, and is {opset!r}")
 
 
-def as_onnx(model: CoreModel, opset: int | None = None) -> IRModel:
+def as_onnx(model: CoreModel, opset: int | None = None) -> Model[Any]:
     """A converted model in ONNX's operators. By default the opset is 21, or as new as it needs."""
     if opset is not None:
         return _written(model, opset)
@@ -66,14 +66,19 @@ def _targets(opset: int) -> tuple[Target, Target]:
 
 def writer_of(node: CoreNode, opset: int) -> Callable[..., Any] | None:
     """The function that writes `node` as it is, if there is one."""
-    return getattr(node.op, "write", None) or _targets(opset)[0].kernel(node)
+    return _entered(0, node, opset)
+
+
+def _entered(table: int, node: CoreNode, opset: int) -> Callable[..., Any] | None:
+    """ONNX has its channels first."""
+    return None if node.params.get("channels_last") else _targets(opset)[table].kernel(node)
 
 
 def _lowered(model: CoreModel, opset: int) -> CoreModel:
     """`model` spelt and decomposed, until each node has a writer or can be broken up no further."""
 
     def spelling_of(node: CoreNode) -> Callable[..., Any] | None:
-        return None if writer_of(node, opset) else _targets(opset)[1].kernel(node)
+        return None if writer_of(node, opset) else _entered(1, node, opset)
 
     def may_stay(node: CoreNode) -> bool:
         return bool(writer_of(node, opset) or spelling_of(node))
@@ -83,7 +88,7 @@ def _lowered(model: CoreModel, opset: int) -> CoreModel:
 
     def spell(node: CoreNode, new: Rebuilder) -> Any:
         spelling = spelling_of(node)
-        return spelling and spelling(*new.operands(node), **new.params(node))
+        return spelling and spelling(*new.operands(node), **channels_first(new.params(node)))
 
     graph = model.graph
     while not all(map(is_done, all_nodes(graph))):
@@ -92,7 +97,7 @@ def _lowered(model: CoreModel, opset: int) -> CoreModel:
     return with_graph(model, graph)
 
 
-def _written(model: CoreModel, opset: int) -> IRModel:
+def _written(model: CoreModel, opset: int) -> Model[Any]:
     lowered = _lowered(model, opset).graph
     out = Writer(lowered, opset, lambda node: writer_of(node, opset))
     graph = _main_graph(out, lowered)
@@ -130,5 +135,6 @@ def _output(out: Writer, value: Value, earlier: Iterable[Term]) -> Term:
     is_input = term.producer is None and term.initializer is None and term.name == value.name
     if not is_input and (term.producer is None or term in earlier):
         term = out.copy_of(term)
-    term.name, term.type, term.quantization = value.name, value.type, value.quantization
+    term.name, term.quantization = value.name, value.quantization
+    term.type = term.type and value.type
     return term

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_uses
+from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_nodes
 from irimport.ir import Graph, Kind, OptionalType, Scope, TensorType, Type
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.graph import Attribute
@@ -13,6 +14,7 @@ from irimport.ir.types import map_dims
 from irimport.rules.refusals import Refusals
 from irimport.targets.onnx.emitter import Emitter, NeedsOpsetError, Term, stored_term
 from irimport.targets.onnx.sizes import Sizes
+from irimport.targets.onnx.table import channels_first
 
 
 class Writer(Emitter):
@@ -34,7 +36,14 @@ class Writer(Emitter):
         self.refusals = Refusals()
         self.needed_opset = opset
         self._find = find
-        self._read = set(all_uses(graph))
+        self._readers: dict[Value | None, list[CoreNode | None]] = collections.defaultdict(list)
+        for node in all_nodes(graph):
+            for value in node.inputs:
+                self._readers[value].append(node)
+            for value in (output for subgraph in node.subgraphs for output in subgraph.outputs):
+                self._readers[value].append(None)
+        for value in graph.outputs:
+            self._readers[value].append(None)
         self._terms: dict[Value, Term] = {}
         self._source: tuple[SourceNode | None, tuple[Scope, ...]] = None, ()
 
@@ -83,9 +92,9 @@ class Writer(Emitter):
         if type(value.type) is TensorType and value.type.shape and term.initializer is None:
             self.sizes.note_shape(term, value.type.shape)
 
-    def is_read(self, value: Value) -> bool:
-        """Whether any node or output of the core graph uses `value`."""
-        return value in self._read
+    def readers(self, value: Value) -> Sequence[CoreNode | None]:
+        """The core nodes that use `value`, and None each time that a graph returns it."""
+        return self._readers[value]
 
     def input(self, value: Value) -> Term:
         """A new input of the graph or subgraph, which stands for `value`."""
@@ -110,7 +119,8 @@ class Writer(Emitter):
         write = self._find(node)
         if write is None:
             raise UnsupportedError(f"ONNX has nothing like {node.op.full_name}")
-        results = write(self, *[value and self[value] for value in node.inputs], **node.params)
+        operands = [value and self[value] for value in node.inputs]
+        results = write(self, *operands, **channels_first(node.params))
         return (results,) if type(results) is Term else results  # type: ignore[no-any-return]
 
     def refuse(self, source: SourceNode, error: UnsupportedError) -> None:

@@ -6,9 +6,12 @@ from irimport.targets.onnx.writers import (  # noqa: F401
     control,
     elementwise,
     indexing,
+    integers,
     layers,
     layout,
     quantization,
+    slicing,
     strings,
+    vision,
     windows,
 )

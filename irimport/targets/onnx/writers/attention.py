@@ -1,4 +1,4 @@
-"""Attention."""
+"""Attention, and what else decoders have."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from irimport import ops
 from irimport.core.graph import CoreNode
 from irimport.ir import DType, TensorType
 from irimport.targets.onnx.emitter import Term
-from irimport.targets.onnx.table import writes
+from irimport.targets.onnx.table import operand, writes
 from irimport.targets.onnx.writer import Writer
 from irimport.targets.onnx.writers.layout import expanded, reshaped, transposed, unreshaped
 
@@ -18,7 +18,9 @@ def _is_native(node: CoreNode, _: int) -> bool:
     query, key, value = (x for x in node.inputs[:3] if x is not None)
     if not query.rank == key.rank == value.rank == 4 or query.dtype is DType.FLOAT64:
         return False
-    return query.shape[:2] == key.shape[:2] == value.shape[:2] and node.params["scale"] > 0
+    shared = 1 if node.params.get("grouped") else 2
+    fits = query.shape[:shared] == key.shape[:shared] and key.shape[:2] == value.shape[:2]
+    return fits and node.params["scale"] > 0
 
 
 def _packed(x: Term) -> Term | None:
@@ -41,16 +43,64 @@ def _(
     *,
     scale: float,
     causal: bool,
-    zero_masked_rows: bool,  # noqa: ARG001 (the operator gives zeros; docs/onnx-output.md)
+    softcap: float = 0.0,
+    grouped: bool = False,  # noqa: ARG001 (the shapes tell)
+    zero_masked_rows: bool,  # noqa: ARG001 (where a query sees no key the operator gives zeros)
 ) -> Term:
+    options = {"scale": scale, "is_causal": causal, "softcap": softcap}
     batch, heads, length, size = out.result.shape
     if mask is not None:  # Runtimes broadcast a mask only over the batch and the heads.
         scores = (*mask.shape[:-2], length, key.shape[2])
         mask = mask if mask.shape == scores else expanded(out, mask, scores)
     packed = [_packed(x) for x in (query, key, value)]
     if not all(packed):
-        return out.op("Attention", query, key, value, mask, scale=scale, is_causal=causal)
+        return out.op("Attention", query, key, value, mask, **options)
     counts = {"q_num_heads": heads, "kv_num_heads": key.shape[1]}
     type_ = TensorType(query.dtype, (batch, length, heads * size))
-    y = out.emit("Attention", type_, *packed, mask, scale=scale, is_causal=causal, **counts)
+    y = out.emit("Attention", type_, *packed, mask, **options, **counts)
     return transposed(out, reshaped(out, y, (batch, length, heads, size)), perm=_HEADS_FIRST)
+
+
+def _axis_of_heads(node: CoreNode) -> int | None:
+    """The axis of the data along which the angles do not vary, if the operator can have it."""
+    x, cos, sin = (operand(node, index) for index in range(3))
+    if (
+        x.rank != 4
+        or x.dtype is DType.FLOAT64
+        or not 0 < cos.rank == sin.rank
+        or cos.shape != sin.shape
+    ):
+        return None
+    angles = (*[1] * (4 - cos.rank), *cos.shape)
+    is_fixed = all(isinstance(size, int) for size in (x.shape[3], angles[3]))
+    axes = (axis for axis in (1, 2) if angles[axis] == 1 and isinstance(x.shape[axis], int))
+    return next(axes, None) if is_fixed else None
+
+
+@writes(ops.rotary, since=23, when=lambda node, _: _axis_of_heads(node) is not None)
+def _(out: Writer, x: Term, cos: Term, sin: Term, *, interleaved: bool) -> Term:
+    axis, shape = _axis_of_heads(out.node) or 1, out.result.shape
+    given = (*[1] * (4 - cos.rank), *operand(out.node, 1).shape)
+    wanted = (shape[0], shape[3 - axis], given[3])
+    tables = [reshaped(out, table, given[:axis] + given[axis + 1 :]) for table in (cos, sin)]
+    tables = [table if table.shape == wanted else expanded(out, table, wanted) for table in tables]
+    width = 0 if 2 * given[3] == shape[3] else 2 * given[3]
+    options = {"interleaved": interleaved, "rotary_embedding_dim": width}
+    packed = _packed(x) if axis == 1 else reshaped(out, x, (*shape[:2], shape[2] * shape[3]))
+    if packed is None:
+        return out.op("RotaryEmbedding", x, *tables, **options)
+    y = out.emit(
+        "RotaryEmbedding",
+        packed.as_type(x.dtype),
+        packed,
+        *tables,
+        num_heads=shape[axis],
+        **options,
+    )
+    y = reshaped(out, y, (*packed.shape[:2], shape[axis], shape[3]))
+    return transposed(out, y, perm=_HEADS_FIRST) if axis == 1 else y
+
+
+@writes(ops.update_cache, since=24, when=lambda node, _: node.params["size"] is None)
+def _(out: Writer, cache: Term, update: Term, starts: Term, *, axis: int, **_: None) -> Term:
+    return out.op("TensorScatter", cache, update, out.cast(starts, DType.INT64), axis=axis)

@@ -88,7 +88,7 @@ def _(out: Writer, condition: Term, *state: Term, body: CoreGraph) -> Sequence[T
     node, count = out.node, len(state)
     first: Any = node.inputs[1:2]
     is_counted = count > 0 and _counts_passes(first[0], body.inputs[0], body.outputs[1])
-    is_counted = is_counted and not out.is_read(node.outputs[0]) and len(node.outputs) > 1
+    is_counted = is_counted and not out.readers(node.outputs[0]) and len(node.outputs) > 1
     limit, goes_on = _trip_count(body, body.outputs[1]) if is_counted else (None, body.outputs[0])
     trips = None
     if limit is not None:

@@ -26,26 +26,35 @@ def _on_bools(node: CoreNode, _: int) -> bool:
     return operand(node).dtype is DType.BOOL
 
 
+def _has_equal(node: CoreNode, opset: int) -> bool:
+    is_text = opset < 19 and operand(node).dtype is DType.STRING
+    return not is_text or all(operand(node, index).constant is None for index in (0, 1))
+
+
 for _op in (
     *(ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.sign, ops.floor, ops.ceil, ops.sqrt),
     *(ops.exp, ops.log, ops.erf, ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan),
-    *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh, ops.equal, ops.less),
-    *(ops.relu, ops.sigmoid, ops.softplus, ops.det),
+    *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh, ops.less),
+    *(ops.relu, ops.sigmoid, ops.softplus, ops.softsign, ops.det),
 ):
     same_as(_op, _op.name.capitalize())
 
 same_as(ops.absolute, "Abs")
+same_as(ops.equal, "Equal", when=_has_equal)
 same_as(ops.expm1, "Expm1", since=29)
+same_as(ops.hard_swish, "HardSwish", since=14)
 same_as(ops.is_nan, "IsNaN")
 same_as(ops.less_equal, "LessOrEqual")
 same_as(ops.log1p, "Log1p", since=29)
 same_as(ops.maximum, "Max")
 same_as(ops.minimum, "Min")
+same_as(ops.mish, "Mish", since=18)
 same_as(ops.mod, "Mod", when=lambda node, opset: opset >= 28 or operand(node).dtype.is_integer)
 same_as(ops.power, "Pow")
 same_as(ops.round_even, "Round")
 same_as(ops.select, "Where")
-same_as(ops.silu, "Swish", since=24)
+# onnxruntime runs Swish by its function body, which it finds at no later opset.
+same_as(ops.silu, "Swish", when=lambda _, opset: opset == 24)
 
 for _op, _name in (
     (ops.bit_and, "And"),
@@ -100,6 +109,30 @@ def _(out: Writer, x: Term, *, alpha: float) -> Term:
 @writes(ops.leaky_relu)
 def _(out: Writer, x: Term, *, slope: float) -> Term:
     return out.op("LeakyRelu", x, alpha=slope)
+
+
+@writes(ops.hard_sigmoid)
+def _(out: Writer, x: Term, *, alpha: float, beta: float) -> Term:
+    return out.op("HardSigmoid", x, alpha=alpha, beta=beta)
+
+
+def _keeps_its_shape(node: CoreNode, _: int) -> bool:
+    return bool(node.outputs[0].type == operand(node).type and operand(node).dtype.is_float)
+
+
+same_as(ops.prelu, "PRelu", when=_keeps_its_shape)
+
+
+def _is_one_operator(node: CoreNode, opset: int) -> bool:
+    since = {"silu": 28, "gelu": 29, "gelu_tanh": 29}.get(node.params["activation"])
+    return since is not None and opset >= since and operand(node).type == operand(node, 1).type
+
+
+@writes(ops.glu, when=_is_one_operator)
+def _(out: Writer, gate: Term, x: Term, *, activation: str) -> Term:
+    if activation == "silu":
+        return out.op("SwiGLU", gate, x)
+    return out.op("GeGLU", gate, x, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 
 @writes(ops.gelu, since=20)

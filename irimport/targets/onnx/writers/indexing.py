@@ -72,6 +72,11 @@ def _(out: Writer, x: Term, **_: object) -> Term:
     return out.op("GlobalAveragePool", x)
 
 
+@writes(ops.reduce_max, when=_is_over_an_image)
+def _(out: Writer, x: Term, **_: object) -> Term:
+    return out.op("GlobalMaxPool", x)
+
+
 @writes(ops.cumsum)
 def _(out: Writer, x: Term, *, axis: int) -> Term:
     return out.op("CumSum", x, out.constant(axis))

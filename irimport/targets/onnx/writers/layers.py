@@ -30,6 +30,11 @@ def _(out: Writer, x: Term, weight: Term, bias: Term | None, *, transposed: bool
     return y if bias is None else out.op("Add", y, bias)
 
 
+@writes(ops.einsum)
+def _(out: Writer, *xs: Term, equation: str) -> Term:
+    return out.op("Einsum", *xs, equation=equation)
+
+
 @writes(ops.batch_norm)
 def _(out: Writer, *operands: Term, epsilon: float) -> Term:
     return out.op("BatchNormalization", *operands, epsilon=epsilon)
@@ -101,12 +106,9 @@ def _recurrent(
 def _joined(out: Writer, first: Term, second: Term) -> Term:
     """Two vectors as one: that which they were cut from, if they are its halves."""
     length = 2 * first.shape[0]
-    if (cut := first.made_by("Slice")) and (other := second.made_by("Slice")):
-        whole, one = cut.inputs[0], out.constant([1])
-        ends = [out.constant([end]) for end in (0, length // 2, length)]
-        halves = [[whole, *ends[index : index + 2], ends[0], one] for index in (0, 1)]
-        if whole.shape == (length,) and [cut.inputs, other.inputs] == halves:
-            return whole  # type: ignore[no-any-return]
+    cut = first.made_by("Split")
+    if cut and list(cut.outputs) == [first, second]:
+        return cut.inputs[0]  # type: ignore[no-any-return]
     return out.emit("Concat", TensorType(first.dtype, [length]), first, second, axis=0)
 
 

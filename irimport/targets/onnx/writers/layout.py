@@ -10,7 +10,6 @@ from irimport import ops
 from irimport.core.graph import CoreNode
 from irimport.ir import Dim, DType, Expr, Tensor, TensorType, dims
 from irimport.targets.onnx.emitter import Term
-from irimport.targets.onnx.slices import slice_bounds
 from irimport.targets.onnx.table import operand, writes
 from irimport.targets.onnx.writer import Writer
 
@@ -84,9 +83,21 @@ def _inserted_ones(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | Non
 
 
 def unreshaped(x: Term) -> Term:
-    """The tensor that `x` is a reshape of, or else itself."""
-    node = x.made_by(*_RESHAPES)
-    return unreshaped(node.inputs[0]) if node and node.inputs[0].has_rank else x
+    """The tensor that has the elements of `x` in the same order and came first, or else `x`."""
+    node = x.made_by(*_RESHAPES, "Transpose")
+    if node is None or not node.inputs[0].has_rank:
+        return x
+    if node.op_type == "Transpose":
+        perm = node.attributes.get("perm")
+        if perm is None or not _keeps_order(node.inputs[0], perm.value):
+            return x
+    return unreshaped(node.inputs[0])
+
+
+def _keeps_order(x: Term, perm: Sequence[int]) -> bool:
+    """Whether a transposition moves only axes of size 1."""
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    return moved == sorted(moved)
 
 
 @writes(ops.reshape)
@@ -143,7 +154,10 @@ def transposed(out: Writer, x: Term, *, perm: Sequence[int]) -> Term:
         x, perm = node.inputs[0], [node.attributes["perm"].value[axis] for axis in perm]
     if list(perm) == sorted(perm):
         return x
-    return out.emit("Transpose", TensorType(x.dtype, [x.shape[a] for a in perm]), x, perm=perm)
+    shape, first = [x.shape[axis] for axis in perm], unreshaped(x)
+    if first is not x and _keeps_order(x, perm) and fixed_reshape(first.shape, shape):
+        return reshaped(out, x, shape)
+    return out.emit("Transpose", TensorType(x.dtype, shape), x, perm=perm)
 
 
 @writes(ops.broadcast)
@@ -158,7 +172,7 @@ def expanded(out: Writer, x: Term, shape: Sequence[Dim]) -> Term:
     if x.known is not None and x.known.size == 1 and _can_fill(x.dtype):
         fill = Tensor(np.reshape(x.known, 1))
         return out.emit("ConstantOfShape", type_, out.sizes.vector(shape), value=fill)
-    wanted = list(map(_beside, shape, old))
+    wanted = list(map(beside, shape, old))
     is_at_hand = ("vector", tuple(shape)) in out.memo and any(isinstance(d, Expr) for d in wanted)
     return out.emit("Expand", type_, x, out.sizes.vector(shape if is_at_hand else wanted))
 
@@ -168,7 +182,7 @@ def _can_fill(dtype: DType) -> bool:
     return is_usual or (dtype.is_integer and dtype.bits >= 8)
 
 
-def _beside(new: Dim, old: Dim) -> Dim:
+def beside(new: Dim, old: Dim) -> Dim:
     """The simplest size that broadcasts with `old` to `new`."""
     if new == old:
         return 1 if isinstance(new, Expr) else new
@@ -178,24 +192,10 @@ def _beside(new: Dim, old: Dim) -> Dim:
     return new
 
 
-@writes(ops.strided_slice)
-def _(
-    out: Writer,
-    x: Term,
-    *,
-    axes: Sequence[int],
-    starts: Sequence[Dim],
-    sizes: Sequence[Dim],
-    steps: Sequence[Dim],
-) -> Term:
-    lengths = [operand(out.node).shape[axis] for axis in axes]
-    firsts, ends = zip(*map(slice_bounds, lengths, starts, sizes, steps), strict=True)
-    return out.op("Slice", x, *map(out.sizes.vector, (firsts, ends, axes, steps)))
-
-
-@writes(ops.concat)
-def _(out: Writer, *xs: Term, axis: int) -> Term:
-    return out.op("Concat", *xs, axis=axis)
+@writes(ops.tile)
+def _(out: Writer, x: Term, *, axes: Sequence[int], repeats: Sequence[Dim]) -> Term:
+    by_axis = dict(zip(axes, repeats, strict=True))
+    return out.op("Tile", x, out.sizes.vector(by_axis.get(axis, 1) for axis in range(x.rank)))
 
 
 def _pads_natively(node: CoreNode, opset: int) -> bool:

@@ -64,10 +64,23 @@ def _on_floats(node: CoreNode, _: int) -> bool:
     return bool(x.dtype.is_float and x.rank > 2)
 
 
+def _adds_zeros(node: CoreNode | None) -> bool:
+    """Whether `node` pads an image as a convolution can by itself."""
+    if node is None or node.op is not ops.pad or node.params["mode"] != "constant":
+        return False
+    before, after, fill = node.params["before"], node.params["after"], operand(node, 1)
+    is_zero = fill is None or (fill.known is not None and not fill.known.any())
+    return is_zero and are_fixed(*before, *after) and not any((*before[:2], *after[:2]))
+
+
 @writes(ops.conv, when=_on_floats)
 def _(out: Writer, x: Term, weight: Term, bias: Term | None, *, groups: int, **how: Any) -> Term:
-    window = weight.shape[2:]
-    stated = padding(operand(out.node).shape[2:], window, how)
+    window, data = weight.shape[2:], operand(out.node)
+    if _adds_zeros(pad := data.producer) and are_fixed(*how["before"], *how["after"]):
+        x = out[operand(pad)]
+        for side in ("before", "after"):
+            how[side] = [a + b for a, b in zip(how[side], pad.params[side][2:], strict=True)]
+    stated = padding(data.shape[2:], window, how)
     x, attributes = sliding(out, x, None, window, how, stated)
     return out.op("Conv", x, weight, bias, group=groups, **attributes)
 

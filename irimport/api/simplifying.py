@@ -1,0 +1,78 @@
+"""From a model to a smaller one in ONNX."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from irimport.api.converting import convert
+from irimport.api.extensions import load_with_rules
+from irimport.api.loading import ModelSource
+from irimport.ir import IRGraph, IRModel
+from irimport.ir.quoting import qualified
+from irimport.passes.pipeline import FUSION
+from irimport.sources.onnx.format import ONNX
+
+_CHANGING = ("dims", "shapes", "values", "as_inputs", "passes")
+"""The options of `convert` that ask for a model unlike the source."""
+
+
+def simplify(source: ModelSource, *, opset: int | None = None, **options: Any) -> IRModel:
+    """A model in ONNX with as few nodes as can be found, for `save` or `to_onnx`.
+
+    Operators that have no rule, or that would only grow, are kept as they are.
+
+    Args:
+        source: What `load` takes, or a loaded or converted model.
+        opset: By default that of an ONNX source, or 13 if it is older; for any other as in `save`.
+        **options: Those of `convert`, but for the target.
+    """
+    from irimport.targets.onnx import declarations, keeping, target  # They import onnx.
+
+    target.check_opset(opset)
+    model, rules = load_with_rules(source, options.pop("rules", ()))
+    if model.format != ONNX.name:
+        folded = convert(model, keeping.KeepingTarget(None), rules=rules, **options)
+        return target.as_onnx(folded, opset)
+    own = model.opsets.get("", 0)
+    chosen = opset or max(own, target.OLDEST_OPSET)
+    target.check_opset(chosen)
+    skip = options.pop("skip", ())
+    skip = [skip] if isinstance(skip, str) else list(skip)
+    is_changed = any(options.get(name) for name in _CHANGING)
+
+    def attempt(*skipped: str) -> IRModel:
+        wanted = keeping.KeepingTarget(chosen)
+        converted = convert(model, wanted, rules=rules, skip=[*skip, *skipped], **options)
+        return declarations.with_declarations(target.as_onnx(converted, chosen), model, is_changed)
+
+    before, candidates = operator_counts(model), [attempt()]
+    after = operator_counts(candidates[0])
+    # A fused op that the opset lacks is spelt with care, and in 16 bits that takes casts.
+    if (
+        after.total() > before.total() or after["Cast"] > before["Cast"]
+    ) and FUSION.name not in skip:
+        candidates.append(attempt(FUSION.name))
+    if not is_changed and own in (chosen, 0):
+        candidates.append(model)
+    return min(candidates, key=lambda each: operator_counts(each).total())
+
+
+def operator_counts(model: IRModel) -> collections.Counter[str]:
+    """The nodes of each operator but Constant, with subgraphs, and with functions at each call."""
+    functions = {(f.domain, f.name, f.overload): f.body for f in model.functions}
+    counted: dict[IRGraph, collections.Counter[str]] = {}
+
+    def counts_in(graph: IRGraph) -> collections.Counter[str]:
+        if graph not in counted:
+            counts = counted[graph] = collections.Counter()
+            for node in graph.walk():
+                if functions and (
+                    body := functions.get((node.domain, node.op_type, node.overload))
+                ):
+                    counts.update(counts_in(body))
+                elif node.op_type != "Constant":
+                    counts[qualified(node.domain, node.op_type)] += 1
+        return counted[graph]
+
+    return counts_in(model.graph)

@@ -1,0 +1,72 @@
+"""The command `simplify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from irimport import api
+from irimport.api.extensions import load_with_rules
+from irimport.api.simplifying import operator_counts
+from irimport.cli.arrays import read_inputs
+from irimport.cli.converting import Opset
+from irimport.cli.options import (
+    AsInputs,
+    Dims,
+    ModelPath,
+    Passes,
+    RuleFiles,
+    Shapes,
+    SkippedPasses,
+    Values,
+    conversion_options,
+)
+from irimport.cli.terminal import progress_bar, show, show_table
+
+
+def simplify(
+    model: ModelPath,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.onnx")],
+    opset: Opset = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Compare the two files in onnxruntime.")
+    ] = False,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="IN.npz", help="For --verify. By default, made up.")
+    ] = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="For --verify.")] = 1e-3,
+    rules: RuleFiles = None,
+    dim: Dims = None,
+    shape: Shapes = None,
+    skip_pass: SkippedPasses = None,
+    passes: Passes = None,
+    values: Values = None,
+    as_input: AsInputs = None,
+) -> None:
+    """Write a model as ONNX with as few nodes as can be found."""
+    if output.suffix.lower() != ".onnx":
+        raise typer.BadParameter("the name must end in .onnx", param_hint="--output")
+    if inputs and not verify:
+        raise typer.BadParameter("inputs are only for --verify", param_hint="--inputs")
+    options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
+    source, _ = load_with_rules(model, options["rules"])
+    with progress_bar("Simplifying") as progress:
+        simplified = api.simplify(source, opset=opset, progress=progress, **options)
+    verdict = None
+    if verify:  # Before the writing, since the output may take the place of the source.
+        from irimport.testing.verification import verify_simplified
+
+        formals = [value for value in simplified.graph.inputs if value.initializer is None]
+        feeds = read_inputs(inputs, formals) if inputs else None
+        verdict = verify_simplified(source, simplified, feeds, tolerance, options)
+    before, after = operator_counts(source), operator_counts(simplified)
+    rows = [(name, before[name], after[name]) for name in sorted({*before, *after})]
+    show_table(["operator", "before", "after"], [*rows, ("total", before.total(), after.total())])
+    if verdict is not None:
+        show(str(verdict))
+        if not verdict.passed:
+            show(f"{output} is not written")
+            raise typer.Exit(1)
+    with progress_bar("Writing") as progress:
+        api.save(simplified, output, progress=progress)
+    show(f"{output}: {after.total()} nodes")

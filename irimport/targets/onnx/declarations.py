@@ -1,0 +1,40 @@
+"""Giving a simplified model back what its source declared, and the core does not believe."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from irimport.ir import Dim, Expr, IRModel, Model, TensorType, Type, dims
+
+
+def with_declarations(model: Model[Any], source: IRModel, is_pinned: bool) -> IRModel:
+    """`model` with the notes of `source`, and its types of outputs and of custom operators.
+
+    A model whose inputs were pinned takes only what is missing from its own types.
+    """
+    graph, declared = model.graph, source.graph.values
+    for value in (*graph.inputs, *graph.outputs):
+        if (before := declared.get(value.name)) is not None:
+            value.doc, value.origins = before.doc, [before]
+    custom = (y for node in graph.nodes if node.domain for y in node.outputs if y is not None)
+    for value in {*graph.outputs, *custom}.difference(graph.inputs):
+        if (before := declared.get(value.name)) is not None and before.type is not None:
+            value.type = _merged(value.type, before.type, is_pinned)
+    graph = attrs.evolve(graph, doc=source.graph.doc, origins=[source.graph])
+    return attrs.evolve(model, graph=graph)
+
+
+def _merged(ours: Type | None, theirs: Type, is_pinned: bool) -> Type:
+    if not isinstance(ours, TensorType) or not isinstance(theirs, TensorType):
+        return ours or theirs
+
+    def either(inferred: Dim | None, declared: Dim | None) -> Dim | None:
+        is_named = isinstance(declared, Expr) and not isinstance(inferred, int)
+        return declared if is_named and (dims.is_anonymous(inferred) or not is_pinned) else inferred
+
+    shape = ours.shape
+    if theirs.shape is None or (shape is not None and len(shape) != len(theirs.shape)):
+        return ours
+    return TensorType(ours.dtype, map(either, shape or [None] * len(theirs.shape), theirs.shape))

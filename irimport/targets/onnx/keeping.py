@@ -1,0 +1,297 @@
+"""Importing a model to simplify it: a node that would only grow by way of the core stays itself.
+
+Its rule still runs, and tells the types of its results. So the sizes around it stay symbolic.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from irimport import ops
+from irimport.core.builder import Builder, current_builder
+from irimport.core.folding import is_small
+from irimport.core.graph import CoreNode, Value, all_nodes
+from irimport.core.rebuild import Rebuilder
+from irimport.ir import (
+    Dim,
+    Expr,
+    Graph,
+    GraphValue,
+    IRFunction,
+    IRModel,
+    IRNode,
+    IRValue,
+    Node,
+    OptionalType,
+    TensorType,
+    Type,
+)
+from irimport.ir.errors import InvalidModelError, UnsupportedError
+from irimport.ir.types import map_dims
+from irimport.ops.control import seen_outside
+from irimport.passes.weights import FOLD_WEIGHTS
+from irimport.rules.applying import apply_rule, result_at
+from irimport.rules.context import NodeContext
+from irimport.rules.hooks import Values
+from irimport.rules.importer import Frame, Importer, Progress
+from irimport.rules.lookup import Handler, Lookup, Missing
+from irimport.rules.plan import Plan
+from irimport.rules.refusals import REFUSED, Refusals
+from irimport.sources.onnx.format import ONNX
+from irimport.sources.onnx.shape_inference import result_types
+from irimport.targets.onnx.growth import grows
+from irimport.targets.onnx.operators import KEPT, KEPT_APART, UNTYPED, Operator, is_valid_at
+from irimport.targets.target import Target
+
+_ALWAYS_KEPT = ("QuantizeLinear", "DequantizeLinear")
+"""They tell a runtime where to use integers, even on a constant."""
+
+_COUNTER_NODES = 3
+"""A loop counts in core nodes, which are gone again when it is written."""
+
+
+class KeepingTarget(Target):
+    """Takes every node. With `opset`, an ONNX source keeps its own nodes for a file of that."""
+
+    def __init__(self, opset: int | None) -> None:
+        super().__init__("onnx", passes=[FOLD_WEIGHTS])
+        if opset is not None:
+            self._importer = functools.partial(_KeepingImporter, opset)
+
+    def _is_legal(self, node: CoreNode) -> bool:  # noqa: ARG002
+        return True
+
+
+class _KeepingImporter(Importer):
+    def __init__(
+        self,
+        opset: int,
+        model: IRModel,
+        builder: Builder,
+        lookup: Lookup,
+        refusals: Refusals,
+        progress: Progress | None,
+    ) -> None:
+        # An operator without a rule is refused only once it turns out that it cannot be kept.
+        super().__init__(model, builder, lookup, Refusals(), progress)
+        self._refusals = refusals
+        self._opset = opset
+        self._model = model
+        self._storable: set[Value | None] = set()
+
+    def _results(
+        self, node: IRNode, handler: Handler, opset: int, inputs: Values, frame: Frame
+    ) -> Values:
+        dissolve = functools.partial(super()._results, node, handler, opset, frame=frame)
+        if isinstance(handler, IRFunction) or node.op_type == "Constant" or REFUSED in inputs:
+            return dissolve(inputs)
+        captures = [*dict.fromkeys(node.dependencies[sum(map(bool, node.inputs)) :])]
+        operands = [*inputs, *(frame.values.get(value, REFUSED) for value in captures)]
+        is_untyped = any(value is not None and value.type is UNTYPED for value in inputs)
+
+        @functools.cache
+        def operator() -> Operator | None:
+            if REFUSED in operands:
+                return None
+            return self._operator(node, handler, opset, captures, frame)
+
+        if isinstance(handler, Missing) or is_untyped:
+            if (kept := operator()) is not None:
+                return _keep(kept, operands, self._declared(node, operands, frame), False)
+            if is_untyped:
+                raise UnsupportedError(
+                    f"it differs at opset {self._opset}, and the model declares no type for its "
+                    "operand. Add a value_info"
+                )
+            return dissolve(inputs)
+        start = len(self.builder.nodes)
+        try:
+            return self._dissolve_or_keep(node, lambda: dissolve(inputs), operands, operator)
+        except UnsupportedError:
+            if (kept := operator()) is None:
+                raise
+            del self.builder.nodes[start:]
+            return _keep(kept, operands, self._declared(node, operands, frame), False)
+
+    def _dissolve_or_keep(
+        self,
+        node: IRNode,
+        dissolve: Callable[[], Values],
+        operands: Values,
+        operator: Callable[[], Operator | None],
+    ) -> Values:
+        builder = current_builder()
+        start = len(builder.nodes)
+        results = dissolve()
+        emitted = Graph((), (), builder.nodes[start:])
+        wanted = [result_at(results, index) for index, y in enumerate(node.outputs) if y]
+        if not self._is_better_kept(node, operands, emitted, wanted):
+            return results
+        if (kept := operator()) is None or not self._is_sound(kept, operands):
+            return results
+        del builder.nodes[start:]
+        types = seen_outside((value.type for value in wanted), emitted)
+        return _keep(kept, operands, types, all(each.op.pure for each in all_nodes(emitted)))
+
+    def _is_better_kept(
+        self, node: IRNode, operands: Values, emitted: Any, results: Sequence[Value]
+    ) -> bool:
+        if node.op_type in _ALWAYS_KEPT:
+            return True
+        nodes = all_nodes(emitted)
+        if all(y.known is not None or y.symbolic is not None for y in results):
+            return False
+        if all(map(self._is_storable, operands)) and _can_be_stored(nodes, operands, results):
+            self._storable.update(results)
+            return False
+        if node.subgraphs:
+            if any(isinstance(y.type, OptionalType) for y in results):
+                return False  # ONNX's inference may find these to be present.
+            inside = sum(each.op_type != "Constant" for g in node.subgraphs for each in g.walk())
+            allowed = {"If": len(nodes), "Loop": inside + 1 + _COUNTER_NODES}
+            return sum(each.op is not ops.from_dims for each in nodes) > allowed.get(
+                node.op_type, 0
+            )
+        if node.domain and not all(each.op.traits.elementwise for each in nodes):
+            return True
+        return grows(nodes, operands, self._opset)
+
+    def _is_storable(self, value: Value | None) -> bool:
+        if value is None or value.initializer is not None or value.known is not None:
+            return True
+        return value in self._storable
+
+    def _operator(
+        self,
+        node: IRNode,
+        handler: Handler,
+        version: int,
+        captures: Sequence[IRValue],
+        frame: Frame,
+    ) -> Operator | None:
+        """What stands for `node` in the core graph, if the file can hold it as it is."""
+        resolved = self._attributes(node, frame)
+        attributes = {k: node.attributes.get(k) if a.graphs else a for k, a in resolved.items()}
+        opsets = {node.domain: version}
+        if any(a is None or a.reference for a in attributes.values()):
+            return None
+        if not is_valid_at(node, attributes, version, self._opset):  # type: ignore[arg-type]
+            return None
+        for inner in (each for graph in node.subgraphs for each in graph.walk()):
+            found, opsets[inner.domain] = self._lookup.find(inner, frame.opsets)
+            if isinstance(found, IRFunction) or any(a.reference for a in inner.attributes.values()):
+                return None
+            # The types inside are not known, and so neither is whether an older opset has them.
+            if not inner.domain and opsets[""] > self._opset:
+                return None
+            if not is_valid_at(inner, inner.attributes, opsets[inner.domain], self._opset):
+                return None
+
+        def import_again(operands: Values) -> Values | None:
+            assert isinstance(handler, Plan)
+            at = handler.definition.version if handler.definition else version
+            context = NodeContext(node, at, functools.partial(self._recompute, frame))
+            dissolve = functools.partial(apply_rule, handler, node, operands, resolved, context)
+            start = len(current_builder().nodes)
+            try:
+                return self._dissolve_or_keep(node, dissolve, operands, lambda: operator)
+            except UnsupportedError:
+                del current_builder().nodes[start:]
+                return None
+
+        again = import_again if isinstance(handler, Plan) and not node.subgraphs else None
+        operator = Operator(node, attributes, opsets, captures, again)  # type: ignore[arg-type]
+        return operator
+
+    def _is_sound(self, operator: Operator, operands: Values) -> bool:
+        """Whether a node passes ONNX's checks. Rules also take what only some runtimes allow."""
+        node, version = operator.source, operator.opsets.get("")
+        if node.domain or node.subgraphs or version is None:
+            return True
+        definition = ONNX.definition("", node.op_type, self._opset)
+        if definition is None:
+            return version == self._opset
+        # Where an attribute has become an input, the node is checked as it was.
+        opset = (
+            self._opset if operator.attributes.keys() <= definition.attributes.keys() else version
+        )
+        inputs = [
+            value
+            and GraphValue(
+                f"x{index}", value.type, value.initializer if is_small(value.type) else None
+            )
+            for index, value in enumerate(operands)
+        ]
+        outputs = [y and GraphValue(f"y{index}") for index, y in enumerate(node.outputs)]
+        try:
+            result_types(Node(node.op_type, inputs, outputs, operator.attributes), {"": opset})
+        except InvalidModelError:
+            return False
+        return True
+
+    @functools.cached_property
+    def _inferred(self) -> Mapping[str, Type]:
+        return ONNX.infer_types(self._model)
+
+    def _declared(self, node: IRNode, operands: Values, frame: Frame) -> Iterator[Type]:
+        """The types of the results of a node that no rule describes."""
+        tensors = [v.type for v in operands if v is not None and isinstance(v.type, TensorType)]
+        present = {dim for type_ in tensors for dim in type_.shape or ()}
+
+        def believed(dim: Dim | None) -> Dim | None:
+            return None if isinstance(dim, Expr) and dim not in present else dim
+
+        for output in filter(None, node.outputs):
+            if frame.graph is self._model.graph:
+                type_ = self._inferred.get(output.name)
+                yield map_dims(type_, believed) if type_ else UNTYPED
+            else:
+                yield map_dims(output.type, lambda _: None) if output.type else UNTYPED
+
+
+def _can_be_stored(nodes: Sequence[CoreNode], operands: Values, results: Sequence[Value]) -> bool:
+    """Whether `fold_weights` will work out `nodes`: it lets no weight grow."""
+
+    def bits(values: Values) -> Any:
+        tensors = [v for v in values if v is not None]
+        if not all(isinstance(v.type, TensorType) and v.has_rank for v in tensors):
+            return None
+        return sum(v.size * v.dtype.bits for v in tensors)
+
+    before, after = bits(operands), bits(results)
+    if not (isinstance(before, int) and isinstance(after, int)):
+        return False
+    is_computable = all(
+        node.op.pure and node.op.compute and node.op is not ops.dequantize for node in nodes
+    )
+    return is_computable and (after <= before or all(is_small(y.type) for y in results))
+
+
+def _keep(operator: Operator, operands: Values, types: Any, is_pure: bool) -> Values:
+    builder = current_builder()
+    outputs = [builder.new_value(type_) for type_ in types]
+    op = KEPT if is_pure else KEPT_APART
+    results = iter(builder.append(op, tuple(operands), {"operator": operator}, outputs))
+    return [output and next(results) for output in operator.source.outputs]
+
+
+@KEPT.replaying
+@KEPT_APART.replaying
+def _(new: Rebuilder, node: CoreNode, operands: Values) -> Sequence[Value]:
+    """Once more is known of its operands, the node may be worth dissolving after all."""
+    operator: Operator = node.params["operator"]
+    pairs = [(a, b) for a, b in zip(node.inputs, operands, strict=True) if a and b and a is not b]
+    if any(a.type != b.type or (a.known is None) != (b.known is None) for a, b in pairs):
+        results = operator.import_again and operator.import_again(operands)
+        if results:
+            return [result_at(results, i) for i, y in enumerate(operator.source.outputs) if y]
+    outputs = []
+    for old in node.outputs:
+        if map_dims(old.type, lambda dim: dim if dim is None else new.dim(dim)) == old.type:
+            outputs.append(Value(old.type, old.name))
+            outputs[-1].binds = old.binds
+        else:
+            outputs.append(new.builder.new_value(new.type_of(old)))
+    return new.builder.append(node.op, operands, node.params, outputs)
