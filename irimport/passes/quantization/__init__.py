@@ -1,11 +1,19 @@
 """The passes `quantized` and `dequantize`. docs/quantization.md says what each does."""
 
+from __future__ import annotations
+
+from irimport.core.graph import CoreModel
 from irimport.passes.definition import Pass, with_graph
-from irimport.passes.quantization.blocks import pack_blocks
+from irimport.passes.quantization import blocks, bounds
 from irimport.passes.quantization.floats import dequantize_weights
 from irimport.passes.quantization.integers import fuse_integer_ops
+from irimport.passes.rewrite.precedence import apply_patterns
 
-QUANTIZED = Pass(
-    "quantized", lambda model: with_graph(model, pack_blocks(fuse_integer_ops(model.graph)))
-)
+
+def _quantized(model: CoreModel) -> CoreModel:
+    patterns = (*bounds.PATTERNS, blocks.with_blocks)
+    return with_graph(model, apply_patterns(fuse_integer_ops(model.graph), patterns))
+
+
+QUANTIZED = Pass("quantized", _quantized)
 DEQUANTIZE = Pass("dequantize", lambda model: with_graph(model, dequantize_weights(model.graph)))

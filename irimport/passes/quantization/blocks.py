@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from irimport import ops
-from irimport.core.graph import CoreGraph, Value
+from irimport.core.graph import Value
 from irimport.ir import Array, DType, TensorType
 from irimport.ir.packing import pack
 from irimport.ops.requantization import CODES
 from irimport.passes.rewrite.matching import Expression, call, var
 from irimport.passes.rewrite.pattern import rewrite
-from irimport.passes.rewrite.precedence import apply_patterns
 from irimport.passes.weights.computed import folded
 
 _UNSIGNED = {2: DType.UINT2, 4: DType.UINT4, 8: DType.UINT8}
@@ -98,8 +97,3 @@ def _packed_rows(codes: Array, dtype: DType) -> Array:
     unsigned = (codes.astype(np.int16) - int(dtype.finite_range[0])).astype(np.uint8)
     filled = np.pad(unsigned, [(0, 0), (0, -codes.shape[1] % (8 // dtype.bits))])
     return pack(filled, _UNSIGNED[dtype.bits])
-
-
-def pack_blocks(graph: CoreGraph) -> CoreGraph:
-    """`graph` with each such product as one op, and its weight packed as that op takes it."""
-    return apply_patterns(graph, [with_blocks])

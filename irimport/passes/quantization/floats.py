@@ -13,6 +13,7 @@ from irimport.ir import DType
 from irimport.ops.block_quantization import decoded_weight
 from irimport.ops.requantization import along_channels
 from irimport.passes.cleanup.dead_code import remove_dead_code
+from irimport.passes.quantization.tables import with_decoded_table
 from irimport.passes.rewrite.matching import call, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.rewrite.precedence import apply_patterns
@@ -108,22 +109,6 @@ def _with_float_layers(graph: CoreGraph) -> CoreGraph:
     return rebuild(graph, visit) if any(map(_has_stored_weight, all_nodes(graph))) else graph
 
 
-_ROWS = call(ops.gather, var("table"), var("indices"), axis=var("axis"))
-
-
-@rewrite(call(ops.dequantize, _ROWS, var("scale"), var("zero")), shared=True)
-def with_float_table(
-    table: Value, indices: Value, axis: int, scale: Value, zero: Value | None
-) -> Value | None:
-    """An embedding whose rows are dequantized once they are chosen."""
-    if table.initializer is None or any(
-        v and (v.known is None or v.size != 1) for v in (scale, zero)
-    ):
-        return None
-    scale, zero = ops.reshape(scale, shape=()), zero and ops.reshape(zero, shape=())
-    return ops.gather(ops.dequantize(table, scale, zero), indices, axis=axis)
-
-
 _SUMS = call(ops.integer_conv, *[var()] * 4, **dict.fromkeys(ops.integer_conv.attributes, var()))
 _SCALE = call(ops.mul, var("x_scale"), var("scale"))
 
@@ -146,7 +131,7 @@ def _is_quantized(weight: Value) -> bool:
 
 def dequantize_weights(graph: CoreGraph) -> CoreGraph:
     """`graph` with a stored weight in place of each float tensor that is decoded from codes."""
-    graph = apply_patterns(_with_float_layers(graph), [with_float_table, with_float_filters])
+    graph = apply_patterns(_with_float_layers(graph), [with_decoded_table, with_float_filters])
     nodes = all_nodes(graph)
     constants = constants_in(graph, nodes, _MAX_GROWTH)
     decoded = {value for value in graph.initializers if _is_quantized(value)}

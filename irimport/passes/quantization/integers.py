@@ -16,8 +16,9 @@ from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.ir import Dim, dims
 from irimport.ir.errors import OperandError
-from irimport.ops.requantization import CODES, bounds
+from irimport.ops.requantization import CODES
 from irimport.passes.cleanup.dead_code import remove_dead_code
+from irimport.passes.quantization.bounds import narrowed
 from irimport.passes.quantization.operands import (
     MAX_DEPTH,
     Codes,
@@ -48,12 +49,8 @@ class _Result:
 
     def within(self, low: int, high: int) -> _Result:
         """The same, of a value that is first clipped to the numbers of those codes."""
-        first, last = bounds(self.zero.dtype, self.low, self.high)
-        low, high = (min(max(code, first), last) for code in (min(low, high), high))
-        least, most = self.zero.dtype.finite_range
-        return _Result(
-            self.scale, self.zero, *(None if a == b else a for a, b in ((low, least), (high, most)))
-        )
+        ends = narrowed(self.zero.dtype, (low, high), (self.low, self.high))
+        return _Result(self.scale, self.zero, *ends)
 
     def emit(self, op: AnyOp, *operands: Value, bias: Value | None = None, **params: Any) -> Value:
         """`op` on `operands`, ending in these codes."""

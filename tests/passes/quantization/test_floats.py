@@ -84,6 +84,18 @@ def test_an_embedding_becomes_a_float_table():
     assert op_types(after) == ["gather"] and has_float_weights(after)
 
 
+@pytest.mark.parametrize(("length", "has_zeros"), [(32, False), (48, True), (40, True)])
+def test_an_embedding_in_packed_blocks_becomes_a_float_table(length, has_zeros):
+    blocks, ids = -(-length // 16), np.int64([[3, -1], [0, 99]])
+    inputs = [codes((9, length // 2), np.uint8), ids, random_array((9, blocks))]
+    inputs.append(codes((9, -(-blocks // 2)), np.uint8, 1) if has_zeros else None)
+    model, feeds = node_model(
+        "com.microsoft::GatherBlockQuantized", inputs, opset=1, constants=[0, 2, 3], block_size=16
+    )
+    after = transformed(model, ["dequantize"], feeds)
+    assert "dequantize" not in op_types(after) and has_float_weights(after)
+
+
 def test_other_ops_on_weights_stay():
     model = with_arrays(parse("g() => (float y) { y = Neg(w) }"), w=random_array(3))
     assert op_types(irimport.convert(model, passes=["dequantize"])) == ["neg"]

@@ -16,6 +16,7 @@ from tests.support.quantizing import assert_within_a_code, op_types, qdq_model
 from tests.support.simplifying import transformed
 
 CONV = "Conv <pads = [1, 1, 1, 1]> (x, w, b)"
+ROUNDED = "q = QuantizeLinear(c, y_scale, y_zero)\n r = DequantizeLinear(q, y_scale, y_zero)\n"
 
 
 @pytest.mark.parametrize("before", [[], ["channels_last"], ["fold_weights"]])
@@ -24,6 +25,7 @@ CONV = "Conv <pads = [1, 1, 1, 1]> (x, w, b)"
     [
         (f"y = {CONV}", ["quantized_conv"]),
         (f"c = {CONV}\n r = Relu(c)\n y = Clip(r, , one)", ["quantized_conv"]),
+        (f"c = {CONV}\n{ROUNDED} y = Relu(r)", ["quantized_conv"]),
         ("y = Conv(x, w, float_b)", ["quantized_conv"]),
         ("y = ConvTranspose <strides = [2, 1]> (x, w_turned, b)", ["quantized_conv_transpose"]),
         ("y = MatMul(x, m)", ["quantized_matmul"]),
@@ -86,15 +88,10 @@ def test_sums_that_could_wrap_stay_floats():
 
 
 def test_it_works_inside_a_branch():
-    inner = """
-        c = Conv(x, w, b)
-        q = QuantizeLinear(c, y_scale, y_zero)
-        r = DequantizeLinear(q, y_scale, y_zero)
-    """
     body = f"""
         greatest = ReduceMax <keepdims = 0> (x)
         holds = Greater(greatest, one)
-        y = If(holds) <then_branch = a() => (float r) {{ {inner} }},
+        y = If(holds) <then_branch = a() => (float r) {{ c = Conv(x, w, b)\n{ROUNDED} }},
                        else_branch = b() => (float s) {{ s = Conv(x, w) }}>
     """
     then, otherwise = assert_within_a_code(qdq_model(body), ["quantized"]).graph.nodes[-2].subgraphs
