@@ -1,0 +1,70 @@
+"""Language models from onnxruntime-genai's builder, on a prompt and on the steps after it."""
+
+import collections
+
+import pytest
+
+import irimport
+from tests.support import genai
+from tests.support.corpus import needs
+from tests.support.models import assert_same, oracle
+
+# The builder quantizes gpt-oss only from a checkpoint in MXFP4.
+FILES = [(name, "fp32") for name in genai.FAMILIES]
+FILES += [(name, "int4") for name in genai.FAMILIES if name != "gpt_oss"]
+
+
+def assert_converses_as_the_oracle(path, target, *, batch, lengths, head_size, atol):
+    """Each side goes on from its own caches."""
+    model = irimport.convert(path)
+    assert "read_dims" not in {node.op_type for node in model.graph.nodes}
+    program = irimport.backend.prepare(model, target=target)
+    ours, theirs = (genai.Dialogue(model, batch, head_size) for _ in range(2))
+    exact = genai.without_rounded_activations(path)
+    for step, length in enumerate(lengths, 1):
+        actual, expected = program.run(ours.feeds(length)), oracle(exact, theirs.feeds(length))
+        ours.keep(actual)
+        theirs.keep(expected)
+        # The rows of a sliding-window cache that no token has filled are unspecified.
+        count = 1 if sum(lengths[:step]) < genai.WINDOW else len(expected)
+        assert_same(list(actual)[:count], expected[:count], rtol=1e-3, atol=atol)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["numpy", "primitives", "torch"])
+@pytest.mark.parametrize(("family", "precision"), FILES)
+def test_a_family(family, precision, target):
+    path = genai.built(family, precision)
+    for batch, lengths in (1, [6, 1, 3]), (2, [3, 1, 1]):
+        assert_converses_as_the_oracle(
+            path, target, batch=batch, lengths=lengths, head_size=32, atol=1e-4
+        )
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("target", ["numpy", "torch"])
+@pytest.mark.parametrize(("precision", "atol"), [("fp32", 1e-3), ("int4", 1e-3), ("fp16", 0.25)])
+def test_smollm2(precision, atol, target):
+    path = genai.built("smollm2", precision)
+    assert_converses_as_the_oracle(path, target, batch=1, lengths=[6, 1, 3], head_size=64, atol=atol)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("precision", ["fp32", "int4"])
+def test_smollm2_is_made_of_the_composites(precision):
+    nodes = irimport.convert(genai.built("smollm2", precision)).graph.nodes
+    counts = collections.Counter(node.op_type for node in nodes)
+    assert len(nodes) <= 900
+    assert [counts[op] for op in ("attention", "rotary", "update_cache", "glu")] == [30, 60, 60, 30]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_a_step_never_waits_for_the_device(family):
+    """Tensors on the device `meta` have no data, so any attempt to read one fails."""
+    torch = needs("torch")
+    model = irimport.convert(genai.built(family, "fp32"))
+    feeds = genai.Dialogue(model, 2, 32).feeds(3)
+    module = irimport.build(model, "torch").to("meta")
+    logits, *_ = module(**{name: torch.from_numpy(x).to("meta") for name, x in feeds.items()})
+    assert logits.shape == (2, 3, 96)
