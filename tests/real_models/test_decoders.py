@@ -46,7 +46,9 @@ def test_a_family(family, precision, target):
 @pytest.mark.parametrize(("precision", "atol"), [("fp32", 1e-3), ("int4", 1e-3), ("fp16", 0.25)])
 def test_smollm2(precision, atol, target):
     path = genai.built("smollm2", precision)
-    assert_converses_as_the_oracle(path, target, batch=1, lengths=[6, 1, 3], head_size=64, atol=atol)
+    assert_converses_as_the_oracle(
+        path, target, batch=1, lengths=[6, 1, 3], head_size=64, atol=atol
+    )
 
 
 @pytest.mark.exhaustive

@@ -22,6 +22,16 @@ def test_kernel(name):
     assert_as_numpy(*CASES[name])
 
 
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if "grouped" in name and "cap" not in name]
+)
+def test_grouped_heads_are_not_copied(name):
+    function, arrays = CASES[name]
+    code = irimport.build(traced(function, *arrays), "torch").code
+    assert "enable_gqa" in code
+    assert "expand" not in code
+
+
 @pytest.mark.parametrize("scale", [0.0, -0.5, 1e-60])
 @pytest.mark.parametrize("mask", [[], [np.ones((3, 3), bool)], [random_array((3, 3))]])
 def test_causal_attention_with_a_scale_that_is_not_positive(scale, mask):

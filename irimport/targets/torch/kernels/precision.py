@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -15,6 +16,7 @@ Kernel: TypeAlias = Callable[..., Traced]
 
 
 def _widened(kernel: Kernel, choose: Callable[[Operand], Any]) -> Kernel:
+    @functools.wraps(kernel)  # The target reads from the signature which parameters it knows.
     def widened(first: Operand, *others: Operand | None, **params: Any) -> Traced:
         narrow = first.dtype
         if narrow not in (torch.float16, torch.bfloat16):
