@@ -76,19 +76,15 @@ _sigmoid("LOGISTIC", ops.sigmoid)
 _sigmoid("TANH", ops.tanh)
 
 
-def _ratio(node: NodeContext) -> np.float32:
-    return codes.input_scale(node)[0] / codes.output_scale(node)[0]
-
-
 def _relu(op_type: str) -> None:
     @rules.lower(op_type)
     def relu(x: Value, *, node: NodeContext) -> Value:
         if not codes.takes_codes(node):
             return clamped(x, op_type)
-        exact = float(codes.input_scale(node)[0]) / float(codes.output_scale(node)[0])
-        result = codes.coded_result(node, float(_ratio(node)) / exact)
         ends = code_range(node, op_type)
-        return ops.requantize(*codes.coded(node, 0, x), *result, rounding="fixed32", **ends)
+        return ops.requantize(
+            *codes.coded(node, 0, x), *codes.coded_result(node), rounding="fixed32", **ends
+        )
 
 
 for _name in ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"):
@@ -99,13 +95,12 @@ for _name in ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"):
 def absolute(x: Value, *, node: NodeContext) -> Value:
     if not codes.takes_codes(node):
         return ops.absolute(x)
-    return codes.rescaled_result(node, ops.absolute(codes.centred(node, 0, x)), _ratio(node))
+    return codes.rescaled_result(node, ops.absolute(codes.centred(node, 0, x)), codes.ratio(node))
 
 
-def _leaking(node: NodeContext, steps: Value, negative: Value, slope: np.float32) -> Value:
-    multiplier = codes.input_scale(node)[0] * slope / codes.output_scale(node)[0]
-    below = codes.rescaled_result(node, negative, multiplier)
-    return ops.select(steps < 0, below, codes.rescaled_result(node, steps, _ratio(node)))
+def _leaking(node: NodeContext, steps: Value, negative: Value, slope: float) -> Value:
+    below = codes.rescaled_result(node, negative, codes.ratio(node) * slope)
+    return ops.select(steps < 0, below, codes.rescaled_result(node, steps, codes.ratio(node)))
 
 
 @rules.lower("LEAKY_RELU")
@@ -113,7 +108,7 @@ def leaky_relu(x: Value, *, node: NodeContext, alpha: float) -> Value:
     if not codes.takes_codes(node):
         return ops.leaky_relu(x, slope=alpha)
     steps = codes.centred(node, 0, x)
-    return _leaking(node, steps, steps, np.float32(alpha))
+    return _leaking(node, steps, steps, alpha)
 
 
 @rules.lower("PRELU")
@@ -121,7 +116,7 @@ def prelu(x: Value, alpha: Value, *, node: NodeContext) -> Value:
     if not codes.takes_codes(node):
         return ops.prelu(x, alpha)
     steps, slopes = codes.centred(node, 0, x), codes.centred(node, 1, alpha)
-    return _leaking(node, steps, steps * slopes, codes.input_scale(node, 1)[0])
+    return _leaking(node, steps, steps * slopes, float(codes.input_scale(node, 1)[0]))
 
 
 @rules.lower("HARD_SWISH")

@@ -61,11 +61,12 @@ def mul(x: Value, y: Value, *, node: NodeContext, fused_activation_function: Act
         return complex_of(a * c - b * d, a * d + b * c)
     if not codes.takes_codes(node):
         return clamped(x * y, fused_activation_function)
-    (first, _), (second, _) = codes.input_scale(node, 0), codes.input_scale(node, 1)
-    last, _ = codes.output_scale(node)
-    excess = float(first * second / last) / (float(first) * float(second) / float(last))
-    operands = *codes.coded(node, 0, x), *codes.coded(node, 1, y), *codes.coded_result(node, excess)
     ends = code_range(node, fused_activation_function)
+    if x.dtype.bits > codes.result_dtype(node).bits:
+        # From 16 bits to 8, the kernel takes all numbers to span -1 to 1, whatever their scales.
+        high = ops.shift_right(codes.centred(node, 0, x) * codes.centred(node, 1, y) + 2**14, 15)
+        return codes.rescaled_result(node, high, 2.0**-8, rounding="away", **ends)
+    operands = *codes.coded(node, 0, x), *codes.coded(node, 1, y), *codes.coded_result(node)
     product: Value = ops.quantized_mul(*operands, rounding="fixed32", **ends)
     return product
 

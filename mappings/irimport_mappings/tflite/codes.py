@@ -57,7 +57,7 @@ def _quantization(value: IRValue | None, *, per_channel: bool = False) -> Quanti
 
 
 def input_scale(node: NodeContext, index: int = 0) -> tuple[np.float32, int]:
-    """The one scale and zero point of an input. Kernels often work in float32 on such scales."""
+    """The one scale and zero point of an input."""
     quantization = _quantization(node.source.inputs[index])
     return np.float32(quantization.scales[0]), quantization.zero_points[0]
 
@@ -92,15 +92,15 @@ def _numbers(quantization: Quantization) -> tuple[Array, Array]:
     )
 
 
-def coded_result(node: NodeContext, excess: float = 1.0) -> tuple[Value, Value]:
-    """The scale and the zero point of the result.
-
-    Core ops divide scales exactly. `excess` is the factor by which a kernel's multiplier, being
-    worked out in float32, is greater than theirs.
-    """
+def coded_result(node: NodeContext) -> tuple[Value, Value]:
+    """The scale and the zero point of the first output."""
     scale, zero = output_scale(node)
-    exact = scale if excess == 1 else np.float64(scale) / excess
-    return ops.constant(exact), ops.constant(zero, result_dtype(node))
+    return ops.constant(scale), ops.constant(zero, result_dtype(node))
+
+
+def ratio(node: NodeContext) -> float:
+    """The scale of the first input over that of the first output."""
+    return float(input_scale(node)[0]) / float(output_scale(node)[0])
 
 
 def _broadcasting(value: IRValue | None, x: Value, dtype: DType) -> tuple[Value, Value]:

@@ -127,7 +127,11 @@ def basic_gates(
     sums = ops.integer_matmul(
         joined, ops.transpose(weight, perm=[1, 0]), zero, codes.coded(node, 2, weight)[2]
     )
-    gates = codes.rescaled(sums + bias, 4096 * codes.input_scale(node, 3)[0], 0, DType.INT16)
+    # Unlike other kernels, this one rounds ties up in the shift too.
+    multiplier = 4096 * float(codes.input_scale(node, 3)[0])
+    shift = max(-math.frexp(multiplier)[1], 0)
+    raised = codes.rescaled(sums + bias, multiplier * 2**shift) + (1 << shift >> 1)
+    gates = ops.cast(ops.clip(ops.shift_right(raised, shift), *_INT16), dtype=DType.INT16)
     admitted, candidate, kept, shown = ops.split(gates, -1, [cell.shape[-1]] * 4)
     sigmoid, tanh = _curve(fixed_point.logistic, _GATE_BITS), _curve(fixed_point.tanh, _GATE_BITS)
 

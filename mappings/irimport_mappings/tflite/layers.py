@@ -1,6 +1,5 @@
 """What convolutions and products of codes have in common."""
 
-import numpy as np
 
 from irimport import DType, NodeContext, Value, ops
 from irimport_mappings.tflite import codes
@@ -8,21 +7,16 @@ from irimport_mappings.tflite.weights import widened
 
 
 def coded_operands(
-    node: NodeContext, index: int, x: Value, weight: Value, axis: int, *, in_float32: bool = False
+    node: NodeContext, index: int, x: Value, weight: Value, axis: int
 ) -> list[Value]:
     """The data, which is input `index`, the weight and the result, as a quantized op takes them.
 
-    In the file the weight is input 1, and has its output channels along `axis`. The kernels for
-    uint8, and others if `in_float32`, multiply the two scales in float32.
+    In the file the weight is input 1, and has its output channels along `axis`.
     """
     scales, zeros = codes.channel_scales(node, 1, axis)
     weight = widened(weight, DType.INT8) if weight.dtype.bits < 8 else weight
-    excess = 1.0
-    if (in_float32 or x.dtype is DType.UINT8) and not scales.ndim:
-        x_scale = codes.input_scale(node, index)[0]
-        excess = float(x_scale * scales) / float(np.float64(x_scale) * scales)
     scaled_weight = weight, ops.constant(scales), ops.constant(zeros, weight.dtype)
-    return [*codes.coded(node, index, x), *scaled_weight, *codes.coded_result(node, excess)]
+    return [*codes.coded(node, index, x), *scaled_weight, *codes.coded_result(node)]
 
 
 def has_wide_sums(x: Value, bias: Value | None, bias_type: DType | None) -> bool:

@@ -35,7 +35,7 @@ def fully_connected(
         *coded_operands(node, 0, rows, _unshuffled(weight) if is_shuffled else weight, 0),
         bias,
         transposed=True,
-        rounding="fixed32" if x.dtype is DType.UINT8 else "away",
+        rounding="fixed32" if is_shuffled else "away",
         **code_range(node, fused_activation_function),
     )
     # The second output of the shuffled form is the kernel's scratch space.
@@ -71,5 +71,5 @@ def batch_matmul(
     if codes.result_dtype(node) is DType.INT32:
         return ops.cast(x, dtype=DType.INT32) @ ops.cast(y, dtype=DType.INT32)
     rounding: Literal["fixed16", "fixed32"] = "fixed16" if x.dtype is DType.INT16 else "fixed32"
-    operands = coded_operands(node, 0, x, y, columns, in_float32=True)
+    operands = coded_operands(node, 0, x, y, columns)
     return ops.quantized_matmul(*operands, rounding=rounding)

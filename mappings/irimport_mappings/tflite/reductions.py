@@ -39,8 +39,7 @@ def _sum(node: NodeContext, x: Value, axes: Sequence[int], keep: bool) -> Value:
     if not codes.takes_codes(node):
         return ops.reduce_sum(x, axes=axes, keep=keep)
     total = ops.reduce_sum(codes.centred(node, 0, x), axes=axes, keep=keep)
-    multiplier = float(codes.input_scale(node)[0]) / float(codes.output_scale(node)[0])
-    return codes.rescaled_result(node, total, multiplier)
+    return codes.rescaled_result(node, total, codes.ratio(node))
 
 
 def _product(node: NodeContext, x: Value, axes: Sequence[int], keep: bool) -> Value:
