@@ -27,7 +27,7 @@ def apply_rule(
             return current_builder().apply(rule.to, tuple(operands), params)
         if rule.context:
             params[rule.context] = context
-        results: Any = rule.to(*operands, **params)
+        results: Any = rule.to(*operands, **params)  # type: ignore[operator]
         is_one = type(results) is Value or not isinstance(results, list | tuple)
         return (results,) if is_one else results
     except NotStaticError as error:

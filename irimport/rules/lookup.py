@@ -13,7 +13,7 @@ from irimport.ir.errors import InvalidModelError, RuleError
 from irimport.ir.quoting import quoted
 from irimport.rules.plan import Plan
 from irimport.rules.registry import RuleSet
-from irimport.rules.rule import Rule
+from irimport.rules.rule import Rule, SameAs
 
 
 @attrs.frozen
@@ -61,7 +61,10 @@ class Lookup:
             version = self._only_version(node)
         key = (domain, node.op_type, node.overload if self._functions else "", version)
         if (found := self._handlers.get(key)) is None:
-            found = self._handlers[key] = self._search(*key), version
+            handler = self._search(*key)
+            if isinstance(handler, Rule):
+                return self._find_other(handler, opsets)
+            found = self._handlers[key] = handler, version
         return found
 
     def _only_version(self, node: IRNode) -> int:
@@ -81,7 +84,23 @@ class Lookup:
             )
         return versions.pop()
 
-    def _search(self, domain: str, op_type: str, overload: str, opset: int) -> Handler:
+    def _find_other(self, rule: Rule, opsets: Mapping[str, int]) -> tuple[Handler, int]:
+        """`find` for the operator that a `same_as` rule names. A function has opsets of its own."""
+        assert isinstance(rule.to, SameAs)
+        domain, _, op_type = rule.to.operator.rpartition("::")
+        version = rule.to.opset or opsets.get(domain)
+        if version is None:
+            return Missing(f"{rule} needs an `opset`, since the model imports none for it"), 1
+        key = (domain, op_type, "", version)
+        if key not in self._handlers:
+            handler = self._search(*key)
+            if isinstance(handler, Rule):
+                raise RuleError(f"{rule} leads to {handler}: name the operator itself")
+            self._handlers[key] = handler, version
+        return self._handlers[key]
+
+    def _search(self, domain: str, op_type: str, overload: str, opset: int) -> Handler | Rule:
+        """The handler, or else a `same_as` rule."""
         newest = self.format.newest_opset(domain)
         if newest is not None and opset > newest:
             return Missing(
@@ -113,7 +132,7 @@ class Lookup:
             iter([*own, *matching(self._layers.target), *([] if function else installed)]), None
         )
         if rule:
-            return Plan(rule, definition)
+            return rule if isinstance(rule.to, SameAs) else Plan(rule, definition)
         if function:
             return function
         if definition and definition.has_body:

@@ -13,7 +13,8 @@ import attrs
 
 from irimport.core.annotations import ANNOTATIONS, Annotations, read_signature
 from irimport.core.op import AnyOp, Op
-from irimport.ir import IROpDef, IRTensor, Kind, SourceFormat
+from irimport.core.signature import Signature
+from irimport.ir import IROpDef, IRTensor, Kind, OperandDef, SourceFormat
 from irimport.ir.errors import RuleError
 from irimport.passes.definition import Pass
 from irimport.plugins import DEFAULT_FORMAT, source_format
@@ -22,7 +23,7 @@ from irimport.rules.context import NodeContext, Subgraph
 from irimport.rules.conversions import standard_conversions
 from irimport.rules.hooks import Hook, Moment
 from irimport.rules.plan import Plan
-from irimport.rules.rule import Rule
+from irimport.rules.rule import Rule, SameAs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,6 +41,12 @@ _RULE_ANNOTATIONS: Annotations = {
     Sequence[Subgraph]: (Kind.GRAPHS, tuple),
     NodeContext: (Kind.GRAPH, _context),
 }
+
+
+def _signature_of(to: Callable[..., Any] | SameAs) -> Signature:
+    if isinstance(to, SameAs):
+        return Signature((OperandDef("inputs", variadic=True),), {})
+    return to.signature if isinstance(to, Op) else read_signature(to, _RULE_ANNOTATIONS)
 
 
 class RuleSet:
@@ -135,6 +142,26 @@ class RuleSet:
 
         return register
 
+    def same_as(
+        self,
+        operator: str,
+        other: str,
+        /,
+        *,
+        opset: int | None = None,
+        since: int = 1,
+        until: int | None = None,
+        override: bool = False,
+    ) -> Rule:
+        """Add a rule by which the nodes of `operator` are imported as those of `other` are.
+
+        `opset` is the version of the domain of `other`; by default, the one that the model has.
+        The other arguments are those of `map`.
+        """
+        caller = sys._getframe(1)
+        location = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+        return self._add(operator, SameAs(other, opset), {}, location, since, until, (), override)
+
     def before(self, operator: str | None = None, *, name: str | None = None) -> Callable[[F], F]:
         """A decorator that adds a hook, called with a node and its inputs before its rule is.
 
@@ -177,7 +204,7 @@ class RuleSet:
     def _add(
         self,
         operator: str,
-        to: Callable[..., Any],
+        to: Callable[..., Any] | SameAs,
         bindings: Mapping[str, Any],
         location: str,
         since: int = 1,
@@ -187,7 +214,7 @@ class RuleSet:
         schemaless: bool = False,
     ) -> Rule:
         domain, _, op_type = operator.rpartition("::")
-        signature = to.signature if isinstance(to, Op) else read_signature(to, _RULE_ANNOTATIONS)
+        signature = _signature_of(to)
         parameters = {n: p for n, p in signature.parameters.items() if p.canonical is not _context}
         rule = Rule(
             domain=domain,
@@ -233,6 +260,11 @@ class RuleSet:
         return definitions
 
     def _check(self, rule: Rule) -> None:
+        if isinstance(rule.to, SameAs):  # The other operator's own rule checks each node.
+            if not rule.schemaless:
+                self._definitions(rule.operator, rule)
+            self._definitions(rule.to.operator, rule)
+            return
         signature = rule.signature
         names = [*signature.parameters, *(f.name for f in signature.operands if not f.variadic)]
         if unknown := rule.bindings.keys() - names:

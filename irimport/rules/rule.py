@@ -13,12 +13,24 @@ from irimport.ir.quoting import qualified
 from irimport.rules.conversions import Conversions
 
 
+@attrs.frozen
+class SameAs:
+    """What a rule maps to that treats its nodes as those of another operator.
+
+    Attributes:
+        opset: The version of that operator's domain; None for the one that the model imports.
+    """
+
+    operator: str
+    opset: int | None
+
+
 @attrs.frozen(eq=False)
 class Rule:
     """A mapping of one operator, for its versions from `since` to `until`.
 
     Attributes:
-        to: The op of a declarative rule, or the function of a function rule.
+        to: The op of a declarative rule, the function of a function rule, or another operator.
         bindings: For an operand or parameter of `to`, a `Binding` or a fixed value.
         context: The parameter of `to` that takes the `NodeContext`, if there is one.
         ignore: The attributes and inputs that the rule knowingly leaves unread.
@@ -31,7 +43,7 @@ class Rule:
     op_type: str
     since: int
     until: int | None
-    to: Callable[..., Any]
+    to: Callable[..., Any] | SameAs
     signature: Signature
     bindings: Mapping[str, Any]
     context: str | None
@@ -49,6 +61,8 @@ class Rule:
     @property
     def name(self) -> str:
         """The name of the op or function that the rule calls."""
+        if isinstance(self.to, SameAs):
+            return f"same_as {self.to.operator}"
         return self.to.full_name if isinstance(self.to, Op) else self.to.__name__
 
     def covers(self, version: int) -> bool:

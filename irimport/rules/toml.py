@@ -21,12 +21,14 @@ from irimport.plugins import DEFAULT_FORMAT
 from irimport.rules.bindings import Binding
 from irimport.rules.conversions import standard_conversions
 from irimport.rules.registry import RuleSet
-from irimport.rules.rule import Rule
+from irimport.rules.rule import Rule, SameAs
 
 _TOP_KEYS = {"format": str, "written_for": dict, "rule": list}
 _RULE_KEYS = {
     "operator": str,
     "to": str,
+    "same_as": str,
+    "opset": int,
     "since": int,
     "until": int,
     "ignore": list,
@@ -39,7 +41,7 @@ _BINDING_KEYS = {"attr": str, "operand": int | str, "attr_or_input": str, "defau
 
 def to_toml(rules: RuleSet) -> str:
     """`rules` as TOML. Raises `RuleError` if it holds anything that is Python code."""
-    code: list[object] = [rule for rule in rules if not isinstance(rule.to, Op)]
+    code: list[object] = [rule for rule in rules if not isinstance(rule.to, Op | SameAs)]
     standard = standard_conversions(rules.format)
     code += [f"the conversions of {rule}" for rule in rules if rule.conversions != standard]
     if code := [*code, *rules.hooks]:
@@ -63,7 +65,11 @@ def _rule_table(rule: Rule) -> dict[str, Any]:
         "schemaless": rule.schemaless,
         "bind": {name: _encode(binding) for name, binding in rule.bindings.items()},
     }
-    return {"operator": rule.operator, "to": rule.name} | {k: v for k, v in optional.items() if v}
+    to = rule.to
+    what = (
+        {"same_as": to.operator, "opset": to.opset} if isinstance(to, SameAs) else {"to": rule.name}
+    )
+    return {k: v for k, v in ({"operator": rule.operator} | what | optional).items() if v}
 
 
 def _encode(value: Any) -> Any:
@@ -109,12 +115,22 @@ def from_toml(
     for number, table in enumerate(document["rule"], 1):
         location = f"{where}, rule {number}"
         _check_keys(table, _RULE_KEYS, location)
-        if missing := {"operator", "to"} - table.keys():
+        if missing := {"operator", "same_as" if "same_as" in table else "to"} - table.keys():
             raise RuleError(f"{location}: lacks the key {quoted(min(missing))}")
         options = dict(table)
+        if "same_as" in table:
+            if clash := {"to", "bind", "ignore"} & table.keys():
+                raise RuleError(f"{location}: a rule with same_as has no {min(clash)}")
+            other = SameAs(options.pop("same_as"), options.pop("opset", None))
+            rules._add(options.pop("operator"), other, {}, location, **options)
+            continue
+        if "opset" in table:
+            raise RuleError(f"{location}: opset goes with same_as. Use since and until")
         name = options.pop("to")
         if name not in known:
-            raise RuleError(f"{location}: there is no op {quoted(name)}{_hint(name, known)}")
+            is_operator = rules.format.definitions(*name.rpartition("::")[::2])
+            hint = "; for an operator, write same_as" if is_operator else _hint(name, known)
+            raise RuleError(f"{location}: there is no op {quoted(name)}{hint}")
         bindings = {k: _decode(v, location) for k, v in options.pop("bind", {}).items()}
         rules._add(options.pop("operator"), known[name], bindings, location, **options)
     return rules
