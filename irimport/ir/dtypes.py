@@ -75,12 +75,12 @@ class DType(enum.Enum):
     @classmethod
     def from_numpy(cls, dtype: npt.DTypeLike) -> DType:
         """The element type of arrays of `dtype`. Raises `ValueError` if there is none."""
-        if isinstance(dtype, np.dtype) and (known := _BY_NUMPY.get(dtype)):
-            return known
         dtype = np.dtype(dtype)
-        if dtype.kind in "OSUT":
-            return cls.STRING
-        return _BY_NUMPY.setdefault(dtype, cls(dtype.name))
+        if (known := _BY_NUMPY.get(dtype)) is None:
+            known = (
+                cls.STRING if dtype.kind in "OSUT" else _BY_NUMPY.setdefault(dtype, cls(dtype.name))
+            )
+        return known
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:

@@ -33,11 +33,12 @@ NATIVE_DTYPES: Mapping[DType, str] = {
     DType.UINT16: "U16",
     DType.UINT32: "U32",
     DType.UINT64: "U64",
+    DType.BFLOAT16: "BF16",
     DType.FLOAT16: "F16",
     DType.FLOAT32: "F32",
     DType.FLOAT64: "F64",
 }
-"""The types that every binding of safetensors can load. All others are stored as bytes."""
+"""The types that are stored as safetensors' own. All others are stored as bytes."""
 
 
 def to_json(document: Any) -> str:

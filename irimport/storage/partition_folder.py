@@ -27,6 +27,7 @@ from irimport.surgery.partitioning import Part
 
 MANIFEST = "manifest.json"
 _FORMAT = "irimport partition 1"
+_STAGE = re.compile(r"\.[0-9a-f]{16}\.partial")
 _OURS = re.compile(r"(\.[0-9a-f]{16}\.partial/)?part_\d+(\.\w+)+")
 
 
@@ -138,6 +139,9 @@ def write(
         for file in files:
             _link(stage / file, folder / file)
         _commit(folder, manifest, "", files)
+        for left in folder.iterdir():  # This stage, and those of writes that were killed.
+            if _STAGE.fullmatch(left.name):
+                shutil.rmtree(left, ignore_errors=True)  # It follows no link.
     except OSError as error:
         raise FileError(f"{folder}: cannot be written: {error.strerror}") from error
     finally:

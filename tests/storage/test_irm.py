@@ -9,10 +9,10 @@ import safetensors
 import safetensors.numpy
 
 import irimport
-from irimport import FileError
+from irimport import DType, FileError, Model, Tensor, ops
 from irimport.storage import check_weights
 from tests.storage.specimen import specimen
-from tests.support.models import SAMPLE, SAMPLE_INPUTS
+from tests.support.models import SAMPLE, SAMPLE_INPUTS, assert_same
 
 
 @pytest.fixture
@@ -109,3 +109,10 @@ def test_writing_over_the_file_that_is_being_read(path):
     irimport.save(irimport.load(path), path)
     irimport.save(specimen(), path)
     assert model(**np.load(SAMPLE_INPUTS)).argmax(1).tolist() == list(range(10))
+
+
+def test_bfloat16_is_stored_as_safetensors_own(tmp_path):
+    weight = Tensor(np.array([[1.5, -2]], DType.BFLOAT16.numpy))
+    graph = ops.trace(lambda: ops.weight(weight, "w") * 2)
+    irimport.save(Model("core", graph), tmp_path / "m.irm")
+    assert_same(safetensors.numpy.load_file(tmp_path / "m.irm")["w"], weight.numpy())

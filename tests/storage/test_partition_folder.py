@@ -106,6 +106,7 @@ def test_a_process_killed_at_any_step_leaves_a_whole_partition(tmp_path, monkeyp
             "part_001.onnx",
         ]
         assert result(snapshot) == 2
+        assert [path for path in snapshot.glob(".*.partial") if path.is_dir()] == []
 
 
 @pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
