@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,15 +15,31 @@ from tests.support.models import SAMPLE, SAMPLE_INPUTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TOPICS = "architecture converting irm-format mappings pytorch simplifying surgery targets"
+RELEASED = {"d3d8cc4": ["README.md", *(f"docs/{topic}.md" for topic in TOPICS.split())]}
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, tmp_path, monkeypatch):
-    """Python blocks share one namespace. In an `sh` block, each `irimport` line must succeed."""
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\(([^):#]+)[)#]", BLOCK.sub("", text)):
         assert (page.parent / target).exists(), target
+    run_samples(text, page, tmp_path, monkeypatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("commit", "page"), [(c, p) for c, ps in RELEASED.items() for p in ps])
+def test_the_samples_of_a_release_still_run(commit, page, tmp_path, monkeypatch):
+    show = ["git", "show", f"{commit}:{page}"]
+    found = subprocess.run(show, cwd=ROOT, capture_output=True, check=False)
+    if found.returncode:
+        pytest.skip("this copy of the project lacks its history")
+    run_samples(found.stdout.decode(), page, tmp_path, monkeypatch)
+
+
+def run_samples(text, page, tmp_path, monkeypatch):
+    """Python blocks share one namespace. In an `sh` block, each `irimport` line must succeed."""
     for module in re.findall(r"^(?:import|from) (torch|jax|irimport_jax)\b", text, re.MULTILINE):
         needs(module)
     if ".svg" in text and not shutil.which("dot"):
