@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from irimport import plugins
 from irimport.files import map_file
+from irimport.hub import hub_file
 from irimport.ir import IRModel, SourceFormat
 from irimport.ir.errors import FileError, InputError, PluginError
 from irimport.ir.quoting import listed, quoted
@@ -30,8 +31,9 @@ def load(
     """Open a model without converting it, and without reading its weights.
 
     Args:
-        source: A path, bytes, or a format's own object such as a `ModelProto`, which is viewed,
-            so must not be changed afterwards. A model is returned as it is.
+        source: A path, `hf://owner/repo/path`, bytes, or a format's own object such as a
+            `ModelProto`, which is viewed, so must not be changed afterwards. A model is
+            returned as it is.
         format: The source format, where neither the file's suffix nor its first bytes tell it.
         signature: Which of the file's `signatures` to open, in place of its main graph.
     """
@@ -45,7 +47,7 @@ def load(
         return load_among(source, ())
     found = plugins.source_format(format)
     if isinstance(source, str | os.PathLike):
-        return _opened_by(found, found.read(Path(source)))
+        return _read_as(found, source, local_path(source))
     return _adapted(source, [found])
 
 
@@ -56,14 +58,14 @@ def load_among(source: ModelSource, brought: Iterable[SourceFormat]) -> IRModel:
         return _opened_by(own, source) if own else source
     is_path = isinstance(source, str | os.PathLike)
     if is_path and Path(source).suffix.lower() == IRM_SUFFIX:  # type: ignore[arg-type]
-        return read_irm(Path(source))  # type: ignore[arg-type]
+        return read_irm(local_path(source))  # type: ignore[arg-type]
     broken: list[str] = []
     # The default format has no signature, and takes anything that it is offered.
     formats = sorted(
         [*brought, *_installed(broken)], key=lambda format: format.name == plugins.DEFAULT_FORMAT
     )
     try:
-        return _read(Path(source), formats) if is_path else _adapted(source, formats)  # type: ignore[arg-type]
+        return _read(source, formats) if is_path else _adapted(source, formats)  # type: ignore[arg-type]
     except FileError as error:
         if not broken:
             raise
@@ -91,13 +93,28 @@ def _opened_by(format: SourceFormat, model: IRModel) -> IRModel:
     return model
 
 
-def _read(path: Path, formats: list[SourceFormat]) -> IRModel:
+def local_path(source: str | os.PathLike[str]) -> Path:
+    """The path of a file, which is downloaded first if it is on the hub."""
+    remote = hub_file(source)
+    return Path(source) if remote is None else remote.download()
+
+
+def _read_as(format: SourceFormat, source: str | os.PathLike[str], path: Path) -> IRModel:
+    model = format.read(path)
+    if (remote := hub_file(source)) is not None:
+        for location in format.external_files(model):
+            remote.beside(location).download()
+    return _opened_by(format, model)
+
+
+def _read(source: str | os.PathLike[str], formats: list[SourceFormat]) -> IRModel:
+    path = local_path(source)
     found = next((each for each in formats if path.suffix.lower() in each.suffixes), None)
     if found is None:
         data = map_file(path).data
         found = next((each for each in formats if each.recognizes(data)), None)
     found = found or plugins.source_format(plugins.DEFAULT_FORMAT)
-    return _opened_by(found, found.read(path))
+    return _read_as(found, source, path)
 
 
 def _adapted(source: object, formats: Iterable[SourceFormat]) -> IRModel:

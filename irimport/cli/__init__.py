@@ -6,6 +6,8 @@ import atexit
 import gc
 import sys
 import warnings
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -23,11 +25,29 @@ from irimport.cli.terminal import escape_unencodable, show_error, show_warning
 from irimport.ir.errors import IRImportError
 
 app = typer.Typer(
-    help="Import ONNX models into any deep-learning framework.",
+    help="Take ONNX and TFLite models to a framework, a chip, PyTorch code or clean ONNX.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"irimport {metadata.version('irimport')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(converting.convert)
 app.command()(simplifying.simplify)
 app.command()(inspecting.inspect)

@@ -21,6 +21,7 @@ from irimport.cli.options import (
     conversion_options,
 )
 from irimport.cli.terminal import progress_bar, show
+from irimport.hub import hub_file
 
 Opset = Annotated[
     int | None, typer.Option(metavar="N", min=13, help="The opset of the .onnx that is written.")
@@ -51,7 +52,7 @@ def convert(
 ) -> None:
     """Convert a model to core ops, or to a target's, and write it as an .irm or .onnx file."""
     options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
-    output = output or model.with_suffix(".irm")
+    output = output or (Path(model.name) if hub_file(model) else model).with_suffix(".irm")
     is_onnx = output.suffix.lower() == ".onnx"
     if opset is not None and not is_onnx:
         raise typer.BadParameter("only an .onnx file has an opset", param_hint="--opset")

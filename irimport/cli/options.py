@@ -9,18 +9,31 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from irimport.api.extensions import passes_of, rule_sets
-from irimport.cli.arrays import read_array
+from irimport.cli.inputs import read_array
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
 from irimport.passes.pipeline import DEFAULT_PASSES, default_passes, find_passes
 
 T = TypeVar("T")
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .tflite or .irm file.")]
+ModelPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL", help="An .onnx, .tflite or .irm file, or hf://owner/repo/path."
+    ),
+]
 TargetName = Annotated[
     str | None,
     typer.Option(
         "--target", metavar="T", help="numpy, primitives, torch, or an installed plug-in."
+    ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--inputs",
+        metavar="[NAME=]FILE",
+        help="Arrays: .npz, .npy, .pb, .json or a test_data_set folder. May be repeated.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]

@@ -8,10 +8,11 @@ import typer
 from irimport import api
 from irimport.api.extensions import load_with_rules
 from irimport.api.loading import IRM_SUFFIX
-from irimport.cli.arrays import read_inputs
+from irimport.cli.inputs import read_inputs
 from irimport.cli.options import (
     AsInputs,
     Dims,
+    Inputs,
     Passes,
     RuleFiles,
     Shapes,
@@ -30,9 +31,7 @@ def verify(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="An .onnx or .irm file, or a folder of parts.")
     ],
-    inputs: Annotated[
-        Path | None, typer.Option(metavar="IN.npz", help="By default, inputs are made up.")
-    ] = None,
+    inputs: Inputs = None,
     target: TargetName = None,
     tolerance: Annotated[float, typer.Option(min=0, help="For the outputs.")] = 1e-3,
     each_node: Annotated[

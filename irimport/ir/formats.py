@@ -54,6 +54,10 @@ class SourceFormat(abc.ABC):
         """The model that an object in memory holds, or None if it is not of this format."""
         return None
 
+    def external_files(self, model: IRModel) -> Iterable[str]:  # noqa: ARG002
+        """The further files that a model which `read` gave needs, relative to its own folder."""
+        return ()
+
     def write(self, model: IRModel, path: Path, **options: Any) -> None:  # noqa: ARG002
         """Store a model whose operators are this format's."""
         raise FileError(f"{path}: models cannot be written in the {self.name} format")

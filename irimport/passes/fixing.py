@@ -10,7 +10,8 @@ import numpy as np
 from irimport.core.builder import Builder, stored
 from irimport.core.graph import CoreGraph, all_nodes
 from irimport.core.rebuild import Rebuilder, finish_as, first_free_symbol
-from irimport.ir import Array, DType, IRTensor, IRValue, Tensor, TensorType
+from irimport.ir import IRTensor, IRValue, Tensor, TensorType
+from irimport.ir.casting import cast_without_loss
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import listed, quoted
 from irimport.ir.tensors import as_array
@@ -28,7 +29,7 @@ def fixed_tensors(inputs: Iterable[IRValue], values: Mapping[str, Any]) -> dict[
         if not isinstance(type_, TensorType):
             raise InputError(f"input {quoted(name)} is {type_}, and only a tensor can be set")
         try:
-            array = _without_loss(as_array(data), type_.dtype)
+            array = cast_without_loss(as_array(data), type_.dtype)
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             raise InputError(
                 f"the value of input {quoted(name)} is not {type_}: {error}"
@@ -38,21 +39,6 @@ def fixed_tensors(inputs: Iterable[IRValue], values: Mapping[str, Any]) -> dict[
             array = np.full(shape, array)
         tensors[name] = Tensor(array, name)
     return tensors
-
-
-def _without_loss(array: Array, dtype: DType) -> Array:
-    """A copy as `dtype`. Only rounding to a float may change an element."""
-    if array.size and (array.dtype == object) != (dtype is DType.STRING):
-        raise ValueError(f"it holds {'text' if array.dtype == object else 'numbers'}")
-    if array.dtype.kind == "c" and dtype.numpy.kind != "c":
-        raise ValueError("it holds complex numbers")
-    with np.errstate(all="ignore"):
-        cast = array.astype(dtype.numpy)
-    is_inexact = array.size and (dtype.is_float or dtype.numpy.kind == "c")
-    kept = np.isfinite(cast) == np.isfinite(array) if is_inexact else cast == array
-    if not np.all(kept):
-        raise ValueError(f"{array[~np.asarray(kept)].flat[0]} does not fit")
-    return cast
 
 
 def fix_inputs(graph: CoreGraph, tensors: Mapping[str, IRTensor]) -> CoreGraph:

@@ -35,6 +35,12 @@ class OnnxFormat(SourceFormat):
 
         return reader.read_object(source)
 
+    def external_files(self, model: IRModel) -> Iterable[str]:
+        """The files of the external data."""
+        from irimport.sources.onnx import reader
+
+        return reader.external_locations(model)
+
     def write(self, model: IRModel, path: Path, **options: Any) -> None:
         """Store a model. The options are `external_data` and `progress`."""
         from irimport.sources.onnx import writer

@@ -12,10 +12,11 @@ from onnx import serialization
 
 from irimport.diagnosis import diagnose
 from irimport.files import map_file
-from irimport.ir import Array
+from irimport.ir import Array, IRModel
 from irimport.ir.errors import FileError, LimitError
+from irimport.ir.tensors import decode_text
 from irimport.sources.onnx.model import OnnxModel
-from irimport.sources.onnx.tensors import TensorReader
+from irimport.sources.onnx.tensors import TensorReader, tensors_in
 from irimport.sources.onnx.wire import cut_raw_data, missing_bytes
 
 
@@ -33,6 +34,14 @@ def read_object(source: object) -> OnnxModel | None:
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_binary(np.frombuffer(bytes(source), np.uint8), None)
     return OnnxModel(source, TensorReader()) if isinstance(source, onnx.ModelProto) else None
+
+
+def external_locations(model: IRModel) -> list[str]:
+    """The files that the external tensors of a model name."""
+    assert isinstance(model, OnnxModel)
+    tensors = (t for t in tensors_in(model.proto) if t.data_location == onnx.TensorProto.EXTERNAL)
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    return sorted({decode_text(entry.value) for entry in entries if entry.key == "location"})
 
 
 def _from_binary(data: Array, path: Path | None) -> OnnxModel:

@@ -1,0 +1,52 @@
+"""Models on the Hugging Face hub. A folder stands in for it."""
+
+import shutil
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+
+import irimport
+from irimport import FileError
+from irimport.hub import HubFile
+from tests.support.commands import command
+from tests.support.models import SAMPLE, SAMPLE_INPUTS, assert_same
+
+
+@pytest.fixture
+def requests(tmp_path, monkeypatch):
+    (tmp_path / "hub/onnx").mkdir(parents=True)
+    irimport.save(irimport.load(SAMPLE), tmp_path / "hub/onnx/m.onnx", external_data=True)
+    made = []
+
+    def download(repo, path, *, revision):
+        made.append((repo, path, revision))
+        (tmp_path / "cache/onnx").mkdir(parents=True, exist_ok=True)
+        return shutil.copy(tmp_path / "hub" / path, tmp_path / "cache" / path)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    return made
+
+
+def test_a_model_comes_with_its_external_data(requests):
+    image = np.load(SAMPLE_INPUTS)["image"]
+    built = irimport.build("hf://acme/digits@v2/onnx/m.onnx")
+    assert_same(built(image), irimport.build(SAMPLE)(image))
+    assert [(repo, Path(path).suffix, at) for repo, path, at in requests] == [
+        ("acme/digits", ".onnx", "v2"),
+        ("acme/digits", ".data", "v2"),
+    ]
+
+
+def test_the_commands_take_an_address(requests, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert command("convert", "hf://acme/digits/onnx/m.onnx").out.startswith("m.irm: ")
+    assert "cannot be downloaded" in command("check", "hf://acme/digits/absent.onnx").err
+    assert "names no file" in command("check", "hf://acme/digits").err
+
+
+@pytest.mark.parametrize("location", ["../x", "/x", "a/../../x"])
+def test_data_outside_the_models_folder_is_not_fetched(location):
+    with pytest.raises(FileError, match="outside its folder"):
+        HubFile("acme/digits", "onnx/m.onnx", None).beside(location)
