@@ -8,11 +8,12 @@ import typer
 from irimport import api
 from irimport.api.extensions import load_with_rules
 from irimport.api.simplifying import operator_counts
-from irimport.cli.arrays import read_inputs
 from irimport.cli.converting import Opset
+from irimport.cli.inputs import read_inputs
 from irimport.cli.options import (
     AsInputs,
     Dims,
+    Inputs,
     ModelPath,
     Passes,
     RuleFiles,
@@ -31,9 +32,7 @@ def simplify(
     verify: Annotated[
         bool, typer.Option("--verify", help="Compare the two files in onnxruntime.")
     ] = False,
-    inputs: Annotated[
-        Path | None, typer.Option(metavar="IN.npz", help="For --verify. By default, made up.")
-    ] = None,
+    inputs: Inputs = None,
     tolerance: Annotated[float, typer.Option(min=0, help="For --verify.")] = 1e-3,
     rules: RuleFiles = None,
     dim: Dims = None,
