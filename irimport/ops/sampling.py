@@ -180,13 +180,13 @@ def _(x: Array, grid: Array, *, mode: str, padding: str, align_corners: bool) ->
         stride = math.prod(framed.shape[axis + 2 : -1])
         axes.append([(_padded(at, length, padding) * stride, share) for at, share in taps])
     images = np.arange(batch).reshape(batch, *[1] * len(sizes)) * math.prod(framed.shape[1:-1])
-    total = None
+    total: Any = None
     for corner in itertools.product(*axes):
         term = rows.take(sum((at for at, _ in corner), images), axis=0)
         if mode != "nearest":
             term *= np.expand_dims(math.prod(share for _, share in corner), -1)
         total = term if total is None else np.add(total, term, out=total)
-    return np.moveaxis(total, -1, 1)  # type: ignore[arg-type]
+    return np.moveaxis(total, -1, 1)
 
 
 @grid_sample.decomposition

@@ -123,3 +123,22 @@ def test_a_split_of_a_shape_folds():
 def test_the_pieces_of_the_shorthand_need_not_reach_the_end():
     model = traced(lambda x: ops.split(x, 0, [1, 2]), SCALE)
     assert_same(irimport.build(model)(SCALE), (SCALE[:1], SCALE[1:3]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, scale: ops.instance_norm(x, scale, epsilon=0.1),
+        lambda x, bias: ops.group_norm(x, None, bias, groups=2, epsilon=0.1),
+        lambda x, _: ops.space_to_depth(x, block=2, order="channel_major"),
+        lambda x, _: ops.depth_to_space(x, block=2, order="channel_major"),
+    ],
+)
+def test_torch_takes_an_empty_batch_and_has_gradients(function):
+    torch = pytest.importorskip("torch")
+    model = traced(function, IMAGES, SCALE, dynamic=True)
+    module = irimport.build(model, "torch")
+    for images in (IMAGES[:0], IMAGES):
+        result = module(*(torch.tensor(x, requires_grad=True) for x in (images, SCALE)))
+        assert_same(result.detach().numpy(), irimport.build(model)(images, SCALE))
+    result.sum().backward()

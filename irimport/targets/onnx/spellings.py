@@ -10,6 +10,7 @@ import numpy as np
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import DType, dims
+from irimport.ops.channel_normalization import for_each_channel
 from irimport.ops.scattering import combined_rows
 from irimport.targets.onnx.table import operand, spells
 
@@ -61,7 +62,10 @@ def _has_fixed_channels(node: CoreNode, _: int) -> bool:
 def _(x: Value, scale: Value | None, bias: Value | None, *, groups: int, epsilon: float) -> Value:
     batch, channels, *sizes = x.shape
     runs = ops.reshape(x, shape=(batch, groups, channels // groups * dims.product(sizes)))
+    if all(v is None or v.shape == (groups,) for v in (scale, bias)):
+        return ops.reshape(ops.instance_norm(runs, scale, bias, epsilon=epsilon), shape=x.shape)
     y = ops.reshape(ops.instance_norm(runs, epsilon=epsilon), shape=x.shape)
+    scale, bias = (v and for_each_channel(v, channels) for v in (scale, bias))
     y = y if scale is None else y * ops.unsqueeze(scale, *range(1, x.rank - 1))
     return y if bias is None else y + ops.unsqueeze(bias, *range(1, x.rank - 1))
 

@@ -5,7 +5,7 @@ import irimport
 from irimport import ops
 from irimport.ir import Tensor
 from irimport.testing import verify
-from tests.support.models import random_array, with_weights
+from tests.support.models import assert_same, oracle, random_array, with_weights
 from tests.support.simplifying import only, op_types, simplified, transformed, weight_names
 
 IMAGES = 4 * random_array((2, 8, 4, 6))
@@ -130,3 +130,10 @@ def test_folding_leaves_the_group_norm_of_pytorch_one_node(passes):
     model = transformed(pytorch_group_norm(), passes)
     assert [name for name in op_types(model) if name != "transpose"] == ["group_norm"]
     assert [vector.shape for vector in only(model, "group_norm").inputs[1:]] == [(8,), (8,)]
+
+
+@pytest.mark.parametrize("opset", [13, 21])
+def test_the_group_norm_of_pytorch_is_written_as_onnx(opset, tmp_path):
+    irimport.save(irimport.convert(pytorch_group_norm()), tmp_path / "m.onnx", opset=opset)
+    feeds = {"x": IMAGES}
+    assert_same(oracle(tmp_path / "m.onnx", feeds), oracle(pytorch_group_norm(), feeds))

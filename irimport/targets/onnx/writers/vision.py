@@ -49,7 +49,13 @@ def _(out: Writer, x: Term, scale: Term | None, bias: Term | None, *, epsilon: f
     return out.op("InstanceNormalization", x, *_affine(out, x, scale, bias), epsilon=epsilon)
 
 
-@writes(ops.group_norm, since=21, when=_has_fixed_channels)
+def _is_scaled_by_channel(node: CoreNode, opset: int) -> bool:
+    vectors = filter(None, node.inputs[1:])
+    fits = all(vector.shape == operand(node).shape[1:2] for vector in vectors)
+    return fits and _has_fixed_channels(node, opset)
+
+
+@writes(ops.group_norm, since=21, when=_is_scaled_by_channel)
 def _(out: Writer, x: Term, *affine: Term | None, groups: int, epsilon: float) -> Term:
     vectors = _affine(out, x, *affine)
     return out.op("GroupNormalization", x, *vectors, num_groups=groups, epsilon=epsilon)

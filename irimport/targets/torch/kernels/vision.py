@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
-from irimport.ir import DType
+from irimport.ir import DType, dims
 from irimport.ops.channels import image_shape
 from irimport.targets.torch.kernels.conditions import first, given, is_filled
 from irimport.targets.torch.kernels.precision import Kernel, in_float32
@@ -35,8 +35,8 @@ def _in_either_layout(kernel: Kernel) -> Kernel:
 
 # The functions of these names in `functional` refuse a group of one element.
 @TORCH.implement(ops.group_norm, when=is_filled)
-def _(
-    x: Operand, *affine: Operand | None, groups: int, epsilon: float, channels_last: bool
+def _group_norm(
+    x: Operand, *affine: Operand | None, groups: Size, epsilon: float, channels_last: bool
 ) -> Traced:
     axis = x.ndim - 1 if channels_last else 1
 
@@ -46,15 +46,21 @@ def _(
         return vector.repeat_interleave(x.size(axis) // vector.size(0))
 
     scale, bias = map(for_each_channel, affine)
+    if scale is None and bias is not None:  # PyTorch has no gradient for a bias alone.
+        scale = torch.ones_like(bias)
     return _in_either_layout(torch.group_norm)(
         x, groups, scale, bias, epsilon, channels_last=channels_last
     )
 
 
 @TORCH.implement(ops.instance_norm, when=is_filled)
-@_in_either_layout
-def _(x: Traced, scale: Traced, bias: Traced, *, epsilon: float) -> Traced:
-    return torch.instance_norm(x, scale, bias, None, None, True, 0.0, epsilon, True)
+def _(x: Operand, *affine: Operand | None, epsilon: float, channels_last: bool) -> Traced:
+    if not dims.at_most(1, x.value.shape[0]):  # PyTorch's own fails on an empty batch.
+        groups = x.size(x.ndim - 1 if channels_last else 1)
+        return _group_norm(x, *affine, groups=groups, epsilon=epsilon, channels_last=channels_last)
+    return _in_either_layout(torch.instance_norm)(
+        x, *affine, None, None, True, 0.0, epsilon, True, channels_last=channels_last
+    )
 
 
 def _has_centred_window(node: CoreNode) -> bool:
@@ -102,15 +108,23 @@ def _is_pixel_shuffle(node: CoreNode) -> bool:
     return (node.params["order"] == "channel_major" or channels == 1) and is_filled(node)
 
 
-for _op, _shuffle in (
-    (ops.depth_to_space, torch.pixel_shuffle),
-    (ops.space_to_depth, torch.pixel_unshuffle),
-):
-    TORCH.implement(
-        _op,
-        _in_either_layout(lambda x, block, shuffle=_shuffle, **_: shuffle(x, block)),
-        when=_is_pixel_shuffle,
-    )
+@TORCH.implement(ops.depth_to_space, when=_is_pixel_shuffle)
+@_in_either_layout
+def _(x: Traced, *, block: int, **_: str) -> Traced:
+    return torch.pixel_shuffle(x, block)
+
+
+@TORCH.implement(ops.space_to_depth, when=_is_pixel_shuffle)
+def _(x: Operand, *, block: int, channels_last: bool, **_: str) -> Traced:
+    def unshuffled(images: Traced) -> Traced:
+        result = torch.pixel_unshuffle(images, block)
+        if dims.at_most(1, x.value.size):
+            return result
+        # PyTorch leaves an empty tensor in the shape that it has.
+        batch, channels, height, width = map(images.size, range(4))
+        return result.reshape(batch, channels * block * block, height // block, width // block)
+
+    return _in_either_layout(unshuffled)(x, channels_last=channels_last)
 
 
 @TORCH.implement(ops.tile)

@@ -1,6 +1,6 @@
 """The LSTM that onnxruntime's dynamic quantizer writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from irimport import DType, OperandError, Value, ops
 from irimport_mappings.onnx import recurrent
@@ -39,17 +39,19 @@ def dynamic_quantize_lstm(
         raise OperandError(f"W and R must have rank 3, but are {w.type} and {r.type}")
 
     def run(one: recurrent.Sweep) -> Sequence[Value]:
-        def own(*stacks: Value) -> list[Value]:
-            return [ops.squeeze(ops.narrow(stack, 0, one.number, 1), 0) for stack in stacks]
+        def layer(bias: Value | None, *stacks: Value) -> Callable[[Value], Value]:
+            codes, scale, zero = (ops.squeeze(ops.narrow(s, 0, one.number, 1), 0) for s in stacks)
+            return lambda rows: dynamic_quantize_matmul(rows, codes, scale, zero, bias)
 
-        inward, around = own(w, w_scale, w_zero_point), own(r, r_scale, r_zero_point)
+        inward = layer(one.bias, w, w_scale, w_zero_point)
+        around = layer(one.recurrent_bias, r, r_scale, r_zero_point)
         update = recurrent.lstm_update(one, clip, input_forget)
 
         def cell(given: Value, h: Value, c: Value) -> list[Value]:
-            return update(given + dynamic_quantize_matmul(h, *around, one.recurrent_bias), c)
+            return update(given + around(h), c)
 
         if one.lengths is None:
-            given = dynamic_quantize_matmul(one.x, *inward, one.bias)
+            given = inward(one.x)
             return ops.recur(cell, given, one.state, None, one.reverse)
 
         # Items share a scale, so it matters which steps go together: all start at once, in either
@@ -67,7 +69,7 @@ def dynamic_quantize_lstm(
 
         times = ops.unsqueeze(ops.iota(size=one.x.shape[0]), 1, 2)
         seen = ops.select(times < ops.reduce_max(lengths, axes=[0]), one.x, 0)
-        given = turned(dynamic_quantize_matmul(seen, *inward, one.bias))
+        given = turned(inward(seen))
         counts = ops.cast(times <= ops.unsqueeze(lengths, 1), dtype=given.dtype)
         given = ops.concat(given, ops.reshape(counts, shape=(*given.shape[:2], 1)), axis=2)
         outputs, *last = ops.recur(cell_of_some, given, one.state, lengths, False)
