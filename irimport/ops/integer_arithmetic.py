@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from irimport.core.declaring import composite
 from irimport.core.graph import Value
-from irimport.core.op import AnyOp
+from irimport.core.op import Op
 from irimport.core.type_rules import broadcast_type
 from irimport.ir import Array, DType, TensorType
 from irimport.ops.arithmetic import maximum
@@ -35,7 +36,7 @@ from irimport.ops.requantization import (
 __all__ = ["quantized_add", "quantized_mul", "quantized_sub"]
 
 
-def _binary(name: str, doc: str) -> AnyOp:
+def _binary(name: str, doc: str) -> Op[..., Value]:
     def infer(
         a: Value,
         a_scale: Value,
@@ -80,61 +81,56 @@ def _headroom(*dtypes: DType) -> int:
     return 2**20 if all(dtype.bits <= 8 for dtype in dtypes) else 2**15
 
 
-def _define_sum(op: AnyOp, join: Callable[[Any, Any], Any]) -> None:
-    @op.kernel
-    def _(*operands: Array, rounding: Rounding, low: int | None, high: int | None) -> Array:
-        a, a_scale, _, b, b_scale, _, y_scale, y_zero = operands
-        if rounding == "even":
-            steps = join(
-                _steps_array(*operands[:3], y_scale), _steps_array(*operands[3:6], y_scale)
-            )
-            steps = steps + y_zero.astype(steps.dtype)
-            return as_codes_array(steps, np.zeros_like(y_zero), low, high)
-        headroom = _headroom(DType.from_numpy(a.dtype), DType.from_numpy(b.dtype))
-        common = np.asarray(combined_array(np.maximum, a_scale, b_scale, rounding) * 2)
+def _sum_array(
+    join: Callable[[Any, Any], Any], *operands: Array, rounding: Rounding, **ends: Any
+) -> Array:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    if rounding == "even":
 
-        def term(x: Array, scale: Array, zero: Array) -> Array:
-            raised, none = centred_array(x, zero, np.int64) * headroom, np.zeros((), np.int32)
-            return requantize_array(raised, scale, None, common, none, rounding=rounding)
+        def steps(x: Array, scale: Array, zero: Array) -> Array:
+            multiplier = combined_array(operator.truediv, scale, y_scale, rounding)
+            return centred_array(x, zero, np.float32) * multiplier
 
-        total = join(term(*operands[:3]), term(*operands[3:6]))
-        return requantize_array(
-            total, common / headroom, None, y_scale, y_zero, rounding=rounding, low=low, high=high
-        )
+        total = join(steps(a, a_scale, a_zero), steps(b, b_scale, b_zero))
+        return as_codes_array(total + y_zero.astype(np.float32), np.zeros_like(y_zero), **ends)
+    headroom = _headroom(DType.from_numpy(a.dtype), DType.from_numpy(b.dtype))
+    common = np.asarray(combined_array(np.maximum, a_scale, b_scale, rounding) * 2)
 
-    @op.decomposition
-    def _(*operands: Value, rounding: Rounding, low: int | None, high: int | None) -> Value:
-        a, a_scale, _, b, b_scale, _, y_scale, y_zero = operands
-        if rounding == "even":
-            steps = join(_steps(*operands[:3], y_scale), _steps(*operands[3:6], y_scale))
-            steps = steps + cast(y_zero, dtype=steps.dtype)
-            return as_codes(steps, constant(0, y_zero.dtype), low, high)
-        headroom = _headroom(a.dtype, b.dtype)
-        common = cast(maximum(a_scale, b_scale), dtype=DType.FLOAT64) * 2
+    def term(x: Array, scale: Array, zero: Array) -> Array:
+        raised, none = centred_array(x, zero, np.int64) * headroom, np.zeros((), np.int32)
+        return requantize_array(raised, scale, None, common, none, rounding=rounding)
 
-        def term(x: Value, scale: Value, zero: Value) -> Value:
-            raised, none = centred(x, zero, DType.INT32) * headroom, constant(0, DType.INT32)
-            return requantize(raised, scale, None, common, none, rounding=rounding)
-
-        total = join(term(*operands[:3]), term(*operands[3:6]))
-        return requantize(
-            total, common / headroom, None, y_scale, y_zero, rounding=rounding, low=low, high=high
-        )
+    total, scale = join(term(a, a_scale, a_zero), term(b, b_scale, b_zero)), common / headroom
+    return requantize_array(total, scale, None, y_scale, y_zero, rounding=rounding, **ends)
 
 
-def _steps(x: Value, scale: Value, zero: Value, y_scale: Value) -> Value:
-    """Where scales stand as 1 to 2, ties abound. Adding in the result's steps keeps them exact."""
-    multiplier = combined(operator.truediv, scale, y_scale, "even")
-    return centred(x, zero, multiplier.dtype) * multiplier
+def _sum(
+    join: Callable[[Any, Any], Any], *operands: Value, rounding: Rounding, **ends: Any
+) -> Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    if rounding == "even":
+        # Where scales stand as 1 to 2, ties abound. Adding in the result's steps keeps them exact.
+        def steps(x: Value, scale: Value, zero: Value) -> Value:
+            multiplier = combined(operator.truediv, scale, y_scale, rounding)
+            return centred(x, zero, DType.FLOAT32) * multiplier
+
+        total = join(steps(a, a_scale, a_zero), steps(b, b_scale, b_zero))
+        total = total + cast(y_zero, dtype=DType.FLOAT32)
+        return as_codes(total, constant(0, y_zero.dtype), **ends)
+    headroom = _headroom(a.dtype, b.dtype)
+    common = maximum(*(cast(each, dtype=DType.FLOAT64) for each in (a_scale, b_scale))) * 2
+
+    def term(x: Value, scale: Value, zero: Value) -> Value:
+        raised, none = centred(x, zero, DType.INT32) * headroom, constant(0, DType.INT32)
+        return requantize(raised, scale, None, common, none, rounding=rounding)
+
+    total, scale = join(term(a, a_scale, a_zero), term(b, b_scale, b_zero)), common / headroom
+    return requantize(total, scale, None, y_scale, y_zero, rounding=rounding, **ends)
 
 
-def _steps_array(x: Array, scale: Array, zero: Array, y_scale: Array) -> Array:
-    multiplier = combined_array(operator.truediv, scale, y_scale, "even")
-    return centred_array(x, zero, multiplier.dtype) * multiplier
-
-
-_define_sum(quantized_add, operator.add)
-_define_sum(quantized_sub, operator.sub)
+for _op, _join in ((quantized_add, operator.add), (quantized_sub, operator.sub)):
+    _op.kernel(functools.partial(_sum_array, _join))
+    _op.decomposition(functools.partial(_sum, _join))
 
 
 @quantized_mul.kernel

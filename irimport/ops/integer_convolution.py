@@ -10,7 +10,7 @@ import numpy as np
 
 from irimport.core.declaring import composite
 from irimport.core.graph import Value
-from irimport.core.op import AnyOp
+from irimport.core.op import AnyOp, Op
 from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ops.arithmetic import round_even
 from irimport.ops.casts import cast
@@ -125,7 +125,7 @@ def _(*operands: Any, **how: Any) -> Value:
     return conv(centred(x, x_zero, dtype), centred(weight, zero, dtype), **how)
 
 
-def _layer(name: str, like: AnyOp, doc: str) -> AnyOp:
+def _layer(name: str, like: AnyOp, doc: str) -> Op[..., Value]:
     def infer(
         x: Value,
         x_scale: Value,

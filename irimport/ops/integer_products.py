@@ -260,7 +260,9 @@ def scaled_matmul(
 
 @scaled_matmul.simplification
 def _(*operands: Any) -> Value | None:
-    kept = [_unless_zero(v) if index in (2, 5) else v for index, v in enumerate(operands)]
+    kept: list[Any] = [
+        _unless_zero(v) if index in (2, 5) else v for index, v in enumerate(operands)
+    ]
     return None if tuple(kept) == operands else scaled_matmul(*kept)
 
 

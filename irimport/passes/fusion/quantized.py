@@ -37,7 +37,10 @@ _UNBIASED = call(ops.scaled_matmul, *[var()] * 6) | call(
 def with_bias(product: Value, bias: Value) -> Value | None:
     """A product of floats with a quantized weight, plus a vector."""
     node, vector = product.producer, as_trailing(bias, product.shape[-1:])
-    return node and vector and node.op(*node.inputs[:-1], vector, **node.params)  # type: ignore[no-any-return]
+    if node is None or vector is None:
+        return None
+    biased: Value = node.op(*node.inputs[:-1], vector, **node.params)
+    return biased
 
 
 PATTERNS = (with_scales, with_bias)

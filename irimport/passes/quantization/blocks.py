@@ -80,7 +80,7 @@ def with_blocks(
     if zeros is not None:
         zeros = rewritten(zeros, packed, DType.UINT8, row)
     elif codes.dtype.is_unsigned:  # The op's own default is the middle code.
-        zeros = ops.constant(np.zeros((out, row), np.uint8))  # type: ignore[arg-type]
+        zeros = ops.constant(np.zeros((out, row), np.uint8))
     return ops.block_quantized_linear(
         x,
         rewritten(codes, packed, DType.UINT8, count, size * bits // 8),

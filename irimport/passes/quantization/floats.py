@@ -58,10 +58,8 @@ def _in_floats(
             ops.cast(s, dtype=DType.FLOAT32) for s in (x_scale, scale, y_scale)
         )
         if bias is not None:
-            bias = ops.dequantize(
-                ops.broadcast(bias, shape=ops.broadcast_shapes(bias.shape, scale.shape)),
-                x_scale * scale,
-            )
+            bias = ops.broadcast(bias, shape=ops.broadcast_shapes(bias.shape, scale.shape))
+            bias = ops.dequantize(bias, x_scale * scale)
         y = layer(_reals(x, x_scale, x_zero), weights(weight, scale, zero, params), bias, **params)
         return ops.clip(ops.quantize(y, y_scale, y_zero, dtype=y_zero.dtype), low, high)
 

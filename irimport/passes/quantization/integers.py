@@ -24,7 +24,6 @@ from irimport.passes.quantization.operands import (
     Codes,
     codes_behind,
     integer_bias,
-    is_positive,
     may_overflow,
     number_as_codes,
 )
@@ -111,6 +110,13 @@ def _per_tensor(op: AnyOp) -> _Fuse:
     return fuse
 
 
+def _quotient(operands: list[Any], params: dict[str, Any], result: _Result) -> Value | None:
+    x, divisor = operands
+    if not scalar_of(divisor) or divisor.is_weight or divisor.dtype.bits < 32:
+        return None
+    return _COUNTERPARTS[ops.mul]([x, 1 / divisor], params, result)
+
+
 _COUNTERPARTS: Mapping[AnyOp, _Fuse] = {
     ops.conv: _conv,
     ops.conv_transpose: _conv_transpose,
@@ -119,6 +125,7 @@ _COUNTERPARTS: Mapping[AnyOp, _Fuse] = {
     ops.add: _per_tensor(ops.quantized_add),
     ops.sub: _per_tensor(ops.quantized_sub),
     ops.mul: _per_tensor(ops.quantized_mul),
+    ops.div: _quotient,
     ops.average_pool: _per_tensor(ops.quantized_average_pool),
     ops.reduce_mean: _per_tensor(ops.quantized_mean),
 }
@@ -128,7 +135,7 @@ def _clipped(node: CoreNode) -> tuple[Value, float, float] | None:
     """The operand and the bounds, if all that `node` does is to clip to constants."""
     x, *others = node.inputs
     if node.op is ops.relu:
-        return x and (x, 0.0, math.inf)
+        return None if x is None else (x, 0.0, math.inf)
     if node.op is ops.clip:
         ends = others
     elif node.op in (ops.maximum, ops.minimum):
@@ -164,14 +171,11 @@ class _Fuser:
         self._homes[node] = new.graph
         if node.op is not ops.quantize or node.params["dtype"] not in CODES:
             return None
+        if node.params.keys() != {"dtype"}:  # The ops that this makes round ties to even.
+            return None
         x, (_, scale, zero) = node.inputs[0], new.operands(node)
         zero = zero or ops.constant(0, node.params["dtype"])
-        if (
-            x is None
-            or scalar_of(scale) is None
-            or scalar_of(zero) is None
-            or not is_positive(scale)
-        ):
+        if x is None or not 0 < (scalar_of(scale) or 0) < math.inf or scalar_of(zero) is None:
             return None
         result = _Result(ops.reshape(scale, shape=()), ops.reshape(zero, shape=()))
         try:

@@ -26,32 +26,22 @@ class Codes(NamedTuple):
     zero: Value
 
 
-def is_positive(scale: Value) -> bool:
-    """Whether `scale` is known to keep the order of what it scales."""
-    return scale.constant is not None and all(0 < float(s) < math.inf for s in scale.constant.flat)
-
-
-def codes_behind(x: Value | None, axis: int | None = None, depth: int = MAX_DEPTH) -> Codes | None:
+def codes_behind(x: Value, axis: int | None = None, depth: int = MAX_DEPTH) -> Codes | None:
     """What `x` is dequantized from, with one scale, or with one for each place along `axis`."""
-    node = x and x.producer
-    if x is None or node is None or not depth or not x.has_rank:
+    node = x.producer
+    if node is None or not depth or not x.has_rank:
         return None
     if node.op is ops.dequantize:
         codes, scale, zero = node.inputs
         assert codes is not None and scale is not None
         if codes.dtype not in CODES:
             return None
-        scale, zero = (
-            _along(each, x, axis) for each in (scale, zero or ops.constant(0, codes.dtype))
-        )
-        return scale and zero and Codes(codes, scale, zero)
-    if not node.op.traits.view or x.binds:
+        scale, zero = _along(scale, x, axis), _along(zero or ops.constant(0, codes.dtype), x, axis)
+        return None if scale is None or zero is None else Codes(codes, scale, zero)
+    if not node.op.traits.view or x.binds or (viewed := node.inputs[0]) is None:
         return None
-    is_traced = axis is not None and node.op is ops.transpose
-    inner = codes_behind(
-        node.inputs[0], node.params["perm"][axis] if is_traced else None, depth - 1
-    )
-    if inner is None:
+    axis = node.params["perm"][axis] if axis is not None and node.op is ops.transpose else None
+    if (inner := codes_behind(viewed, axis, depth - 1)) is None:
         return None
     views = current_builder().apply(node.op, (inner.codes, *node.inputs[1:]), dict(node.params))
     return inner._replace(codes=views[node.outputs.index(x)])

@@ -54,7 +54,10 @@ def _weight(constant: _Constant) -> Value:
 
 
 def constants_in(
-    graph: CoreGraph, nodes: Sequence[CoreNode], growth: int, spared: Container[CoreNode] = ()
+    graph: CoreGraph,
+    nodes: Sequence[CoreNode],
+    growth: int,
+    spared: Container[CoreNode | None] = (),
 ) -> dict[Value, _Constant]:
     """What follows from stored values without `spared`, and is at most `growth` times as large."""
     found = {

@@ -1,6 +1,5 @@
 """What convolutions and products of codes have in common."""
 
-
 from irimport import DType, NodeContext, Value, ops
 from irimport_mappings.tflite import codes
 from irimport_mappings.tflite.weights import widened

@@ -35,6 +35,7 @@ ROUNDED = "q = QuantizeLinear(c, y_scale, y_zero)\n r = DequantizeLinear(q, y_sc
         ("y = Add(x, x)", ["quantized_add"]),
         ("y = Sub(one, x)", ["quantized_sub"]),
         ("y = Mul(x, x)", ["quantized_mul"]),
+        ("three = Constant <value_float = -3.0> ()\n y = Div(x, three)", ["quantized_mul"]),
         ("y = AveragePool <kernel_shape = [2, 3]> (x)", ["quantized_average_pool"]),
         ("y = GlobalAveragePool(x)", ["quantized_mean"]),
         ("y = MaxPool <kernel_shape = [2, 2]> (x)", ["requantize", "max_pool"]),
@@ -53,6 +54,7 @@ def test_floats_between_codes_become_integer_ops(body, expected, before):
     ("body", "stays"),
     [
         ("y = Sigmoid(x)", "sigmoid"),
+        ("y = Div(one, x)", "div"),
         ("y = Conv(x, w_turned)", "conv"),  # Its scales lie along the input channels.
         ("y = MatMul(x, m_turned)", "matmul"),
         ("y = Add(x, float_b)", "add"),

@@ -22,7 +22,7 @@ _OPEN_LENGTH_BITS = 33
 """No inner axis has more elements than this many bits count: its limbs would take 64 GB each."""
 
 
-def _limbs(x: Operand, width: int, count: int) -> list[Traced]:
+def _limbs(x: Traced, width: int, count: int) -> list[Traced]:
     """The digits of `x` in base `2 ** width`, from the lowest. The last one keeps the sign."""
     shifted = [x >> (width * place) if place else x for place in range(count)]
     return [limb.double() for limb in (*(s & (2**width - 1) for s in shifted[:-1]), shifted[-1])]
@@ -96,7 +96,9 @@ def _has_bytes(node: CoreNode) -> bool:
 @TORCH.implement(ops.integer_matmul, when=_has_bytes)
 def _sums(a: Operand, b: Operand, a_zero: Operand | None, b_zero: Operand | None) -> Traced:
     """As the decomposition, whose casts would follow a module to float16."""
-    runs = float32_runs(*(None if x is None else x.value for x in (a, b, a_zero, b_zero)))
+    runs = float32_runs(
+        a.value, b.value, *(None if z is None else z.value for z in (a_zero, b_zero))
+    )
     if runs is None:
         return (
             torch.matmul(_centred(a, a_zero, "double"), _centred(b, b_zero, "double")).long().int()

@@ -176,7 +176,7 @@ def gemm(
     if b.rank != 2:
         raise InvalidModelError(f"B must be a matrix, not {b.type}")
     a_scale, a_zero = scalars(a_scale if alpha == 1 else alpha * a_scale, a_zero, a.dtype)
-    result = y_scale and scalars(y_scale, y_zero, a.dtype)
+    result = None if y_scale is None else scalars(y_scale, y_zero, a.dtype)
     if result and (c is None or c.rank == 1) and products.is_layer(b, [], [b_scale, b_zero]):
         operands = a, a_scale, a_zero, b, b_scale, b_zero, *result, c
         return ops.quantized_matmul(*operands, transposed=transB)
