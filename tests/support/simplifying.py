@@ -10,6 +10,7 @@ from tests.support.graphs import traced
 from tests.support.models import NUMPY_TARGETS, assert_same, random_array
 
 PASSES = tuple(DEFAULT_PASSES)
+OPTIONAL_PASSES = ("quantized", "dequantize", "fold_weights", "move_transposes", "channels_last")
 
 
 def op_types(model):
