@@ -15,6 +15,7 @@ from irimport.cli import (
     conforming,
     converting,
     cutting,
+    generating,
     inspecting,
     operators,
     running,
@@ -52,6 +53,7 @@ app.command()(converting.convert)
 app.command()(simplifying.simplify)
 app.command()(inspecting.inspect)
 app.command()(converting.check)
+app.command()(generating.generate)
 app.command()(running.run)
 app.command()(verifying.verify)
 app.command()(operators.ops)

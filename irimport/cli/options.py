@@ -25,7 +25,7 @@ ModelPath = Annotated[
 TargetName = Annotated[
     str | None,
     typer.Option(
-        "--target", metavar="T", help="numpy, primitives, torch, or an installed plug-in."
+        "--target", metavar="T", help="numpy, primitives, torch, torch.nn, or an installed plug-in."
     ),
 ]
 Inputs = Annotated[

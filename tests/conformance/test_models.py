@@ -28,9 +28,9 @@ def stem(path):
 
 
 @pytest.mark.parametrize("folder", TRICKY_CASES, ids=stem)
-@pytest.mark.parametrize("target", ["numpy", "primitives", "torch"])
+@pytest.mark.parametrize("target", ["numpy", "primitives", "torch", "torch.nn"])
 def test_tricky_cases(folder, target):
-    if target == "torch":
+    if target.startswith("torch"):
         needs("torch")
     outcome = run_case(read_case(folder), target)
     assert (outcome.status, outcome.detail) == ("passed", "")

@@ -17,12 +17,17 @@ ALLOWED = {"random": {"random", "passed"}} | {s: {s} for s in ("passed", "refuse
 
 
 @pytest.mark.parametrize(
-    ("target", "least"), [("numpy", 2200), ("primitives", 2150), ("torch", 2100)]
+    ("target", "least"),
+    [
+        *(("numpy", 2200), ("primitives", 2150), ("torch", 2100)),
+        pytest.param("torch.nn", 2100, marks=pytest.mark.slow),
+    ],
 )
 def test_node_cases(target, least):
-    if target == "torch":
+    if target.startswith("torch"):
         needs("torch")
     report = conformance(target)
+    target = target.removesuffix(".nn")  # The two have the same kernels, and so the same misses.
     names = [outcome.case.name for outcome in report.outcomes]
     expected = {}
     for exception in EXCEPTIONS:

@@ -66,7 +66,7 @@ class While(nn.Module):  # type: ignore[misc]
     ) -> Any:
         """The last state, then the joined pieces, or `empty` in their place after no pass.
 
-        `count` is the number of passes, if the sizes of tensors decide it, and otherwise None.
+        `count` is the number of passes, if that is known before the first, and otherwise None.
         """
         if isinstance(count, torch.SymInt) and torch.compiler.is_exporting():
             return self._scan(count, state, captured)

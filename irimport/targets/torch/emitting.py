@@ -69,7 +69,7 @@ def _borrows(node: CoreNode) -> bool:
     return bool(node.subgraphs) or not all(isinstance(v.type, TensorType) for v in values)
 
 
-def _pass_count(loop: CoreNode) -> Dim | None:
+def _pass_count(loop: CoreNode) -> Dim | Value | None:
     """The limit of a loop that counts its first state up from 0, as `ops.loop` does."""
 
     def operands(value: Value | None, op: AnyOp) -> Sequence[Value | None]:
@@ -85,15 +85,19 @@ def _pass_count(loop: CoreNode) -> Dim | None:
     index, step = operands(following, ops.add)
     if index is None or index not in body.inputs[:1] or following is not body.outputs[1]:
         return None
-    count, proceeds = dim(limit), loop.inputs[0]
-    inner = {symbol for value in all_values(body) for symbol, _ in value.binds}
-    if count is None or (isinstance(count, Expr) and count.symbols & inner):
+    if dim(loop.inputs[1]) != 0 or dim(step) != 1:
+        return None
+    count, proceeds, inner = dim(limit), loop.inputs[0], all_values(body)
+    start, end = operands(proceeds, ops.less)
+    if count is None:
+        return limit if dim(start) == 0 and end is limit else None
+    if isinstance(count, Expr) and count.symbols & {s for v in inner for s, _ in v.binds}:
         return None
     if proceeds is not None and proceeds.known is not None:
         enters = bool(proceeds.known) and dims.at_most(1, count)
     else:
-        enters = list(map(dim, operands(proceeds, ops.less))) == [0, count]
-    return count if enters and dim(loop.inputs[1]) == 0 and dim(step) == 1 else None
+        enters = (dim(start), dim(end)) == (0, count)
+    return count if enters else None
 
 
 def size_in(places: Sequence[tuple[Any, int]]) -> Any:
@@ -223,7 +227,9 @@ class _Emitter:
         body, captured = self._block(node.params["body"])
         empty = [self._empty(value) for value in node.outputs[len(state) :]]
         count = _pass_count(node)
-        count = None if count is None else self._recorder.size(count)
+        if count is not None:
+            recorder = self._recorder
+            count = recorder[count] if isinstance(count, Value) else recorder.size(count)
         return self._recorder.call_module(While(body), condition, count, state, captured, empty)
 
     def _empty(self, joined: Value) -> Traced:

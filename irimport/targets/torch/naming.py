@@ -20,17 +20,19 @@ _USED_BY_FX = frozenset(
 )
 
 
-def _word(text: str) -> str:
+def word_of(text: str) -> str:
+    """`text` in ASCII letters, digits and inner underscores."""
     return re.sub(r"[^A-Za-z0-9_]+", "_", text[:_MAX_LENGTH]).lstrip("_") or "unnamed"
 
 
-class _Names:
+class Names:
     """Finds free names, in a time that does not grow with the number of clashes."""
 
     def __init__(self) -> None:
         self._counts: collections.Counter[str] = collections.Counter()
 
     def free(self, word: str, is_taken: Callable[[str], bool]) -> str:
+        """`word`, or else it with a number."""
         name = word
         while keyword.iskeyword(name) or is_taken(name):
             self._counts[word] += 1
@@ -41,8 +43,8 @@ class _Names:
 def parameter_names(names: Iterable[str]) -> list[tuple[str, str]]:
     """For each input, a parameter of `forward`, and the name of its fx node."""
     found: dict[str, str] = {}
-    finder = _Names()
-    for index, word in enumerate(map(_word, names)):
+    finder = Names()
+    for index, word in enumerate(map(word_of, names)):
         word = f"input_{word}" if word[0].isdigit() else word
         name = finder.free(word, lambda name: name in found or name in _USED_BY_FX)
         # fx would rename `input` to `input_1`, and so overwrite a parameter of that name.
@@ -55,12 +57,12 @@ class Hierarchy:
 
     def __init__(self, root: nn.Module) -> None:
         self._root = root
-        self._names = _Names()
+        self._names = Names()
         self._modules: dict[tuple[str, str], tuple[nn.Module, str]] = {}
 
     def place(self, name: str) -> tuple[nn.Module, str, str]:
         """The module that is to hold `name`, a free attribute of it, and the path to that."""
-        *parents, leaf = map(_word, name.split(".", _MAX_DEPTH))
+        *parents, leaf = map(word_of, name.split(".", _MAX_DEPTH))
         owner, prefix = self._root, ""
         for word in parents:
             if (prefix, word) not in self._modules:

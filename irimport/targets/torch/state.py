@@ -21,6 +21,20 @@ def stored_behind(value: Value | None) -> Value | None:
     return value if value is not None and value.initializer is not None else None
 
 
+def statistics_of(graph: CoreGraph) -> set[Value | None]:
+    """The stored tensors that are running statistics."""
+    return {
+        stored_behind(value)
+        for node in all_nodes(graph)
+        for value in operands_named(node, node.op.traits.statistics)
+    }
+
+
+def is_trainable(weight: Value) -> bool:
+    """Whether PyTorch has gradients of the type of `weight`."""
+    return weight.dtype.is_float and weight.dtype.bits >= 16
+
+
 class State:
     """Gives `module` a copy of each weight of `graph`, and of each constant that is asked for."""
 
@@ -30,16 +44,12 @@ class State:
         self._module = module
         self._paths: dict[Value, str] = {}
         self.followed: Collection[torch.dtype] = followed_types(graph)
-        statistics = {
-            stored_behind(value)
-            for node in all_nodes(graph)
-            for value in operands_named(node, node.op.traits.statistics)
-        }
+        statistics = statistics_of(graph)
         hierarchy = Hierarchy(module)
         for value in graph.initializers:
             if value.is_weight:
                 owner, attribute, self._paths[value] = hierarchy.place(value.name)
-                if value.dtype.is_float and value.dtype.bits >= 16 and value not in statistics:
+                if is_trainable(value) and value not in statistics:
                     owner.register_parameter(attribute, nn.Parameter(_copy_of(value)))
                 else:
                     owner.register_buffer(attribute, _copy_of(value))

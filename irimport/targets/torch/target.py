@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from irimport import ops
-from irimport.core.graph import CoreModel, CoreNode, Value
+from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value
 from irimport.core.op import AnyOp, Tier
 from irimport.ir import DType, SparseTensorType, TensorType, Type
 from irimport.ir.errors import UnsupportedError
@@ -59,11 +59,8 @@ class TorchTarget(Target):
 
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """The model as a `torch.fx.GraphModule`."""
-        graph = model.graph
-        for value in (*graph.inputs, *graph.outputs, *graph.initializers):
-            if not _is_held(value.type):
-                raise UnsupportedError(f"{quoted(value.name)} is {value.type}, which PyTorch lacks")
-        return build_module(graph, self)
+        check_held(model.graph)
+        return build_module(model.graph, self)
 
     def _keeping_state(self, built: Callable[..., Any], model: CoreModel) -> Callable[..., Any]:
         return StatefulModule(built, model)
@@ -75,6 +72,13 @@ class TorchTarget(Target):
     def __reduce__(self) -> str:
         """A saved module refers to its target, and does not hold it."""
         return "TORCH"
+
+
+def check_held(graph: CoreGraph) -> None:
+    """Raise `UnsupportedError` for an input, output or weight of a type that PyTorch lacks."""
+    for value in (*graph.inputs, *graph.outputs, *graph.initializers):
+        if not _is_held(value.type):
+            raise UnsupportedError(f"{quoted(value.name)} is {value.type}, which PyTorch lacks")
 
 
 def _values(node: CoreNode) -> list[Value]:

@@ -29,6 +29,9 @@ ORIGIN = "irimport_origin"
 SOURCE, VALUE = "irimport_source", "irimport_value"
 """The keys in `meta`, for source code alone, of the core node of a call and of its core value."""
 
+ROLE = "irimport_role"
+"""The key in `meta` of the words with which the role of something recorded `once` begins."""
+
 SIZE = "irimport_size"
 """The key in `meta` of a node that works out sizes. It holds the dimension, if the node is one."""
 
@@ -166,7 +169,10 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
     def once(self, role: Hashable, record: Callable[[], Traced]) -> Traced:
         """What `record` gives, unless an earlier kernel has recorded something in that `role`."""
         if role not in self._recorded:
-            self._recorded[role] = record()
+            recorded = self._recorded[role] = record()
+            words = role[0] if isinstance(role, tuple) else role
+            if isinstance(words, str) and type(recorded) is fx.Proxy:
+                recorded.node.meta.setdefault(ROLE, words)
         return self._recorded[role]
 
     def input(self, parameter: str, name: str | None = None) -> Traced:
@@ -225,7 +231,8 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
                     factors += [coefficient] if coefficient != 1 or not factors else []
                     terms.append(functools.reduce(operator.mul, factors))
                 self._sizes[key] = functools.reduce(operator.add, terms)
-            self._sizes[key].node.meta[SIZE] = dim
+            if not may_be_unused:
+                self._sizes[key].node.meta[SIZE] = dim
         return self._sizes[key]
 
     @contextlib.contextmanager
@@ -338,7 +345,9 @@ class Operand(fx.Proxy):  # type: ignore[misc]
     def size(self, axis: int) -> Size:
         """The size of `axis`: an int where that is fixed."""
         dim = self.value.shape[axis]
-        return dim if isinstance(dim, int) else fx.Proxy(self.node, self.tracer).size(axis)
+        if isinstance(dim, int) or (dim.name is not None and self.tracer.store.is_for_source):
+            return self.tracer.size(dim)
+        return fx.Proxy(self.node, self.tracer).size(axis)
 
 
 def inlined(x: Operand) -> Any:

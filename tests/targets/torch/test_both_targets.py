@@ -11,7 +11,7 @@ from tests.support.models import assert_same, oracle, parse, random_array, with_
 
 torch = pytest.importorskip("torch")
 
-pytestmark = pytest.mark.parametrize("target", ["torch"])
+pytestmark = pytest.mark.parametrize("target", ["torch", "torch.nn"])
 
 
 def tensors(feeds, dtype=torch.float32):

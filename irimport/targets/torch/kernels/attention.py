@@ -19,6 +19,7 @@ from irimport.ir import dims
 from irimport.targets.torch.kernels.conditions import given
 from irimport.targets.torch.kernels.precision import in_float32_on_cpu
 from irimport.targets.torch.target import TORCH
+from irimport.targets.torch.tensors import TORCH_DTYPES
 from irimport.targets.torch.tracing import Operand, Size, Traced, call, create, current_recorder
 
 _LEAST_SCALE = torch.finfo(torch.float32).tiny
@@ -76,7 +77,7 @@ def _(
         is_blind = (~full if is_bool else torch.isneginf(full)).all(-1, True)
         if not dims.at_most(1, key.value.shape[-2]):  # With no key at all the result is 0.
             is_blind = is_blind & create(torch.full, (), key.size(-2), dtype=torch.int64).bool()
-        return torch.where(is_blind, math.nan, 0.0).type_as(result)
+        return torch.where(is_blind, math.nan, 0.0).to(TORCH_DTYPES[query.value.dtype])
 
     band = (query.value.shape[-2], lower_right, window) if causal else None
     masking = None if mask is None else mask.value, key.value.shape[-2], band
@@ -131,7 +132,7 @@ def _(cache: Operand, update: Operand, starts: Operand, *, axis: int, size: Size
     rows = recorder.once(("rows of a cache", starts.value, layout), pool_rows)
     zeros = recorder.once(
         ("row of zeros", replaced(shape, axis, 1), update.value.dtype),
-        lambda: update.new_zeros(replaced(sizes, axis, 1)),
+        lambda: create(torch.zeros, replaced(sizes, axis, 1), dtype=update.dtype),
     )
     pool = call(torch.cat, (cache, update, zeros), axis).flatten(0, axis)
     return pool.index_select(0, rows).view(replaced(sizes, axis, size))

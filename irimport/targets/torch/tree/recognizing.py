@@ -1,0 +1,210 @@
+"""Which class of `torch.nn` makes a call. Each function takes the call's own arguments."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import torch
+from torch import nn
+from torch.nn import functional
+
+from irimport.targets.torch.tree.steps import Step
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+@attrs.frozen(eq=False)
+class Match:
+    """A call as a layer.
+
+    Attributes:
+        inputs: What the layer is called with.
+        tensors: What it is to hold, by attribute. Each must be a form of stored tensors.
+        arguments: Those of the class, given the shape of each tensor.
+        turned: Whether the layer's weight is the transpose of the call's.
+    """
+
+    class_: type[nn.Module]
+    inputs: Sequence[Any]
+    tensors: Mapping[str, Any] = attrs.field(
+        factory=dict, converter=lambda held: {k: v for k, v in held.items() if v is not None}
+    )
+    arguments: Callable[[Shapes], dict[str, Any]] = lambda _: {}
+    turned: bool = False
+
+
+def _linear(_: Step, x: Any, weight: Any, bias: Any = None, turned: bool = False) -> Match:
+    def arguments(shapes: Shapes) -> dict[str, Any]:
+        rows, columns = shapes["weight"]
+        return {"in_features": columns, "out_features": rows, "bias": bias is not None}
+
+    return Match(nn.Linear, [x], {"weight": weight, "bias": bias}, arguments, turned)
+
+
+def _product(step: Step, x: Any, y: Any) -> Match | None:
+    return _linear(step, x, y, turned=True) if len(getattr(y, "shape", ())) == 2 else None
+
+
+def _lookup(_: Step, table: Any, index: Any) -> Match | None:
+    is_rows = isinstance(index, tuple) and len(index) == 1 and getattr(index[0], "shape", ())
+    if not is_rows or len(getattr(table, "shape", ())) != 2:
+        return None
+    names = "num_embeddings", "embedding_dim"
+    sizes = lambda shapes: dict(zip(names, shapes["weight"], strict=True))  # noqa: E731
+    return Match(nn.Embedding, index, {"weight": table}, sizes)
+
+
+def _one(sizes: Any) -> Any:
+    """Sizes that are all the same, as one."""
+    if isinstance(sizes, int) or len(set(sizes)) == 1:
+        return sizes if isinstance(sizes, int) else sizes[0]
+    return tuple(sizes)
+
+
+def _convolution(class_: Any, _: Step, x: Any, weight: Any, bias: Any, *rest: Any) -> Match:
+    is_transposed = "Transpose" in class_.__name__
+    names = ["output_padding", "groups", "dilation"] if is_transposed else ["dilation", "groups"]
+    options = dict(zip(["stride", "padding", *names], map(_one, rest), strict=False))
+
+    def arguments(shapes: Shapes) -> dict[str, Any]:
+        outer, inner, *window = shapes["weight"]
+        inner *= options.get("groups", 1)
+        before, after = (outer, inner) if is_transposed else (inner, outer)
+        sizes = {"in_channels": before, "out_channels": after, "kernel_size": _one(window)}
+        return sizes | options | {"bias": bias is not None}
+
+    return Match(class_, [x], {"weight": weight, "bias": bias}, arguments)
+
+
+def _layer_norm(_: Step, x: Any, shape: Any, weight: Any, bias: Any, eps: float) -> Match | None:
+    options = {"normalized_shape": _flat(shape), "eps": eps, "bias": bias is not None}
+    tensors = {"weight": weight, "bias": bias}
+    return weight and Match(nn.LayerNorm, [x], tensors, lambda _: options)  # type: ignore[no-any-return]
+
+
+def _rms_norm(_: Step, x: Any, shape: Any, weight: Any, eps: float) -> Match | None:
+    options = {"normalized_shape": _flat(shape), "eps": eps}
+    return weight and Match(nn.RMSNorm, [x], {"weight": weight}, lambda _: options)  # type: ignore[no-any-return]
+
+
+def _flat(shape: Sequence[int]) -> Any:
+    return shape[0] if len(shape) == 1 else tuple(shape)
+
+
+def _by_channel(
+    class_: Any, x: Any, tensors: Mapping[str, Any], count: str = "num_features", **options: Any
+) -> Match | None:
+    if class_ is None or None in tensors.values():
+        return None
+    return Match(class_, [x], tensors, lambda shapes: {count: shapes["weight"][0]} | options)
+
+
+def _shape_of_result(step: Step) -> Sequence[Any]:
+    return step.source.outputs[0].shape if step.source else ()
+
+
+def _batch_norm(step: Step, x: Any, *rest: Any) -> Match | None:
+    names, eps = ("weight", "bias", "running_mean", "running_var"), rest[6]
+    class_ = getattr(nn, f"BatchNorm{max(len(_shape_of_result(step)) - 2, 1)}d", None)
+    tensors = dict(zip(names, rest, strict=False))
+    return _by_channel(class_, x, tensors, eps=eps) if eps > 0 else None
+
+
+def _has_extent(step: Step) -> bool:
+    """The classes that normalize over an image refuse one of a single pixel."""
+    return step.source is not None and any(size != 1 for size in _spatial(step))
+
+
+def _spatial(step: Step) -> Sequence[Any]:
+    shape = _shape_of_result(step)
+    return shape[1:-1] if step.source and step.source.params.get("channels_last") else shape[2:]
+
+
+def _group_norm(step: Step, x: Any, groups: int, weight: Any, bias: Any, eps: float) -> Any:
+    if not _has_extent(step) and getattr(weight, "shape", ()) == (groups,):
+        return None
+    tensors = {"weight": weight, "bias": bias}
+    return _by_channel(nn.GroupNorm, x, tensors, "num_channels", num_groups=groups, eps=eps)
+
+
+def _instance_norm(step: Step, x: Any, weight: Any, bias: Any, *rest: Any) -> Match | None:
+    class_ = getattr(nn, f"InstanceNorm{len(_spatial(step))}d", None) if _has_extent(step) else None
+    return _by_channel(class_, x, {"weight": weight, "bias": bias}, eps=rest[4], affine=True)
+
+
+def _prelu(_: Step, x: Any, weight: Any) -> Match | None:
+    return _by_channel(nn.PReLU, x, {"weight": weight}, "num_parameters")
+
+
+def _recurrent(
+    class_: Any, options: dict[str, Any], _: Step, x: Any, state: Any, held: Any, /, **how: Any
+) -> Match:
+    def arguments(shapes: Shapes) -> dict[str, Any]:
+        sizes = {"input_size": shapes["weight_ih_l0"][1], "hidden_size": shapes["weight_hh_l0"][1]}
+        return sizes | options | {"bias": how["has_biases"]}
+
+    names = "weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"
+    inputs = [x, tuple(state) if isinstance(state, list) else state]
+    return Match(class_, inputs, dict(zip(names, held, strict=False)), arguments)
+
+
+def _dropout(_: Step, x: Any, p: float, train: bool) -> Match:  # noqa: ARG001
+    return Match(nn.Dropout, [x], {}, lambda _: {"p": p})
+
+
+LAYERS: Mapping[Any, Callable[..., Match | None]] = {
+    functional.linear: _linear,
+    torch.matmul: _product,
+    operator.getitem: _lookup,
+    functional.layer_norm: _layer_norm,
+    functional.rms_norm: _rms_norm,
+    torch.batch_norm: _batch_norm,
+    torch.group_norm: _group_norm,
+    torch.instance_norm: _instance_norm,
+    torch.prelu: _prelu,
+    torch.dropout: _dropout,
+    torch.lstm: functools.partial(_recurrent, nn.LSTM, {}),
+    torch.gru: functools.partial(_recurrent, nn.GRU, {}),
+    torch.rnn_tanh: functools.partial(_recurrent, nn.RNN, {}),
+    torch.rnn_relu: functools.partial(_recurrent, nn.RNN, {"nonlinearity": "relu"}),
+    **{
+        getattr(functional, f"{function}{rank}d"): functools.partial(
+            _convolution, getattr(nn, f"{class_}{rank}d")
+        )
+        for function, class_ in (("conv", "Conv"), ("conv_transpose", "ConvTranspose"))
+        for rank in (1, 2, 3)
+    },
+}
+
+
+def _plain(class_: type[nn.Module], *names: str) -> Callable[..., Match]:
+    def match(_: Step, x: Any, *args: Any, **kwargs: Any) -> Match:
+        options = dict(zip(names, args, strict=False)) | kwargs
+        options = {k: _one(v) if isinstance(v, tuple | list) else v for k, v in options.items()}
+        return Match(class_, [x], {}, lambda _: options)
+
+    return match
+
+
+ACTIVATIONS: Mapping[Any, Callable[..., Match | None]] = {
+    torch.relu: _plain(nn.ReLU),
+    torch.sigmoid: _plain(nn.Sigmoid),
+    torch.tanh: _plain(nn.Tanh),
+    torch.softmax: _plain(nn.Softmax, "dim"),
+    functional.silu: _plain(nn.SiLU),
+    functional.elu: _plain(nn.ELU, "alpha"),
+    functional.gelu: _plain(nn.GELU),
+    functional.hardswish: _plain(nn.Hardswish),
+    functional.leaky_relu: _plain(nn.LeakyReLU, "negative_slope"),
+    **{
+        getattr(torch, f"max_pool{rank}d"): _plain(
+            getattr(nn, f"MaxPool{rank}d"), "kernel_size", "stride", "padding", "dilation"
+        )
+        for rank in (1, 2, 3)
+    },
+}
+"""Calls without weights. They are layers only where a `Sequential` has a place for them."""
