@@ -23,7 +23,9 @@ def with_declarations(model: Model[Any], source: IRModel, is_pinned: bool) -> IR
         if (before := declared.get(value.name)) is not None and before.type is not None:
             value.type = _merged(value.type, before.type, is_pinned)
     graph = attrs.evolve(graph, doc=source.graph.doc, origins=[source.graph])
-    return attrs.evolve(model, graph=graph)
+    # The IR version is taken from an origin, and may be too old for another opset.
+    origins = [source] if source.opsets.get("") == model.opsets[""] else []
+    return attrs.evolve(model, graph=graph, origins=origins)
 
 
 def _merged(ours: Type | None, theirs: Type, is_pinned: bool) -> Type:
@@ -31,8 +33,8 @@ def _merged(ours: Type | None, theirs: Type, is_pinned: bool) -> Type:
         return ours or theirs
 
     def either(inferred: Dim | None, declared: Dim | None) -> Dim | None:
-        is_named = isinstance(declared, Expr) and not isinstance(inferred, int)
-        return declared if is_named and (dims.is_anonymous(inferred) or not is_pinned) else inferred
+        is_renamed = isinstance(declared, Expr) and isinstance(inferred, Expr) and not is_pinned
+        return declared if is_renamed or dims.is_anonymous(inferred) else inferred
 
     shape = ours.shape
     if theirs.shape is None or (shape is not None and len(shape) != len(theirs.shape)):

@@ -6,7 +6,7 @@ Its rule still runs, and tells the types of its results. So the sizes around it 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from irimport import ops
@@ -81,12 +81,27 @@ class _KeepingImporter(Importer):
         self._model = model
         self._storable: set[Value | None] = set()
 
+    def graph(self, graph: IRGraph, frame: Frame, arguments: Values = ()) -> list[Value | None]:
+        """A branch or a body whose results have no types is kept whole, by the node that has it."""
+        results = super().graph(graph, frame, arguments)
+        if frame.graph is not None and any(y and y.type is UNTYPED for y in results):
+            raise UnsupportedError("the model declares no type for a result of its subgraph")
+        return results
+
     def _results(
         self, node: IRNode, handler: Handler, opset: int, inputs: Values, frame: Frame
     ) -> Values:
         dissolve = functools.partial(super()._results, node, handler, opset, frame=frame)
-        if isinstance(handler, IRFunction) or node.op_type == "Constant" or REFUSED in inputs:
+        if node.op_type == "Constant" or REFUSED in inputs:
             return dissolve(inputs)
+        if isinstance(handler, IRFunction):
+            results = dissolve(inputs)
+            # The call may declare what its function does not.
+            for result, output in zip(results, node.outputs, strict=False):
+                if result and output and result.type is UNTYPED and result.producer:
+                    typed = self.builder.new_value(self._declared(output, inputs, frame))
+                    result.type, result.binds = typed.type, typed.binds
+            return results
         captures = [*dict.fromkeys(node.dependencies[sum(map(bool, node.inputs)) :])]
         operands = [*inputs, *(frame.values.get(value, REFUSED) for value in captures)]
         is_untyped = any(value is not None and value.type is UNTYPED for value in inputs)
@@ -97,9 +112,13 @@ class _KeepingImporter(Importer):
                 return None
             return self._operator(node, handler, opset, captures, frame)
 
+        def keep_as_declared(kept: Operator) -> Values:
+            types = [self._declared(y, operands, frame) for y in node.outputs if y]
+            return _keep(kept, operands, types, is_pure=False)
+
         if isinstance(handler, Missing) or is_untyped:
             if (kept := operator()) is not None:
-                return _keep(kept, operands, self._declared(node, operands, frame), False)
+                return keep_as_declared(kept)
             if is_untyped:
                 raise UnsupportedError(
                     f"it differs at opset {self._opset}, and the model declares no type for its "
@@ -113,7 +132,7 @@ class _KeepingImporter(Importer):
             if (kept := operator()) is None:
                 raise
             del self.builder.nodes[start:]
-            return _keep(kept, operands, self._declared(node, operands, frame), False)
+            return keep_as_declared(kept)
 
     def _dissolve_or_keep(
         self,
@@ -235,20 +254,18 @@ class _KeepingImporter(Importer):
     def _inferred(self) -> Mapping[str, Type]:
         return ONNX.infer_types(self._model)
 
-    def _declared(self, node: IRNode, operands: Values, frame: Frame) -> Iterator[Type]:
-        """The types of the results of a node that no rule describes."""
+    def _declared(self, output: IRValue, operands: Values, frame: Frame) -> Type:
+        """The type of a result that no rule describes. It names only the sizes of `operands`."""
+        if frame.graph is not self._model.graph:
+            return map_dims(output.type, lambda _: None) if output.type else UNTYPED
         tensors = [v.type for v in operands if v is not None and isinstance(v.type, TensorType)]
         present = {dim for type_ in tensors for dim in type_.shape or ()}
 
         def believed(dim: Dim | None) -> Dim | None:
             return None if isinstance(dim, Expr) and dim not in present else dim
 
-        for output in filter(None, node.outputs):
-            if frame.graph is self._model.graph:
-                type_ = self._inferred.get(output.name)
-                yield map_dims(type_, believed) if type_ else UNTYPED
-            else:
-                yield map_dims(output.type, lambda _: None) if output.type else UNTYPED
+        type_ = self._inferred.get(output.name)
+        return map_dims(type_, believed) if type_ else UNTYPED
 
 
 def _can_be_stored(nodes: Sequence[CoreNode], operands: Values, results: Sequence[Value]) -> bool:

@@ -76,7 +76,6 @@ class Writer(Emitter):
         """The term of a value that has been written, or of a constant."""
         if value not in self._terms:
             assert value.initializer is not None
-            self.check_dtype(value.dtype)
             if value.known is not None and not value.is_weight and value.known.size <= 16:
                 self._terms[value] = self.constant(value.known, value.dtype)
                 self._terms[value].name = self._terms[value].name or value.name

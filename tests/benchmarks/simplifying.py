@@ -1,0 +1,113 @@
+"""`simplify` beside onnxsim, onnxslim and onnxscript's optimizer.
+
+`python -m tests.benchmarks.simplifying [PART...]`. The parts are nodes, speed, running and memory.
+"""
+
+import functools
+import sys
+import tempfile
+import warnings
+from importlib import metadata
+from pathlib import Path
+
+import onnx
+import onnxruntime
+import onnxscript.optimizer
+import onnxsim
+import onnxslim
+
+import irimport
+from irimport.api.simplifying import operator_counts
+from tests.benchmarks import synthetic
+from tests.benchmarks.measuring import peak_private_megabytes, report, side_by_side
+from tests.support.corpus import CORPUS, corpus_inputs, corpus_model
+from tests.support.exports import decoder, resnet18
+from tests.support.torch_exports import exported
+
+PEERS = {
+    "onnxsim": lambda proto: onnxsim.simplify(proto)[0],
+    "onnxslim": onnxslim.slim,
+    "onnxscript": onnxscript.optimizer.optimize,
+}
+
+
+def tools(source, result):
+    """For each tool, a function that reads `source`, simplifies it and writes `result`."""
+
+    def peer(simplify):
+        onnx.save(simplify(onnx.load(source)), result)
+
+    ours = {"irimport": lambda: irimport.save(irimport.simplify(source), result)}
+    return ours | {name: functools.partial(peer, simplify) for name, simplify in PEERS.items()}
+
+
+def models():
+    for name in CORPUS:
+        yield name, corpus_model(name)
+    for exporter in ("script", "dynamo"):
+        yield f"resnet18 {exporter}", resnet18(exporter == "dynamo")
+        yield f"decoder {exporter}", decoder(exporter == "dynamo")
+    older = [("script", 14), ("dynamo", 18)]
+    for block, styles, exports in [
+        ("gpt", ["eager", "sdpa", "padded"], [*older, ("script", 20), ("dynamo", 23)]),
+        ("gpt2", ["eager", "sdpa"], older[1:]),
+        ("llama", ["eager", "sdpa"], older[1:]),
+        ("whisper", ["eager", "sdpa"], older),
+    ]:
+        for style in styles:
+            for exporter, opset in exports:
+                yield f"{block} {style} {exporter} {opset}", exported(block, style, exporter, opset)
+
+
+def nodes(folder):
+    def count(path):
+        return operator_counts(irimport.load(path)).total()
+
+    result, ours, best = folder / "result.onnx", 0, 0
+    print(f"| Model | Source | irimport | {' | '.join(PEERS)} |")
+    for name, path in models():
+        row = []
+        for simplify in tools(path, result).values():
+            simplify()
+            row.append(count(result))
+        ours, best = ours + row[0], best + min(row[1:])
+        print(f"| {name} | {' | '.join(f'{n:,}' for n in [count(path), *row])} |", flush=True)
+    print(f"{ours:,} nodes against {best:,} for the best peer on each: {1 - ours / best:.0%} fewer")
+
+
+def speed(folder):
+    """onnxslim and onnxscript take so long on Piper that one round is enough."""
+    for name in ("minilm", "piper"):
+        rivals = tools(corpus_model(name), folder / "result.onnx")
+        slow = {key: rivals.pop(key) for key in ("onnxslim", "onnxscript") if name == "piper"}
+        report(f"Simplify {name}", side_by_side(rivals, 5) | side_by_side(slow, 1))
+
+
+def running(folder):
+    for name in CORPUS:
+        paths = {"irimport": folder / f"{name}.onnx", "the source": corpus_model(name)}
+        irimport.save(irimport.simplify(corpus_model(name)), paths["irimport"])
+        feeds = corpus_inputs(name)[-1]
+        sessions = {key: onnxruntime.InferenceSession(path) for key, path in paths.items()}
+        rivals = {key: functools.partial(each.run, None, feeds) for key, each in sessions.items()}
+        rounds = 3 if name == "kokoro" else 11
+        report(f"Run {name} in onnxruntime", side_by_side(rivals, rounds, burst=3))
+
+
+def memory(folder):
+    synthetic.write_inline(folder / "big.onnx", 2**30)
+    peak = peak_private_megabytes("simplify", folder / "big.onnx", "-o", folder / "result.onnx")
+    print(f"Simplify 1 GB: {peak:.0f} MB of private memory")
+
+
+def main(names):
+    warnings.simplefilter("ignore")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in ("onnxruntime", *PEERS)))
+    parts = {part.__name__: part for part in (nodes, speed, running, memory)}
+    for name in names or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
