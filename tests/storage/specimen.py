@@ -17,8 +17,11 @@ from irimport import (
     DType,
     MapType,
     OptionalType,
+    Quantization,
+    Scope,
     SequenceType,
     SparseTensorType,
+    State,
     TensorType,
     Type,
     Value,
@@ -29,6 +32,8 @@ from irimport.ir import Metadata, Model, Tensor
 from tests.support.models import sample_of
 
 N = dims.symbol("n")
+SCOPE = (Scope("encoder", "Encoder"), Scope("layer.0"))
+QUANTIZATION = Quantization([0.1], [-3])
 NESTED = OptionalType(SequenceType(MapType(DType.STRING, SparseTensorType(DType.INT8, [None, 2]))))
 
 
@@ -52,7 +57,7 @@ def everything(
     return TensorType(x.dtype)
 
 
-def emit(x, start):
+def emit(x, start, calls):
     s = ops.as_dim(start)
     tail = ops.narrow(x, 0, s, N - s) * ops.weight(Tensor(np.float32([2])), "layer/weight")
     total, _ = ops.loop(N, [ops.constant(0)], lambda index, total: [total + index, index])
@@ -79,12 +84,18 @@ def emit(x, start):
             dims.broadcast(N, s - 2),
         ],
     )
-    return [signed, total, custom, *(ops.weight(Tensor(sample_of(d)), str(d)) for d in DType)]
+    stored = [ops.weight(Tensor(sample_of(d)), str(d)) for d in DType]
+    return [signed, total, custom, *stored, calls + 1]
 
 
 def specimen():
-    graph = ops.trace(emit, TensorType(DType.FLOAT32, [N]), TensorType(DType.INT64, []))
-    return Model("core", graph, metadata=Metadata("maker", "1.0", "org", 3, "doc", {"k": "v"}))
+    scalar = TensorType(DType.INT64, [])
+    graph = ops.trace(emit, TensorType(DType.FLOAT32, [N]), scalar, scalar)
+    graph.outputs[0].producer.scope = SCOPE
+    graph.inputs[1].quantization = QUANTIZATION
+    state = State(graph.inputs[-1].name, graph.outputs[-1].name, Tensor(np.array(40)))
+    metadata = Metadata("maker", "1.0", "org", 3, "doc", {"k": "v"})
+    return Model("core", graph, metadata=metadata, state=[state])
 
 
 if __name__ == "__main__":

@@ -4,28 +4,39 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import irimport
 from irimport import DType, Target, ops
 from irimport.storage import check_weights
-from tests.storage.specimen import NESTED, everything
+from irimport.storage.container import FORMAT_VERSION
+from tests.storage.specimen import NESTED, QUANTIZATION, SCOPE, everything
 from tests.support.models import assert_same, sample_of
 
-VERSION_1 = Path(__file__).with_name("version_1.irm")
+KEPT = {version: Path(__file__).with_name(f"version_{version}.irm") for version in (1, 2)}
 DTYPES_OF_VERSION_1 = """
 bool int2 int4 int8 int16 int32 int64 uint2 uint4 uint8 uint16 uint32 uint64
 float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
 float8_e8m0fnu bfloat16 float16 float32 float64 complex64 complex128 string"""
 
 
-def test_version_1():
-    model, seen = irimport.load(VERSION_1), {}
+def recording_target(seen):
     target = Target("all")
     for op in ops.core_ops().values():
         if op.tier is not ops.Tier.PRIMITIVE or not target.takes(op):
             target.implement(op, op.compute)
     target.implement(everything, lambda x, **params: seen.update(params) or x)
-    signed, total, _, *stored = irimport.build(model, target)(np.float32([1, 2, 3, 4, 5]), 3)
+    return target
+
+
+@pytest.mark.parametrize("is_saved_again", [False, True])
+@pytest.mark.parametrize("path", KEPT.values(), ids=lambda path: path.stem)
+def test_a_kept_file_opens_whole(path, is_saved_again, tmp_path):
+    if is_saved_again:
+        irimport.save(irimport.load(path), path := tmp_path / "again.irm")
+    model, seen = irimport.load(path), {}
+    built = irimport.build(model, recording_target(seen))
+    signed, total, _, *stored = built(np.float32([1, 2, 3, 4, 5]), 3)
 
     assert (signed.tolist(), total) == ([8, 10], 10)
     assert_same(stored, [sample_of(DType(n)) for n in DTYPES_OF_VERSION_1.split()], rtol=0, atol=0)
@@ -45,4 +56,17 @@ def test_version_1():
     }
     assert model.graph.value("layer/weight").is_weight
     assert (model.metadata.producer, model.metadata.properties) == ("maker", {"k": "v"})
-    assert check_weights(VERSION_1) > len(stored)
+    assert check_weights(path) > len(stored)
+
+
+def test_version_2_has_scopes_quantization_and_state():
+    model = irimport.load(KEPT[2])
+    assert model.graph.outputs[0].producer.scope == SCOPE
+    assert model.graph.inputs[1].quantization == QUANTIZATION
+    built = irimport.build(model, recording_target({}))
+    built(np.float32([1, 2, 3, 4, 5]), 3)
+    assert built.state == (41,)
+
+
+def test_the_version_that_is_written_has_a_kept_file():
+    assert FORMAT_VERSION == max(KEPT)
