@@ -15,7 +15,7 @@ from irimport.api.cutting import cutter_for
 from irimport.api.devices import Device, devices_for, listing
 from irimport.api.drawing import draw
 from irimport.api.extensions import Rules, load_with_rules
-from irimport.api.loading import IRM_SUFFIX, ModelSource, format_of
+from irimport.api.loading import IRM_SUFFIX, ModelSource, format_of, local_path
 from irimport.api.saving import save
 from irimport.api.trials import Trial
 from irimport.ir import IRModel, IRNode, SourceFormat, Type
@@ -71,7 +71,7 @@ def partition(
     Raises:
         UnsupportedError: Naming each op that no device takes, or the limit that cannot be met.
     """
-    path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
+    path = local_path(source).absolute() if isinstance(source, str | os.PathLike) else None
     if isinstance(devices, str | os.PathLike):
         model, rules = load_with_rules(source, rules)
         whole = partition(model, devices_for(model, Path(devices), rules), rules=rules, types=types)

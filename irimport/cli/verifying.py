@@ -7,7 +7,7 @@ import typer
 
 from irimport import api
 from irimport.api.extensions import load_with_rules
-from irimport.api.loading import IRM_SUFFIX
+from irimport.api.loading import IRM_SUFFIX, local_path
 from irimport.cli.inputs import read_inputs
 from irimport.cli.options import (
     AsInputs,
@@ -29,7 +29,7 @@ from irimport.storage.partition_folder import read_manifest
 
 def verify(
     model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="An .onnx or .irm file, or a folder of parts.")
+        Path, typer.Argument(metavar="MODEL", help="A model, or a folder of parts.")
     ],
     inputs: Inputs = None,
     target: TargetName = None,
@@ -53,7 +53,7 @@ def verify(
     options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
     if model.suffix.lower() == IRM_SUFFIX and not model.is_dir():
         api.convert(model, target, **options)
-        show(f"passed: the graph and {check_weights(model)} tensors match their checksums")
+        show(f"passed: the graph and {check_weights(local_path(model))} tensors match their checksums")
         if inputs or each_node:
             show("Nothing was run: to compare results, verify the source model")
         return

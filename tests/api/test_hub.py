@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import irimport
-from irimport import FileError
+from irimport import Device, FileError
 from irimport.hub import HubFile
+from irimport.storage.partition_folder import read_manifest
 from tests.support.commands import command
 from tests.support.models import SAMPLE, SAMPLE_INPUTS, assert_same
 
@@ -50,3 +51,8 @@ def test_the_commands_take_an_address(requests, tmp_path, monkeypatch):
 def test_data_outside_the_models_folder_is_not_fetched(location):
     with pytest.raises(FileError, match="outside its folder"):
         HubFile("acme/digits", "onnx/m.onnx", None).beside(location)
+
+
+def test_a_partition_names_the_downloaded_file(requests, tmp_path):
+    irimport.partition("hf://acme/digits/onnx/m.onnx", [Device("CPU")]).save(tmp_path / "parts")
+    assert read_manifest(tmp_path / "parts").model.samefile(tmp_path / "cache/onnx/m.onnx")
