@@ -18,6 +18,7 @@ from irimport.cli.options import (
     Passes,
     RuleFiles,
     Shapes,
+    SignatureName,
     SkippedPasses,
     Values,
     conversion_options,
@@ -41,6 +42,7 @@ def simplify(
     passes: Passes = None,
     values: Values = None,
     as_input: AsInputs = None,
+    signature: SignatureName = None,
 ) -> None:
     """Write a model as ONNX with as few nodes as can be found."""
     if output.suffix.lower() != ".onnx":
@@ -48,7 +50,7 @@ def simplify(
     if inputs and not verify:
         raise typer.BadParameter("inputs are only for --verify", param_hint="--inputs")
     options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input)
-    source, _ = load_with_rules(model, options["rules"])
+    source = api.load(load_with_rules(model, options["rules"])[0], signature=signature)
     with progress_bar("Simplifying") as progress:
         simplified = api.simplify(source, opset=opset, progress=progress, **options)
     verdict = None
