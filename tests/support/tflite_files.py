@@ -248,20 +248,21 @@ def one(
     return Case(Net(fed, outputs, [node]), steps)
 
 
-def assert_close(actual, expected, steps=0):
+def assert_close(actual, expected, steps=0, tolerance=1e-5):
+    """Floats may be off by `tolerance` times the largest of their tensor, or times 1."""
     for ours, theirs in zip(actual, expected, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if theirs.dtype.kind in "fc":
-            tolerance = 1e-5 if theirs.itemsize > 2 else 2e-3
+            share = tolerance if theirs.itemsize > 2 else 2e-3
             size = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
-            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * size)
+            np.testing.assert_allclose(ours, theirs, rtol=share, atol=share * size)
         elif steps:
             np.testing.assert_allclose(ours.astype(np.int64), theirs, rtol=0, atol=int(steps))
         else:
             np.testing.assert_array_equal(ours, theirs)
 
 
-def assert_matches_litert(case, targets=("numpy", "primitives"), runner=ArrayRunner):
+def assert_matches_litert(case, targets=("numpy", "primitives")):
     model = irimport.load(file_of(case.net))
     first = {
         value.name: x.data for value, x in zip(model.graph.inputs, case.net.inputs, strict=True)
@@ -270,14 +271,22 @@ def assert_matches_litert(case, targets=("numpy", "primitives"), runner=ArrayRun
     calls, oracle = [first, *later] if model.state else [first], TFLITE.oracle(model)
     expected = [oracle(inputs) for inputs in calls]
     for target in targets:
-        run = runner(model, target)
+        run = running(model, target)
         for inputs, wanted in zip(calls, expected, strict=True):
             assert_close(run(inputs), wanted, case.steps)
 
 
-def in_onnxruntime(model, _target=None):
-    """A model written as ONNX, as a function of inputs by name. Its state is fed back here."""
-    converted = irimport.convert(model)
+def running(model, target, **options):
+    """A function from inputs by name to outputs. The target "onnx" is a file in onnxruntime."""
+    if target == "onnx":
+        return _in_onnxruntime(irimport.convert(model, **options))
+    if target.startswith("torch"):
+        needs("torch")
+    return ArrayRunner(model, target, **options)
+
+
+def _in_onnxruntime(converted):
+    """The state is further inputs and outputs of the file, and is fed back here."""
     data = irimport.to_onnx(converted).SerializeToString()
     session = needs("onnxruntime").InferenceSession(data)
     state = {each.before: each.initial.numpy().copy() for each in converted.state}
