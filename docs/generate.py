@@ -8,7 +8,9 @@ from pathlib import Path
 from irimport import ops
 from irimport.api.coverage import coverage
 from irimport.sources.onnx.format import ONNX
-from irimport_mappings.onnx import rules
+from irimport.sources.tflite.format import TFLITE
+from irimport.sources.tflite.schema import members
+from irimport_mappings import onnx, tflite
 
 DOCS = Path(__file__).parent
 NOTICE = "<!-- Written by docs/generate.py. -->\n"
@@ -63,7 +65,7 @@ def _left_out() -> Iterator[str]:
 
 def coverage_page() -> Iterator[str]:
     """The lines of coverage.md."""
-    table = coverage(ONNX, [rules])
+    table = coverage(ONNX, [onnx.rules])
     exceptions = tomllib.loads((DOCS.parent / "tests/conformance/exceptions.toml").read_text())
     yield f"{NOTICE}\n# Coverage\n"
     yield "`irimport ops` lists the same for what is installed, plug-ins included."
@@ -84,6 +86,20 @@ def coverage_page() -> Iterator[str]:
         yield "| Operator | Versions |\n| --- | --- |"
         for name, versions in listed.items():
             yield f"| {name} | {', '.join(f'{v.number}{marks[v.imported_by]}' for v in versions)} |"
+    yield from _tflite()
+
+
+def _tflite() -> Iterator[str]:
+    table = coverage(TFLITE, [tflite.rules])
+    yield f"\n## TensorFlow Lite: {len(table)} operators\n"
+    yield "| Operator | Versions |\n| --- | --- |"
+    for name, versions in table.items():
+        numbers = ", ".join(str(v.number) for v in versions if v.imported_by)
+        yield f"| {name} | {numbers if versions[0].definition else 'custom'} |"
+    rest = set(members("BuiltinOperator").values()) - {*table, "CUSTOM"}
+    named = sorted(name for name in rest if not name.startswith("STABLEHLO_"))
+    yield f"\nNot imported are the other StableHLO operators, and {', '.join(named)}."
+    yield "Hash tables aside, LiteRT has no kernels for these."
 
 
 def pages() -> dict[Path, str]:

@@ -71,6 +71,8 @@ def merge(
     if outputs is not None and not outputs:
         raise InputError("a model needs an output: name at least one")
     models = [load_unconverted(source) for source in sources]
+    if any(model.state for model in models):
+        raise UnsupportedError("a model that has state cannot be merged: save it as .onnx first")
     formats = sorted({model.format for model in models})
     if len(formats) != 1:
         raise InputError(

@@ -19,7 +19,7 @@ from irimport.api.loading import IRM_SUFFIX, ModelSource, format_of, local_path
 from irimport.api.saving import save
 from irimport.api.trials import Trial
 from irimport.ir import IRModel, IRNode, SourceFormat, Type
-from irimport.ir.errors import InputError
+from irimport.ir.errors import InputError, UnsupportedError
 from irimport.storage import partition_folder
 from irimport.surgery import partitioning
 from irimport.surgery.partitioning import Host, Part, Unit
@@ -80,6 +80,11 @@ def partition(
         raise InputError("partitioning needs at least one device, each with a name of its own")
     targets = [device.takes for device in devices if isinstance(device.takes, Target)]
     model, rules = load_with_rules(source, rules, targets)
+    if model.state and not as_core(model):
+        raise UnsupportedError(
+            "a model that has state cannot be partitioned as it is: convert it first, "
+            "which makes the state further inputs and outputs"
+        )
     cutter = cutter_for(model, [*rules, *(t.rules for t in targets if t.rules)], types)
     hosts: list[Host] = []
     fused: dict[IRNode, Unit] = {}

@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 from irimport import api
 from irimport.api.drawing import SUFFIXES, renderer
 from irimport.api.extensions import load_with_rules
-from irimport.cli.options import ModelPath, RuleFiles
+from irimport.cli.options import ModelPath, RuleFiles, SignatureName
 from irimport.cli.terminal import show, show_table
 from irimport.ir import IRGraph
 
@@ -23,7 +23,10 @@ _PICTURE = "partition.svg"
 def extract(
     model: ModelPath,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="OUT", help="The part: .onnx or .irm.")
+        Path,
+        typer.Option(
+            "-o", "--output", metavar="OUT", help="The part: .onnx, .irm, or as the model."
+        ),
     ],
     inputs: Annotated[
         list[str] | None,
@@ -35,9 +38,11 @@ def extract(
     ] = None,
     external_data: ExternalData = False,
     rules: RuleFiles = None,
+    signature: SignatureName = None,
 ) -> None:
     """Write the part of a model that lies between named values or nodes."""
     whole, sets = load_with_rules(model, rules or ())
+    whole = api.load(whole, signature=signature)
     ends = _names(inputs, whole.graph), _names(outputs, whole.graph)
     part = api.extract(whole, *ends, rules=sets)
     api.save(part, output, external_data=external_data or None)

@@ -5,15 +5,18 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
+import attrs
 import typer
 from rich.filesize import decimal
 
 from irimport import api
+from irimport.api.converting import as_core
 from irimport.api.extensions import load_with_rules
-from irimport.cli.options import Json, ModelPath, RuleFiles
+from irimport.cli.options import Json, ModelPath, RuleFiles, SignatureName
 from irimport.cli.terminal import show, show_table
+from irimport.core.state import as_called
 from irimport.ir import IRModel, IRValue, SparseTensorType, TensorType, dims
-from irimport.ir.quoting import qualified
+from irimport.ir.quoting import qualified, quoted
 
 
 def inspect(
@@ -25,9 +28,11 @@ def inspect(
         typer.Option(metavar="OUT.svg", help="Draw the graph: .svg, .png, .pdf, or .dot."),
     ] = None,
     rules: RuleFiles = None,
+    signature: SignatureName = None,
 ) -> None:
     """Show a model's inputs, outputs and operators."""
     loaded, sets = load_with_rules(model, rules or ())
+    loaded = api.load(loaded, signature=signature)
     if draw is not None:
         api.draw(loaded, draw, rules=sets)
     if as_json:
@@ -35,7 +40,7 @@ def inspect(
     elif graph:
         show(str(loaded))
     else:
-        _show_summary(str(model), _summary(loaded))
+        _show_summary(str(model), loaded)
 
 
 def _summary(model: IRModel) -> dict[str, Any]:
@@ -53,10 +58,17 @@ def _summary(model: IRModel) -> dict[str, Any]:
         "outputs": [_described(value) for value in graph.outputs],
         "initializers": len(weights),
         "initializer_bytes": sum(tensor.nbytes for tensor in weights),
+        "signatures": list(model.signatures),
+        "state": [_described(graph.value(each.before)) for each in model.state],
     }
 
 
 def _described(value: IRValue) -> dict[str, Any]:
+    more = {"quantization": attrs.asdict(value.quantization)} if value.quantization else {}
+    return _typed(value) | more
+
+
+def _typed(value: IRValue) -> dict[str, Any]:
     type_ = value.type
     text = None if type_ is None else str(type_)
     if not isinstance(type_, TensorType | SparseTensorType):
@@ -68,7 +80,8 @@ def _described(value: IRValue) -> dict[str, Any]:
     return {"name": value.name, "dtype": str(type_.dtype), "shape": shape, "type": text}
 
 
-def _show_summary(path: str, summary: dict[str, Any]) -> None:
+def _show_summary(path: str, model: IRModel) -> None:
+    summary = _summary(model)
     facts = [
         summary["format"],
         *(f"{domain or 'opset'} {version}" for domain, version in summary["opsets"].items()),
@@ -76,12 +89,22 @@ def _show_summary(path: str, summary: dict[str, Any]) -> None:
         f"{summary['nodes']} nodes",
         f"{summary['initializers']} initializers ({decimal(summary['initializer_bytes'])})",
     ]
-    show(f"{path}: {', '.join(facts)}\n")
-    rows = [
-        (role, value["name"], value["type"] or "?")
-        for role in ("input", "output")
-        for value in summary[f"{role}s"]
-    ]
-    show_table(["", "Name", "Type"], rows)
+    show(f"{path}: {', '.join(facts)}")
+    if model.signatures:
+        show(f"signatures: {', '.join(map(quoted, model.signatures))}")
+    show()
+    _show_ends(model)
     show()
     show_table(["Op", "Nodes"], summary["ops"].items())
+
+
+def _show_ends(model: IRModel) -> None:
+    graph = as_called(core) if (core := as_core(model)) else model.graph
+    ends = [
+        *(("input", v) for v in graph.inputs if v.initializer is None),
+        *(("output", v) for v in graph.outputs),
+        *(("state", model.graph.value(each.before)) for each in model.state),
+    ]
+    rows = [(role, v.name, v.type or "?", v.quantization or "") for role, v in ends]
+    count = 4 if any(value.quantization for _, value in ends) else 3
+    show_table(["", "Name", "Type", "Quantization"][:count], [row[:count] for row in rows])

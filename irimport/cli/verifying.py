@@ -28,9 +28,7 @@ from irimport.storage.partition_folder import read_manifest
 
 
 def verify(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A model, or a folder of parts.")
-    ],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model, or a folder of parts.")],
     inputs: Inputs = None,
     target: TargetName = None,
     tolerance: Annotated[float, typer.Option(min=0, help="For the outputs.")] = 1e-3,
@@ -53,7 +51,8 @@ def verify(
     options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
     if model.suffix.lower() == IRM_SUFFIX and not model.is_dir():
         api.convert(model, target, **options)
-        show(f"passed: the graph and {check_weights(local_path(model))} tensors match their checksums")
+        count = check_weights(local_path(model))
+        show(f"passed: the graph and {count} tensors match their checksums")
         if inputs or each_node:
             show("Nothing was run: to compare results, verify the source model")
         return

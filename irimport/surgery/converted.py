@@ -8,12 +8,27 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import cast
 
+import attrs
+
 from irimport.core.builder import Builder
 from irimport.core.folding import dims_of
 from irimport.core.graph import CORE, CoreGraph, CoreModel, CoreNode, Value, binds_elements
 from irimport.core.op import CORE_OPS
 from irimport.core.rebuild import Rebuilder, finish_as
-from irimport.ir import Dim, Expr, Graph, IRModel, IRNode, IRValue, Model, TensorType, Type, dims
+from irimport.core.state import as_called
+from irimport.ir import (
+    Dim,
+    Expr,
+    Graph,
+    IRModel,
+    IRNode,
+    IRValue,
+    Model,
+    State,
+    TensorType,
+    Type,
+    dims,
+)
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.quoting import quoted
 from irimport.ir.types import map_dims
@@ -29,6 +44,17 @@ class ConvertedCutter(Cutter):
         super().__init__(model, lambda value: value.type)
         self._binders = binders(model.graph)
         self._budget = sum(1 for _ in model.graph.walk())
+
+    def own_outputs(self) -> Sequence[IRValue]:
+        """The outputs of the model that are not its state."""
+        return as_called(cast(CoreModel, self.model)).outputs
+
+    def with_state(self, part: IRModel, state: Sequence[State]) -> IRModel:
+        """`part` as a model that keeps `state`, which is its last inputs and outputs."""
+        assert isinstance(part, Model)
+        ends = part.graph.inputs[-len(state) :], part.graph.outputs[-len(state) :]
+        rows = zip(*ends, state, strict=True)
+        return attrs.evolve(part, state=[State(a.name, b.name, s.initial) for a, b, s in rows])
 
     def reads(self, node: IRNode) -> Sequence[IRValue]:
         """What `node` depends on, and the values that may be needed for its symbols."""

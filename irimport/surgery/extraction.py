@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeAlias
 
+import attrs
+
 from irimport.ir import (
     Graph,
     GraphValue,
@@ -14,6 +16,7 @@ from irimport.ir import (
     IRValue,
     Model,
     Node,
+    State,
     TensorType,
     Type,
 )
@@ -35,9 +38,13 @@ TypeOf: TypeAlias = Callable[[IRValue], Type | None]
 
 
 def extract(cutter: Cutter, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> IRModel:
-    """The part of a model between named values or nodes; by default, its own inputs or outputs."""
+    """The part of a model between named values or nodes; by default, its own inputs or outputs.
+
+    A part that reads some of the model's state also updates it, and keeps it.
+    """
     graph = cutter.model.graph
-    results = graph.outputs if outputs is None else named_outputs(graph, outputs)
+    state = {graph.value(each.before): each for each in cutter.model.state}
+    results = cutter.own_outputs() if outputs is None else named_outputs(graph, outputs)
     if not results:
         raise InputError("a model needs an output: name at least one")
     given = dict.fromkeys(named_inputs(graph, inputs or ()))
@@ -45,18 +52,23 @@ def extract(cutter: Cutter, inputs: Sequence[str] | None, outputs: Sequence[str]
     while True:
         nodes = required_nodes(graph, needed, given)
         read = {*needed, *(value for node in nodes for value in node.dependencies)}
-        missing = [v for v in graph.inputs if v in read and v not in given and not is_stored(v)]
+        kept = {v: graph.value(s.after) for v, s in state.items() if v in read and v not in given}
+        if updates := [value for value in kept.values() if value not in needed]:
+            needed += updates
+            continue
+        unfed = (v for v in graph.inputs if v in read and v not in given and v not in kept)
+        missing = [value for value in unfed if not is_stored(value)]
         if missing and inputs is not None:
             raise InputError(
                 f"the outputs also depend on {listed(value.name for value in missing)}: "
                 "add to the inputs these, or values that are computed from them"
             )
-        taken = [*given, *missing]
+        taken = [*given, *missing, *(value for value in kept if not is_stored(value))]
         if checks := cutter.checks(graph.nodes if outputs is None else _up_to(graph, nodes), taken):
             nodes = required_nodes(graph, needed, given, also=checks)
-        part = cutter.submodel(nodes, taken, results)
+        part = cutter.submodel(nodes, taken, [*results, *kept.values()])
         if not (further := cutter.further_inputs(part, taken)):
-            return part
+            return cutter.with_state(part, [state[value] for value in kept]) if kept else part
         needed += further
 
 
@@ -73,6 +85,16 @@ class Cutter:
         self._type_of = type_of
         self._functions = function_table(model)
         self._returned = set(model.graph.outputs)
+
+    def own_outputs(self) -> Sequence[IRValue]:
+        """The outputs of the model that are not its state."""
+        return self.model.graph.outputs
+
+    def with_state(self, part: IRModel, state: Sequence[State]) -> IRModel:
+        """`part`, whose last outputs are the next contents of `state`, as a model that keeps it."""
+        assert isinstance(part, Model)
+        graph = attrs.evolve(part.graph, outputs=part.graph.outputs[: -len(state)])
+        return attrs.evolve(part, graph=graph, state=state)
 
     def reads(self, node: IRNode) -> Sequence[IRValue]:
         """The values that must be at hand before `node` can be in a part."""

@@ -110,10 +110,10 @@ def verify_simplified(
     formals = [value for value in simplified.graph.inputs if value.initializer is None]
     oracle, differs = format_of(model).oracle(model), _within(tolerance)
     inputs, expected = _expected(model, oracle, formals, inputs, values)
-    is_random = _compare(model, oracle(inputs), expected, differs)[1] is not None
+    is_random = not model.state and _compare(model, oracle(inputs), expected, differs)[1]
     del oracle  # It holds a copy of the weights.
     actual = format_of(simplified).oracle(simplified)({v.name: inputs[v.name] for v in formals})
-    errors, difference = _compare(model, actual, expected, differs)
+    errors, difference = _compare(model, actual[: len(expected)], expected, differs)  # No state.
     if difference is None:
         return Verification(True, errors, None, f"the two models match within {tolerance:g}")
     advice = (

@@ -22,7 +22,8 @@ def after_a_needless_node(nodes, output="float[?, ?] y", stored="", **options):
 
 def test_shape_arithmetic_and_batch_normalization_go():
     source = with_weights(
-        """g (float[n, 2, 4, 4] x) => (float[n, 48] y) <int64[1] rest = {-1}, int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}> {
+        """g (float[n, 2, 4, 4] x) => (float[n, 48] y)
+        <int64[1] rest = {-1}, int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}> {
             p = Pad(x, pads)
             c = Conv(p, w)
             b = BatchNormalization(c, s, s, s, s)
@@ -132,7 +133,8 @@ def test_custom_operators_in_functions_and_branches():
 
 
 def test_a_scan_is_kept_with_what_it_captures():
-    nodes = """y = Scan<num_scan_inputs = 1, body = b (float[4] row) => (float[n, 4] u) <float two = {2}> {
+    nodes = """y = Scan<num_scan_inputs = 1, body = b (float[4] row) => (float[n, 4] u)
+    <float two = {2}> {
         t = Add(x, row)
         u = Mul(t, two)
     }>(x)"""

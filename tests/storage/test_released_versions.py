@@ -69,4 +69,4 @@ def test_version_2_has_scopes_quantization_and_state():
 
 
 def test_the_version_that_is_written_has_a_kept_file():
-    assert FORMAT_VERSION == max(KEPT)
+    assert max(KEPT) == FORMAT_VERSION

@@ -6,6 +6,7 @@ It runs on its own, since TensorFlow may be in another environment.
 import sys
 from pathlib import Path
 
+PACKAGE = "tensorflow-cpu==2.20.0"
 NETWORKS = {
     "mobilenet_v2": ("int8", "int16"),
     "mobilenet_v3": ("int8", "hybrid"),

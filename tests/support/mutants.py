@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 
+import numpy as np
 import onnx
 from google.protobuf.message import Message
 
@@ -30,6 +31,14 @@ def with_bytes_changed(data, rng):
         at = rng.randrange(len(data))
         data[at : at + rng.choice([0, 1, 1, 1, 4])] = rng.randbytes(rng.choice([0, 1, 1, 1]))
     return bytes(data)
+
+
+def with_number_changed(data, rng):
+    """A flatbuffer in which one small aligned number, such as an index or a size, is another."""
+    words = np.frombuffer(data[: len(data) // 4 * 4], "<i4").copy()
+    at = rng.choice(np.flatnonzero((words >= -1) & (words < 200)))
+    words[at] = rng.choice([number for number in ODD_NUMBERS if abs(number) < 2**31])
+    return words.tobytes()
 
 
 def with_field_changed(data, rng):

@@ -133,7 +133,9 @@ class _Mover:
                 operands[index] = self._operand(new, port.value, layout)
         if site.reshapes:
             params["shape"] = [params["shape"][axis] for axis in layouts[0]]
-        results = new.builder.apply(node.op, operands, moved_params(node, params, perm))
+        if site.operands[0] is not None:  # Axes are those of the first operand.
+            params = moved_params(node, params, perm)
+        results = new.builder.apply(node.op, operands, params)
         return [self._view(new, *pair) for pair in zip(results, map(inverse, layouts), strict=True)]
 
     def _passed(

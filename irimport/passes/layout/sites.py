@@ -110,6 +110,9 @@ def moved_params(node: CoreNode, params: dict[str, Any], perm: Perm) -> dict[str
 
 
 def _gathering(x: Value, indices: Value, result: Value, *, axis: int) -> Site:
+    if x.rank == 1 < indices.rank:  # A look-up in a table is elementwise.
+        axes = unmoved(indices.rank)
+        return Site(indices.rank, [None, Port(indices, axes)], [Port(result, axes)])
     axes = (*range(axis), *[axis] * indices.rank, *range(axis + 1, x.rank))
     return Site(x.rank, [Port(x, unmoved(x.rank)), None], [Port(result, axes)])
 

@@ -57,7 +57,9 @@ class TfliteFormat(SourceFormat):
             raise FileError(f"{path}: a .tflite file holds its weights, and has no external data")
         is_whole = isinstance(model, reader.TfliteModel)
         if model.state and not is_whole:
-            raise UnsupportedError(f"{path}: a part that has state can be saved only as .irm")
+            raise UnsupportedError(
+                f"{path}: a part that has state can be saved only as .irm or .onnx"
+            )
         with replacing(path) as file:
             file.write(model.data.data if is_whole else writer.encode(model))  # type: ignore[attr-defined]
 

@@ -159,14 +159,18 @@ class _GraphReader:
         """What a variable holds now."""
         return self.written.get(variable) or self._entry(variable)
 
+    def _name_of(self, variable: _Variable) -> str:
+        """The plain name is kept for the main graph, where it becomes that of an input."""
+        return variable.name if len(self._path) == 1 else f"{variable.name}_inner"
+
     def _entry(self, variable: _Variable) -> GraphValue:
         if variable not in self.entered:
-            self.entered[variable] = self._new(variable.name, variable.tensor)
+            self.entered[variable] = self._new(self._name_of(variable), variable.tensor)
         return self.entered[variable]
 
     def _write(self, variable: _Variable) -> GraphValue:
         self._entry(variable)
-        self.written[variable] = self._new(f"{variable.name}_next", variable.tensor)
+        self.written[variable] = self._new(f"{self._name_of(variable)}_next", variable.tensor)
         return self.written[variable]
 
     def _read_tensor(self, index: int) -> TensorInfo:

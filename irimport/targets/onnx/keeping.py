@@ -20,6 +20,7 @@ from irimport.ir import (
     Graph,
     GraphValue,
     IRFunction,
+    IRGraph,
     IRModel,
     IRNode,
     IRValue,

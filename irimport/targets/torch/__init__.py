@@ -8,6 +8,7 @@ except ImportError as error:
 # Each of these modules registers its kernels.
 from irimport.targets.torch.kernels import (  # noqa: F401
     attention,
+    blocks,
     containers,
     elementwise,
     indexing,

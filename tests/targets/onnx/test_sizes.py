@@ -81,7 +81,8 @@ def test_any_expression(values, opset):
 
 def slicing(start, end, step):
     return parse(f"""g (float[n] x) => (float[?] y)
-        <int64[1] s = {{{start}}}, int64[1] e = {{{end}}}, int64[1] a = {{0}}, int64[1] t = {{{step}}}>
+        <int64[1] s = {{{start}}}, int64[1] e = {{{end}}},
+         int64[1] a = {{0}}, int64[1] t = {{{step}}}>
         {{ y = Slice(x, s, e, a, t) }}""")
 
 

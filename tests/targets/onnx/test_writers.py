@@ -159,7 +159,8 @@ def test_quantization_in_blocks():
 
 def test_a_loop_counts_by_itself():
     source = parse("""g (float[n, 2] x, float[2] h) => (float[2] last, float[n, 2] all) {
-        last, all = Scan<num_scan_inputs = 1, body = b (float[2] s, float[2] row) => (float[2] t, float[2] u) {
+        last, all = Scan<num_scan_inputs = 1, body = b (float[2] s, float[2] row)
+        => (float[2] t, float[2] u) {
             t = Add(s, row)
             u = Neg(t)
         }>(h, x)

@@ -86,7 +86,8 @@ def make_layers(block: Block) -> None:
 
 
 def _matched(step: Step, table: Mapping[Any, Callable[..., Match | None]]) -> Match | None:
-    recognize = table.get(step.target) if isinstance(step.target, Hashable) else None
+    callee = step.target.class_ if isinstance(step.target, Recipe) else step.target
+    recognize = table.get(callee) if isinstance(callee, Hashable) else None
     if recognize is None:
         return None
     try:
@@ -105,7 +106,7 @@ def _held(match: Match, forms: Forms) -> dict[str, Form] | None:
     held = {}
     for name, variable in match.tensors.items():
         form = forms(variable)
-        if form is None or not (name in _STATISTICS or form.is_trainable):
+        if form is None or not (name in (*_STATISTICS, *match.fixed) or form.is_trainable):
             return None
         held[name] = form.turned() if name == "weight" and match.turned else form
     return held
@@ -145,7 +146,8 @@ def _layer(match: Match, held: Mapping[str, Form], made: dict[str, Stored]) -> L
         if name in _STATISTICS:  # Each layer learns its own.
             stored = Stored(name=name, role="buffer", load=form.tensor)
         else:
-            fresh = Stored(name=name, role="parameter", load=form.tensor)
+            role = "buffer" if name in match.fixed else "parameter"
+            fresh = Stored(name=name, role=role, load=form.tensor)
             stored = made.setdefault(form.key, form.stored or fresh)
         stored.load = _kept(stored.load)
         tensors[name], loaded[name] = stored, stored.load()

@@ -184,7 +184,7 @@ def _uses(calls: dict[Step, Layer]) -> collections.Counter[str]:
 def _without_op(owner: Path, step: Step) -> Path:
     """Some builders put the operator into a weight's name: "q_proj.MatMul.weight"."""
     types = [source.op_type for source in step.source.sources] if step.source else []
-    return owner[:-1] if owner[-1] in types else owner
+    return owner[:-1] if owner[-1] in (t.removesuffix("NBits") for t in types) else owner
 
 
 def _is_same_module(first: Path, second: Path) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from irimport.targets.torch.kernels.blocks import BlockLinear, BlockProduct
 from irimport.targets.torch.tree.steps import Step
 
 Shapes = Mapping[str, Sequence[int]]
@@ -26,6 +27,7 @@ class Match:
         tensors: What it is to hold, by attribute. Each must be a form of stored tensors.
         arguments: Those of the class, given the shape of each tensor.
         turned: Whether the layer's weight is the transpose of the call's.
+        fixed: Those of the tensors that are buffers.
     """
 
     class_: type[nn.Module]
@@ -35,6 +37,7 @@ class Match:
     )
     arguments: Callable[[Shapes], dict[str, Any]] = lambda _: {}
     turned: bool = False
+    fixed: Collection[str] = ()
 
 
 def _linear(_: Step, x: Any, weight: Any, bias: Any = None, turned: bool = False) -> Match:
@@ -47,6 +50,26 @@ def _linear(_: Step, x: Any, weight: Any, bias: Any = None, turned: bool = False
 
 def _product(step: Step, x: Any, y: Any) -> Match | None:
     return _linear(step, x, y, turned=True) if len(getattr(y, "shape", ())) == 2 else None
+
+
+def _block_linear(
+    step: Step, x: Any, weight: Any, scales: Any, zeros: Any, bias: Any
+) -> Match | None:
+    if step.source is None:
+        return None
+    bits, depth = step.source.params["bits"], step.source.params["depth"]
+    given = step.source.inputs[3]
+    kind = given and ("float" if given.dtype.is_float else "packed")
+    if given and kind == "float" and given.dtype is not step.source.outputs[0].dtype:
+        return None
+
+    def arguments(shapes: Shapes) -> dict[str, Any]:
+        rows, _, length = shapes["weight"]
+        sizes = {"in_features": depth, "out_features": rows, "block_size": length * 8 // bits}
+        return sizes | {"bits": bits, "zero_points": kind, "bias": bias is not None}
+
+    fixed = {"scales": scales, "weight": weight, "zero_points": zeros}
+    return Match(BlockLinear, [x], fixed | {"bias": bias}, arguments, fixed=set(fixed))
 
 
 def _lookup(_: Step, table: Any, index: Any) -> Match | None:
@@ -159,6 +182,7 @@ def _dropout(_: Step, x: Any, p: float, train: bool) -> Match:  # noqa: ARG001
 LAYERS: Mapping[Any, Callable[..., Match | None]] = {
     functional.linear: _linear,
     torch.matmul: _product,
+    BlockProduct: _block_linear,
     operator.getitem: _lookup,
     functional.layer_norm: _layer_norm,
     functional.rms_norm: _rms_norm,

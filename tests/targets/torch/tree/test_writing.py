@@ -75,7 +75,8 @@ def test_it_has_only_the_helpers_that_it_uses(tmp_path):
 def test_branches_and_loops_are_statements(tmp_path):
     model = with_weights(
         """net (float[n, 2] x, int64 count, bool flag) => (y, z, all) {
-            y, z, all = Loop (count, "", x, x) <body = step (int64 i, bool c, a, b) => (go, t, a, u) {
+            y, z, all = Loop (count, "", x, x)
+            <body = step (int64 i, bool c, a, b) => (go, t, a, u) {
                 go = Identity (c)
                 t = If (flag) <
                     then_branch = one () => (r) { r = MatMul (b, w) },
