@@ -1,4 +1,4 @@
-"""SmolLM2-135M in PyTorch and in onnxruntime: `python -m tests.benchmarks.decoding`."""
+"""One token of SmolLM2-135M in PyTorch, beside onnxruntime on the float32 file."""
 
 import functools
 
@@ -8,28 +8,42 @@ import torch
 import irimport
 from tests.benchmarks.measuring import report, side_by_side
 from tests.support import genai
-from tests.support.models import assert_same
+from tests.support.models import assert_same, oracle
 
 PROMPT = 256
+ROWS = {
+    "fp32": ("fp32", [], torch.float32, 0.01),
+    "fp16": ("fp16", [], torch.float16, 0.25),
+    "int4, dequantize": ("int4", ["dequantize"], torch.float32, 0.01),
+    "int4, packed, bfloat16": ("int4", [], torch.bfloat16, 2),
+}
+"""The file, the passes, the type of the module, and how far its logits may be off."""
 
 
-def decoding(folder=None):
+def step_after_the_prompt(path):
+    """The inputs of that step, and its logits."""
+    exact = genai.without_rounded_activations(path)
+    dialogue = genai.Dialogue(irimport.convert(path), 1, 64)
+    dialogue.keep(oracle(exact, dialogue.feeds(PROMPT)))
+    feeds = dialogue.feeds(1)
+    return feeds, oracle(exact, feeds)[0].astype("float32")
+
+
+def decoding(folder):
     path = genai.built("smollm2", "fp32")
-    model, session = irimport.convert(path), onnxruntime.InferenceSession(path)
-    module, dialogue = irimport.build(model, "torch"), genai.Dialogue(model, 1, 64)
-    steps = [(f"a prompt of {PROMPT} tokens", PROMPT, 3), (f"one token after {PROMPT}", 1, 15)]
-    for work, length, rounds in steps:
-        feeds = dialogue.feeds(length)
+    session = onnxruntime.InferenceSession(path)
+    peer = functools.partial(session.run, None, step_after_the_prompt(path)[0])
+    for row, (precision, passes, dtype, atol) in ROWS.items():
+        path = genai.built("smollm2", precision)
+        feeds, logits = step_after_the_prompt(path)
         tensors = {name: torch.from_numpy(array) for name, array in feeds.items()}
-        rivals = {
-            "irimport": functools.partial(module, **tensors),
-            "onnxruntime": functools.partial(session.run, None, feeds),
-        }
-        dialogue.keep(expected := rivals["onnxruntime"]())
-        with torch.no_grad():
-            assert_same(rivals["irimport"]()[0].numpy(), expected[0], rtol=1e-3, atol=1e-2)
-            report(f"Run SmolLM2-135M in torch on {work}", side_by_side(rivals, rounds, burst=3))
+        tensors = {k: x.to(dtype) if x.is_floating_point() else x for k, x in tensors.items()}
+        for target in ("torch.nn", "torch"):
+            module = irimport.build(path, target, passes=passes).to(dtype)
+            rivals = {"irimport": functools.partial(module, **tensors), "onnxruntime": peer}
+            with torch.no_grad():
+                assert_same(module(**tensors)[0].float().numpy(), logits, rtol=0, atol=atol)
+                report(f"One token, {row}, {target}", side_by_side(rivals, 15, burst=3))
 
 
-if __name__ == "__main__":
-    decoding()
+PARTS = (decoding,)

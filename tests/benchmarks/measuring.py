@@ -42,9 +42,9 @@ def peak_private_megabytes(*arguments):
 
 
 def report(work, times):
-    """One line: our time, and each rival's with how many times longer it takes."""
+    """One line: our time, and each rival's with ours as a multiple of it."""
     ours = times["irimport"]
-    others = [f"{n} {_text(t)} ({t / ours:.2f}x)" for n, t in times.items() if n != "irimport"]
+    others = [f"{n} {_text(t)} ({ours / t:.3g})" for n, t in times.items() if n != "irimport"]
     print(f"{work}: irimport {_text(ours)}; {', '.join(others)}", flush=True)
 
 

@@ -1,7 +1,4 @@
-"""How far partitioning is from the fewest parts, and how its cost grows.
-
-python -m tests.benchmarks.partitioning
-"""
+"""How far partitioning is from the fewest parts, and how its cost grows."""
 
 import collections
 import gc
@@ -67,9 +64,12 @@ def report_growth(title, models, **limits):
     )
 
 
-if __name__ == "__main__":
+def partitioning(folder):
     for devices, capacity in ((2, None), (3, None), (4, None), (1, 10), (2, 10), (3, 10)):
         report_gap(devices, capacity)
     models = [large_model(10_000), large_model(100_000)]
     report_growth("no limits", models)
     report_growth("both limits", models, max_weight_bytes=1024, max_parts=100)
+
+
+PARTS = (partitioning,)

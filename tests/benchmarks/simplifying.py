@@ -1,14 +1,6 @@
-"""`simplify` beside onnxsim, onnxslim and onnxscript's optimizer.
-
-`python -m tests.benchmarks.simplifying [PART...]`. The parts are nodes, speed, running and memory.
-"""
+"""`simplify` beside onnxsim, onnxslim and onnxscript's optimizer."""
 
 import functools
-import sys
-import tempfile
-import warnings
-from importlib import metadata
-from pathlib import Path
 
 import onnx
 import onnxruntime
@@ -59,7 +51,7 @@ def models():
                 yield f"{block} {style} {exporter} {opset}", exported(block, style, exporter, opset)
 
 
-def nodes(folder):
+def simplified_nodes(folder):
     def count(path):
         return operator_counts(irimport.load(path)).total()
 
@@ -75,7 +67,7 @@ def nodes(folder):
     print(f"{ours:,} nodes against {best:,} for the best peer on each: {1 - ours / best:.0%} fewer")
 
 
-def speed(folder):
+def simplifying_time(folder):
     """onnxslim and onnxscript take so long on Piper that one round is enough."""
     for name in ("minilm", "piper"):
         rivals = tools(corpus_model(name), folder / "result.onnx")
@@ -83,7 +75,7 @@ def speed(folder):
         report(f"Simplify {name}", side_by_side(rivals, 5) | side_by_side(slow, 1))
 
 
-def running(folder):
+def simplified_speed(folder):
     for name in CORPUS:
         paths = {"irimport": folder / f"{name}.onnx", "the source": corpus_model(name)}
         irimport.save(irimport.simplify(corpus_model(name)), paths["irimport"])
@@ -94,20 +86,10 @@ def running(folder):
         report(f"Run {name} in onnxruntime", side_by_side(rivals, rounds, burst=3))
 
 
-def memory(folder):
+def simplifying_memory(folder):
     synthetic.write_inline(folder / "big.onnx", 2**30)
     peak = peak_private_megabytes("simplify", folder / "big.onnx", "-o", folder / "result.onnx")
     print(f"Simplify 1 GB: {peak:.0f} MB of private memory")
 
 
-def main(names):
-    warnings.simplefilter("ignore")
-    print(", ".join(f"{name} {metadata.version(name)}" for name in ("onnxruntime", *PEERS)))
-    parts = {part.__name__: part for part in (nodes, speed, running, memory)}
-    for name in names or parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+PARTS = (simplified_nodes, simplifying_time, simplified_speed, simplifying_memory)

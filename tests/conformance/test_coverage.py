@@ -1,15 +1,19 @@
+import pytest
+
 from irimport import ops
 from irimport.api.coverage import coverage
 from irimport.sources.onnx.format import ONNX
-from irimport_mappings import rules
+from irimport.sources.tflite.format import TFLITE
+from irimport_mappings import onnx, tflite
 
 
-def test_every_version_of_every_operator_can_be_imported():
-    table = coverage(ONNX, [rules])
-    assert sum(map(len, table.values())) > 645
-    assert [
-        (name, v.number) for name, versions in table.items() for v in versions if not v.way
-    ] == []
+@pytest.mark.parametrize(
+    ("format_", "rules", "least"), [(ONNX, onnx.rules, 645), (TFLITE, tflite.rules, 400)]
+)
+def test_every_version_of_every_operator_can_be_imported(format_, rules, least):
+    table = coverage(format_, [rules])
+    assert sum(map(len, table.values())) > least
+    assert [(name, v.number) for name in table for v in table[name] if not v.imported_by] == []
 
 
 def test_the_core_ops_keep_their_promises():

@@ -28,9 +28,9 @@ def runs_right(case):
         return False
 
 
-def assert_still_right(cases, write, least=1.0):
-    """None runs wrong. One that is not `least` of them is refused, or fails in onnxruntime."""
-    cases, failed = [case for case in cases if runs_right(case)], {}
+def failures(cases, write):
+    """The error for each case that is refused, or fails in onnxruntime. None may run wrong."""
+    failed = {}
     for case in cases:
         try:
             proto = checked(write(case.model))
@@ -43,6 +43,12 @@ def assert_still_right(cases, write, least=1.0):
             failed[case.name] = error
         else:
             assert found is None, f"{case}: {found}"
+    return failed
+
+
+def assert_still_right(cases, write, least=1.0):
+    cases = [case for case in cases if runs_right(case)]
+    failed = failures(cases, write)
     assert cases
     assert len(failed) <= (1 - least) * len(cases), failed
 

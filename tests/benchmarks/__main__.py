@@ -1,0 +1,31 @@
+"""Every figure in the docs: `python -m tests.benchmarks [PART...]`. See docs/performance.md."""
+
+import sys
+import tempfile
+import warnings
+from importlib import metadata
+from pathlib import Path
+
+from tests.benchmarks import converting, counting, decoding, partitioning, running, simplifying
+
+FILES = (counting, converting, running, decoding, simplifying, partitioning)
+PARTS = {part.__name__: part for file in FILES for part in file.PARTS}
+PACKAGES = (
+    "numpy onnx onnx_ir onnxruntime torch transformers jax onnx2pytorch onnx2fx onnxsim onnxslim "
+    "onnxscript"
+)
+
+
+def main(names):
+    if not PARTS.keys() >= set(names):
+        sys.exit(f"The parts are {', '.join(PARTS)}.")
+    warnings.simplefilter("ignore")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES.split()))
+    for name in names or PARTS:
+        print(f"\n{name}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
