@@ -1,4 +1,4 @@
-"""Import ONNX models into any deep-learning framework.
+"""Take ONNX and TFLite models to a framework, a chip, PyTorch code or clean ONNX.
 
 The public API is the names here, and those of `ops`, `dims`, `patterns`, `queries`, `backend` and
 `testing`.

@@ -1,6 +1,7 @@
 """Language models from onnxruntime-genai's builder, on a prompt and on the steps after it."""
 
 import collections
+from pathlib import Path
 
 import pytest
 
@@ -31,7 +32,7 @@ def assert_converses_as_the_oracle(path, target, *, batch, lengths, head_size, a
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["numpy", "primitives", "torch"])
+@pytest.mark.parametrize("target", ["numpy", "primitives", "torch", "torch.nn"])
 @pytest.mark.parametrize(("family", "precision"), FILES)
 def test_a_family(family, precision, target):
     path = genai.built(family, precision)
@@ -39,6 +40,16 @@ def test_a_family(family, precision, target):
         assert_converses_as_the_oracle(
             path, target, batch=batch, lengths=lengths, head_size=32, atol=1e-4
         )
+
+
+@pytest.mark.slow
+def test_the_docs_generate_the_tokens_of_a_run_without_a_cache():
+    page, names = Path(__file__).parents[2] / "docs" / "decoders.md", {}
+    exec(page.read_text("utf-8").split("```python")[1].split("```")[0], names)
+    path = genai.built("llama", "fp32")
+    tokens = names["generate"](path, [5, 9, 2], 6, head_size=32)
+    feeds = genai.Dialogue(irimport.convert(path), 1, 32).feeds(8) | {"input_ids": [tokens[:-1]]}
+    assert tokens[3:] == oracle(path, feeds)[0][0, 2:].argmax(-1).tolist()
 
 
 @pytest.mark.exhaustive

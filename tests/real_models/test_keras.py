@@ -30,9 +30,16 @@ def converted(name):
 @pytest.mark.parametrize("target", ["numpy", "torch", "torch.nn", "onnx"])
 @pytest.mark.parametrize("name", FILES)
 def test_a_network_matches_litert(name, target):
+    """Softmax and RSQRT on 8-bit codes may be one step off, and so may the result."""
     model = irimport.load(converted(name))
+    codes = model.graph.outputs[0].producer.inputs[0]
+    step = codes.quantization.scales[0] if codes.type.dtype is irimport.DType.INT8 else None
     (formal,), run = model.graph.inputs, running(model, target)
     for batch in (1, 2):
         shape = [size or batch for size in formal.type.shape]
         inputs = {formal.name: np.random.default_rng(batch).random(shape, np.float32)}
-        assert_close(run(inputs), TFLITE.oracle(model)(inputs), tolerance=1e-3)
+        (actual,), (expected,) = run(inputs), TFLITE.oracle(model)(inputs)
+        if step:
+            assert np.abs(np.rint(actual / step) - np.rint(expected / step)).max() <= 1
+        else:
+            assert_close([actual], [expected], tolerance=1e-3)

@@ -11,7 +11,7 @@ NETWORKS = {
     "mobilenet_v2": ("int8", "int16"),
     "mobilenet_v3": ("int8", "hybrid"),
     "unet": ("float", "int8", "int16", "hybrid"),
-    "transformer": ("float", "int8", "int16", "hybrid"),
+    "transformer": ("float", "int8", "hybrid"),  # LiteRT cannot run its int16 form.
     "recurrent": ("float", "hybrid"),
 }
 

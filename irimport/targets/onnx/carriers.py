@@ -26,6 +26,7 @@ _UNIMPLEMENTED = {
     "ReduceProd": _UNSIGNED,
     "ReduceSum": _UNSIGNED,
     "Relu": {DType.INT16},
+    "Resize": _16,
     "TopK": {DType.UINT16, *_UNSIGNED},
     "Where": _16 | {DType.BOOL, DType.UINT64, DType.BFLOAT16},
 }

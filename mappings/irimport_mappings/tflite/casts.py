@@ -1,5 +1,8 @@
 """Operators that give elements another type."""
 
+import functools
+import operator
+
 from irimport import DType, NodeContext, OperandError, RuleSet, Value, ops
 from irimport_mappings.tflite.codes import result_dtype
 from irimport_mappings.tflite.complex_numbers import complex_of, parts_of
@@ -33,5 +36,7 @@ def bitcast(x: Value, *, node: NodeContext) -> Value:
         bits = ops.shift_right(ops.unsqueeze(bits, -1), shifts)
     else:
         ops.require_equal(x.shape[-1], wide // narrow, "the last axis must hold one wider element")
-        bits = ops.reduce_sum(ops.shift_left(bits & (2**narrow - 1), shifts), axes=[-1])
+        placed = ops.shift_left(bits & (2**narrow - 1), shifts)
+        pieces = ops.split(placed, -1, [1] * (wide // narrow))
+        bits = ops.squeeze(functools.reduce(operator.or_, pieces), -1)
     return ops.bitcast(ops.cast(bits, dtype=DType(f"int{dtype.bits}")), dtype=dtype)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import irimport
@@ -201,3 +202,14 @@ def test_a_check_still_fails():
     assert oracle(proto, {"x0": np.ones(2, np.float32)})[0].tolist() == [0, 0]
     with pytest.raises(Exception, match="x must be positive"):
         oracle(proto, {"x0": np.array([1, -1], np.float32)})
+
+
+def test_a_transpose_of_dequantized_int8_loads_in_an_optimizing_session():
+    source = parse("""g (float[2, 3] x) => (float[3, 2] y) <float s = {0.1}, int8 z = {-3}> {
+        q = QuantizeLinear(x, s, z)
+        d = DequantizeLinear(q, s, z)
+        y = Transpose(d)
+    }""")
+    proto = written(source, {"x": random_array((2, 3))})
+    assert proto.graph.node[-1].op_type == "DequantizeLinear"
+    onnxruntime.InferenceSession(proto.SerializeToString())

@@ -12,7 +12,7 @@ from irimport.sources.onnx.constraints import constraints_of
 from irimport.targets.onnx.emitter import Term
 from irimport.targets.onnx.table import operand, writes
 from irimport.targets.onnx.writer import Writer
-from irimport.targets.onnx.writers.layout import expanded, reshaped
+from irimport.targets.onnx.writers.layout import expanded, reshaped, transposed
 
 
 def _aligned(node: CoreNode) -> tuple[Dim, ...]:
@@ -87,3 +87,24 @@ def _(out: Writer, x: Term, scale: Term, zero_point: Term | None, *, dtype: DTyp
 @writes(ops.dequantize, when=_is_native)
 def _(out: Writer, x: Term, scale: Term, zero_point: Term | None) -> Term:
     return _rescaled(out, "DequantizeLinear", x, scale, zero_point)
+
+
+@writes(ops.transpose, when=lambda node, _: _is_of_int8(operand(node).producer))
+def _(out: Writer, x: Term, *, perm: Sequence[int]) -> Term:
+    """The codes are transposed, unless this stands between a pair that a runtime may fuse.
+
+    From opset 21, onnxruntime's optimizer fails on a lone Transpose of dequantized int8.
+    """
+    readers = out.readers(out.node.outputs[0])
+    node = x.made_by("DequantizeLinear")
+    if node is None or any(reader and reader.op is ops.quantize for reader in readers):
+        return transposed(out, x, perm=perm)
+    codes, *rest = node.inputs
+    return out.op("DequantizeLinear", transposed(out, codes, perm=perm), *rest)
+
+
+def _is_of_int8(node: CoreNode | None) -> bool:
+    """Whether `node` dequantizes an int8 activation that has one scale."""
+    if node is None or node.op is not ops.dequantize or operand(node).initializer is not None:
+        return False
+    return operand(node).dtype is DType.INT8 and operand(node).has_rank and not _aligned(node)

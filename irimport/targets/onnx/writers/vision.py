@@ -17,7 +17,9 @@ from irimport.targets.onnx.writers.layout import reshaped
 
 
 def _on_images(node: CoreNode, _: int) -> bool:
-    return bool(operand(node).rank == 4)
+    """Runtimes do not rearrange images of wide integers."""
+    x = operand(node)
+    return bool(x.rank == 4 and (x.dtype.is_float or x.dtype.bits == 8))
 
 
 @writes(ops.depth_to_space, when=_on_images)

@@ -90,7 +90,8 @@ def _crops_natively(node: CoreNode, opset: int) -> bool:
     room = [
         after + stride - 1 for after, stride in zip(params["after"], params["strides"], strict=True)
     ]
-    return _on_floats(node, opset) and are_fixed(*params["before"], *room)
+    has_kernel = _on_floats(node, opset) and operand(node).dtype is not DType.FLOAT64
+    return has_kernel and are_fixed(*params["before"], *room)
 
 
 @writes(ops.conv_transpose, when=_crops_natively)
