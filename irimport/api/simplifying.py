@@ -53,9 +53,15 @@ def simplify(source: ModelSource, *, opset: int | None = None, **options: Any) -
         after.total() > before.total() or after["Cast"] > before["Cast"]
     ) and FUSION.name not in skip:
         candidates.append(attempt(FUSION.name))
-    if not is_changed and own in (chosen, 0):
+    if not is_changed and own in (chosen, 0) and not _is_ahead_of(model, own):
         candidates.append(model)
     return min(candidates, key=lambda each: operator_counts(each).total())
+
+
+def _is_ahead_of(model: IRModel, opset: int) -> bool:
+    """Whether it has an operator that ONNX defines only from a later opset on."""
+    standard = (name for name in operator_counts(model) if ONNX.definitions("", name))
+    return any(ONNX.definition("", name, opset) is None for name in standard)
 
 
 def operator_counts(model: IRModel) -> collections.Counter[str]:

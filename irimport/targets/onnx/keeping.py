@@ -232,7 +232,7 @@ class _KeepingImporter(Importer):
             return True
         definition = ONNX.definition("", node.op_type, self._opset)
         if definition is None:
-            return version == self._opset
+            return version == self._opset and not ONNX.definitions("", node.op_type)
         # Where an attribute has become an input, the node is checked as it was.
         opset = (
             self._opset if operator.attributes.keys() <= definition.attributes.keys() else version

@@ -253,8 +253,11 @@ def test_windows(rank, low, high, dilation):
     params = {name: [number] * rank for name, number in rows.items()}
     x, weight = random_array((2, 4, *[5] * rank)), random_array((4, 2, *[3] * rank), seed=1)
     for op in (ops.conv, ops.conv_transpose):
-        function = lambda *operands: op(*operands, groups=2, **params)  # noqa: B023, E731
-        assert_as_numpy(function, x, weight, random_array(4), calls=f"{op.name}{rank}d")
+
+        def layer(x, bias, op=op):
+            return op(x, ops.constant(weight), bias, groups=2, **params)
+
+        assert_as_numpy(layer, x, random_array(4), calls=f"{op.name}{rank}d")
 
     def pooled(x):
         window = [3] * rank

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,17 +13,28 @@ from irimport.targets.torch.kernels.conditions import first, is_filled
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Traced, call
 
+_CELLS = {
+    "tanh": (torch.rnn_tanh, [0]),
+    "relu": (torch.rnn_relu, [0]),
+    "gru": (torch.gru, [1, 0, 2]),
+    "lstm": (torch.lstm, [0, 2, 3, 1]),
+}
+"""PyTorch's function, and the op's gates in the order that it has them."""
 
-def _runs_natively(node: CoreNode) -> bool:
+
+def runs_natively(node: CoreNode) -> bool:
     """In narrower floats PyTorch rounds the state at every step."""
     return node.inputs[-1] is None and first(node).dtype.bits >= 32 and is_filled(node)
 
 
-def _layer(
-    function: Callable[..., Any], order: Sequence[int], operands: Sequence[Any], reverse: bool
+def run_layer(
+    cell: str, x: Any, directions: Sequence[Sequence[Any]], *, reverse: bool
 ) -> list[Traced]:
-    """`order` lists the op's gates as PyTorch has them. The weights keep the model's layout."""
-    x, weight, recurrence, *state, bias, recurrent_bias, _ = operands
+    """Each direction has its two matrices, its state and any biases, in the model's layout.
+
+    Each result of the op comes once for each direction.
+    """
+    (function, order), count = _CELLS[cell], 2 if cell == "lstm" else 1
 
     def reordered(stacked: Operand) -> Traced:
         if len(order) == 1:
@@ -31,37 +42,46 @@ def _layer(
         gates = stacked.chunk(len(order))
         return call(torch.cat, [gates[index] for index in order])
 
-    params = [reordered(p) for p in (weight, recurrence, bias, recurrent_bias) if p is not None]
-    if len(params) == 3:  # PyTorch takes both biases or neither.
-        params.insert(2 if bias is None else 3, torch.zeros_like(params[2]))
-    initial = [part.unsqueeze(0).contiguous() for part in state]
+    params = []
+    for operands in directions:
+        own = [reordered(p) for p in (*operands[:2], *operands[2 + count :]) if p is not None]
+        if len(own) == 3:  # PyTorch takes both biases or neither.
+            own.insert(2 if operands[-2] is None else 3, torch.zeros_like(own[2]))
+        params += own
+    is_single = len(directions) == 1
+    initial = [
+        parts[0].unsqueeze(0).contiguous() if is_single else call(torch.stack, parts)
+        for parts in zip(*(operands[2 : 2 + count] for operands in directions), strict=True)
+    ]
     results = call(
         function,
         x.flip(0) if reverse else x,
-        initial if len(initial) > 1 else initial[0],
+        initial if count > 1 else initial[0],
         params,
-        has_biases=len(params) > 2,
+        has_biases=len(own) > 2,
         num_layers=1,
         dropout=0.0,
         train=True,  # Without it cuDNN has no gradient; there is no dropout for it to turn on.
-        bidirectional=False,
+        bidirectional=not is_single,
         batch_first=False,
     )
-    last = [results[1 + index].squeeze(0) for index in range(len(state))]
-    return [results[0].flip(0) if reverse else results[0], *last]
+    last = [results[1 + index] for index in range(count)]
+    if is_single:
+        return [results[0].flip(0) if reverse else results[0], *(part.squeeze(0) for part in last)]
+    halves = results[0].chunk(2, -1)
+    return [halves[0], halves[1], *(part.select(0, way) for part in last for way in (0, 1))]
 
 
-@TORCH.implement(ops.rnn, when=_runs_natively)
-def _(*operands: Operand | None, activation: str, reverse: bool) -> list[Traced]:
-    function = torch.rnn_tanh if activation == "tanh" else torch.rnn_relu
-    return _layer(function, [0], operands, reverse)
+@TORCH.implement(ops.rnn, when=runs_natively)
+def _(x: Operand, *rest: Operand | None, activation: str, reverse: bool) -> list[Traced]:
+    return run_layer(activation, x, [rest[:-1]], reverse=reverse)
 
 
-@TORCH.implement(ops.gru, when=_runs_natively)
-def _(*operands: Operand | None, reverse: bool) -> list[Traced]:
-    return _layer(torch.gru, [1, 0, 2], operands, reverse)
+@TORCH.implement(ops.gru, when=runs_natively)
+def _(x: Operand, *rest: Operand | None, reverse: bool) -> list[Traced]:
+    return run_layer("gru", x, [rest[:-1]], reverse=reverse)
 
 
-@TORCH.implement(ops.lstm, when=_runs_natively)
-def _(*operands: Operand | None, reverse: bool) -> list[Traced]:
-    return _layer(torch.lstm, [0, 2, 3, 1], operands, reverse)
+@TORCH.implement(ops.lstm, when=runs_natively)
+def _(x: Operand, *rest: Operand | None, reverse: bool) -> list[Traced]:
+    return run_layer("lstm", x, [rest[:-1]], reverse=reverse)

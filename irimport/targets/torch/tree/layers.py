@@ -99,7 +99,7 @@ def _matched(step: Step, table: Mapping[Any, Callable[..., Match | None]]) -> Ma
 
 def _is_fixed(step: Step, match: Match) -> bool:
     """Whether the call's options are all known now."""
-    return len(step.operands()) == len(variables_in([match.inputs, match.tensors]))
+    return len(step.operands()) == len(variables_in([match.inputs, match.tensors, match.implied]))
 
 
 def _held(match: Match, forms: Forms) -> dict[str, Form] | None:

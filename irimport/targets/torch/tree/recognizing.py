@@ -12,7 +12,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from irimport import ops
 from irimport.targets.torch.kernels.blocks import BlockLinear, BlockProduct
+from irimport.targets.torch.tree.restoring import both_directions, is_all
 from irimport.targets.torch.tree.steps import Step
 
 Shapes = Mapping[str, Sequence[int]]
@@ -28,6 +30,7 @@ class Match:
         arguments: Those of the class, given the shape of each tensor.
         turned: Whether the layer's weight is the transpose of the call's.
         fixed: Those of the tensors that are buffers.
+        implied: The operands of the call that the layer makes for itself.
     """
 
     class_: type[nn.Module]
@@ -38,6 +41,7 @@ class Match:
     arguments: Callable[[Shapes], dict[str, Any]] = lambda _: {}
     turned: bool = False
     fixed: Collection[str] = ()
+    implied: Sequence[Any] = ()
 
 
 def _linear(_: Step, x: Any, weight: Any, bias: Any = None, turned: bool = False) -> Match:
@@ -164,15 +168,31 @@ def _prelu(_: Step, x: Any, weight: Any) -> Match | None:
 
 
 def _recurrent(
-    class_: Any, options: dict[str, Any], _: Step, x: Any, state: Any, held: Any, /, **how: Any
-) -> Match:
+    class_: Any, options: dict[str, Any], step: Step, x: Any, state: Any, held: Any, /, **how: Any
+) -> Match | None:
     def arguments(shapes: Shapes) -> dict[str, Any]:
         sizes = {"input_size": shapes["weight_ih_l0"][1], "hidden_size": shapes["weight_hh_l0"][1]}
-        return sizes | options | {"bias": how["has_biases"]}
+        return sizes | options | {"bias": how["has_biases"], "bidirectional": how["bidirectional"]}
 
-    names = "weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"
-    inputs = [x, tuple(state) if isinstance(state, list) else state]
-    return Match(class_, inputs, dict(zip(names, held, strict=False)), arguments)
+    kinds = ["weight", "bias"] if how["has_biases"] else ["weight"]
+    ways = ["", "_reverse"] if how["bidirectional"] else [""]
+    names = [f"{k}_{part}_l0{way}" for way in ways for k in kinds for part in ("ih", "hh")]
+    if how["num_layers"] != 1 or how["batch_first"]:  # Someone's kernel calls it so.
+        return None
+    tensors = dict(zip(names, held, strict=True))
+    first = tuple(state) if isinstance(state, list) else state
+    if _starts_at_zero(step, len(ways), class_ is nn.LSTM):
+        return Match(class_, [x], tensors, arguments, implied=[first])
+    return Match(class_, [x, first], tensors, arguments)
+
+
+def _starts_at_zero(step: Step, directions: int, has_cell: bool) -> bool:
+    """Then the layer makes its own first state, and the exporter's zeros are no parameter."""
+    if step.source is None or step.source.op not in (ops.rnn, ops.gru, ops.lstm, both_directions):
+        return False
+    operands = step.source.inputs[1:]
+    starts = range(0, len(operands), len(operands) // directions)
+    return all(is_all(operands[start + 2 + i], 0) for start in starts for i in range(1 + has_cell))
 
 
 def _dropout(_: Step, x: Any, p: float, train: bool) -> Match:  # noqa: ARG001

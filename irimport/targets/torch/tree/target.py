@@ -12,6 +12,11 @@ from irimport.core.graph import CoreModel
 from irimport.targets.torch import TORCH
 from irimport.targets.torch.anchors import followed_types
 from irimport.targets.torch.target import TorchTarget, check_held
+from irimport.targets.torch.tree.restoring import (
+    RESTORE_LAYERS,
+    both_directions,
+    run_both_directions,
+)
 from irimport.targets.torch.tree.running import instance_of
 from irimport.targets.torch.tree.source import Source, source_of
 from irimport.targets.torch.tree.training import NOTE_TABLES, RULES, dropout, tables_of
@@ -22,7 +27,7 @@ class TreeTarget(TorchTarget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.name, self.rules, self._passes = "torch.nn", RULES, (NOTE_TABLES,)
+        self.name, self.rules, self._passes = "torch.nn", RULES, (RESTORE_LAYERS, NOTE_TABLES)
         self.verbatim = TORCH.verbatim
         self.ops = collections.ChainMap({}, TORCH.ops)  # type: ignore[assignment]
         self._implementations = collections.ChainMap({}, TORCH._implementations)  # type: ignore[assignment]
@@ -44,4 +49,5 @@ class TreeTarget(TorchTarget):
 
 
 TORCH_NN = TreeTarget()
+TORCH_NN.implement(both_directions, run_both_directions)
 TORCH_NN.implement(dropout, lambda x, ratio: torch.dropout(x, ratio, False))

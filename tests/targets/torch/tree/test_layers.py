@@ -53,7 +53,6 @@ def assert_comes_back(original, x, **options):
         (nn.BatchNorm1d(3, eps=0.001), (2, 3)),
         (nn.BatchNorm2d(3), (2, 3, 2, 2)),
         (nn.LayerNorm((2, 3)), (4, 2, 3)),
-        (nn.RMSNorm(3, eps=1e-6), (2, 3)),
         (nn.GroupNorm(2, 4), (2, 4, 3)),
         (nn.InstanceNorm2d(2, affine=True), (1, 2, 3, 3)),
         (nn.PReLU(3), (2, 3, 4)),
@@ -70,6 +69,30 @@ def test_each_layer(layer, shape):
     x = torch.tensor([[0, 4]]) if shape is None else torch.from_numpy(random_array(shape))
     module = assert_comes_back(Holder(layer), x)
     assert repr(module.layer) == repr(layer)
+
+
+def test_rms_norm():
+    """PyTorch's older exporter cannot write it."""
+    text = (
+        """net (float[n, 3] x) => (y) { y = RMSNormalization <epsilon = 0.5> (x, "norm.weight") }"""
+    )
+    model = with_weights(text, **{"norm.weight": (3,)})
+    model.opset_import[0].version = 23
+    module, x = irimport.build(model, "torch.nn"), random_array((2, 3))
+    assert repr(module.norm) == repr(nn.RMSNorm(3, eps=0.5))
+    assert_same([module(torch.from_numpy(x)).detach().numpy()], oracle(model, {"x": x}))
+
+
+@pytest.mark.parametrize("class_", [nn.LSTM, nn.GRU])
+def test_both_directions_start_from_a_given_state_and_return_theirs(class_):
+    class Started(Holder):
+        def forward(self, x):
+            first = x[:2, :, :2].contiguous()
+            y, last = self.layer(x, (first, -first) if class_ is nn.LSTM else first)
+            return torch.cat([y.flatten(), *(part.flatten() for part in last)])
+
+    original, x = Started(class_(3, 2, bidirectional=True)), random_array((4, 5, 3))
+    assert_comes_back(original, torch.from_numpy(x))
 
 
 def test_numbered_siblings_are_a_sequential():
