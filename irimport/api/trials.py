@@ -103,11 +103,11 @@ class Trial:
         ends = boundary(self._cutter.model.graph, nodes, self._cutter.reads).outputs
         yield lambda: self._cutter.submodel(nodes, inputs_of(nodes), ends)
 
-    def _makers(self, graph: CoreGraph) -> dict[IRNode, IRNode]:
+    def _makers(self, graph: CoreGraph) -> dict[CoreNode, IRNode]:
         """For each lowered node, the last of the model's nodes that went into it."""
         values = self._cutter.model.graph.values
         labelled = {node.label: node for node in self._working}
-        makers: dict[IRNode, IRNode] = {}
+        makers: dict[CoreNode, IRNode] = {}
         for part in graph.nodes:
             named = [values[v.name].producer for v in part.outputs if v.name in values]
             sources = (labelled.get(source.name) for source in part.sources)

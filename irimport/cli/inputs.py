@@ -104,7 +104,7 @@ def _read_data_set(folder: Path, formals: Sequence[IRValue]) -> _Found:
     for index, path in numbered:
         formal = formals[index] if index < len(formals) else None
         name, value = _read_proto(path, formal.type if formal else None)
-        yield (name if name in names else formal and formal.name), value
+        yield (name if name in names else formal.name if formal else None), value
 
 
 def _read_json(path: Path) -> _Found:

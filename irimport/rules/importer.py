@@ -104,7 +104,7 @@ def import_graph(
             frame.values[formal] = inputs[-1]
         kept = [graph.value(each.after) for each in model.state]
         results = [*importer.graph(graph, frame), *(frame.values[value] for value in kept)]
-        ends = Graph((), [*graph.outputs, *kept], (), name=graph.name)
+        ends: Graph[IRNode, IRValue] = Graph((), [*graph.outputs, *kept], (), name=graph.name)
         return finish_as(ends, builder, inputs, [None if v is REFUSED else v for v in results])
 
 

@@ -141,7 +141,7 @@ def _merged(edges: Sequence[Dim], numbers: Array) -> Bands | None:
     (changes,) = np.nonzero(numbers[1:] != numbers[:-1])
     if len(changes) > _MAX_EDGES:
         return None
-    return Bands(tuple(edges[index] for index in changes), numbers[[0, *(changes + 1)]])
+    return Bands(tuple(edges[index] for index in changes.tolist()), numbers[[0, *(changes + 1)]])
 
 
 def _computed(node: CoreNode, operands: Sequence[Bands]) -> Bands | None:

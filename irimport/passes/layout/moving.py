@@ -114,7 +114,7 @@ class _Mover:
             return None
         if node.subgraphs:
             return self._passed(node, layouts, new)
-        return sites[0] and self._moved(node, sites[0], new)
+        return self._moved(node, sites[0], new) if sites[0] else None
 
     def _with_channels_last(self, node: CoreNode, new: Rebuilder) -> Sequence[Value]:
         x, params = node.inputs[0], new.params(node) | {"channels_last": True}
@@ -185,7 +185,7 @@ class _Mover:
     def _weight(self, x: Value, layout: Perm) -> Value:
         if not self._stores or x.initializer is None or (x.known is not None and not x.is_weight):
             return permuted(x, layout)
-        whole = (1,) * (len(layout) - x.rank) + x.shape
+        whole = (1,) * (len(layout) - x.rank) + x.initializer.shape
         shape = tuple(whole[axis] for axis in layout)
         if shape == whole and is_reshape(whole, layout):
             return x

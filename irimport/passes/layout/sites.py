@@ -78,7 +78,7 @@ def site_of(node: CoreNode) -> Site | None:
         return None
     if named and values[0].rank != rank:
         return None
-    operands = [value and Port(value, unmoved(rank)[rank - value.rank :]) for value in node.inputs]
+    operands = [Port(v, unmoved(rank)[rank - v.rank :]) if v else None for v in node.inputs]
     results = [Port(v, unmoved(rank) if v.rank == rank else others) for v in node.outputs]
     return Site(rank, operands, results)
 

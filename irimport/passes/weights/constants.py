@@ -74,7 +74,7 @@ def constants_in(
         behind = dict.fromkeys(origin for value in operands for origin in found[value].origins)
         origins = tuple(sorted(behind, key=lambda v: (not v.is_weight, -_bytes(v))))
         total = sum(map(_bytes, origins))
-        tensors = [value and found[value].tensor for value in node.inputs]
+        tensors = [found[value].tensor if value else None for value in node.inputs]
         for index, value in enumerate(node.outputs):
             if value.known is not None:
                 found[value] = _Constant(Tensor(value.known), origins, total)

@@ -18,7 +18,7 @@ _PROTOS = {SequenceType: onnx.SequenceProto, OptionalType: onnx.OptionalProto}
 
 def read_value(path: Path, like: Type | None) -> tuple[str, Any]:
     """The name and the value in a file, which does not say what kind it is: that of `like`."""
-    kind: Any = _PROTOS.get(type(like), onnx.TensorProto)  # type: ignore[arg-type]
+    kind: Any = _PROTOS.get(type(like), onnx.TensorProto)
     try:
         proto = kind.FromString(map_file(path).tobytes())
         return proto.name, _value(proto, TensorReader(path))

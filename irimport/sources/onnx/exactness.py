@@ -52,7 +52,7 @@ class _Rewriter:
 
     def rewrite(self, graph: onnx.GraphProto, outer: frozenset[str]) -> None:
         signed = outer.union(_signed_bytes(graph))
-        nodes = []
+        nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             for attribute in node.attribute:
                 if attribute.type == onnx.AttributeProto.GRAPH:

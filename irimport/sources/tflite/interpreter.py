@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -65,8 +64,9 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What LiteRT prints must not mix with the answers.
     sessions: dict[int, _Session] = {}
-    while sys.stdin.buffer.peek(1):
-        key, model, call, finished = pickle.load(sys.stdin.buffer)
+    questions = os.fdopen(0, "rb")
+    while questions.peek(1):
+        key, model, call, finished = pickle.load(questions)
         for each in finished:
             sessions.pop(each, None)
         try:

@@ -14,7 +14,7 @@ from irimport.ir.errors import PluginError
 
 try:
     import tflite
-    from flatbuffers import number_types
+    from flatbuffers import number_types as number_types
 except ImportError as error:
     raise PluginError('TensorFlow Lite models need the extra "tflite": install it') from error
 

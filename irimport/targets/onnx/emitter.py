@@ -271,4 +271,4 @@ def identity_of(attribute: IRAttribute) -> Hashable:
     value = attribute.value
     if attribute.kind is Kind.TENSOR and value.size == 1 and value.dtype is not DType.STRING:
         return value.type, value.numpy().tobytes()
-    return repr(value) if attribute.kind in (Kind.FLOAT, Kind.FLOATS) else value  # type: ignore[no-any-return]
+    return repr(value) if attribute.kind in (Kind.FLOAT, Kind.FLOATS) else value

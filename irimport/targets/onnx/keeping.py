@@ -12,7 +12,7 @@ from typing import Any
 from irimport import ops
 from irimport.core.builder import Builder, current_builder
 from irimport.core.folding import is_small
-from irimport.core.graph import CoreNode, Value, all_nodes
+from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder
 from irimport.ir import (
     Dim,
@@ -145,7 +145,7 @@ class _KeepingImporter(Importer):
         builder = current_builder()
         start = len(builder.nodes)
         results = dissolve()
-        emitted = Graph((), (), builder.nodes[start:])
+        emitted: CoreGraph = Graph((), (), builder.nodes[start:])
         wanted = [result_at(results, index) for index, y in enumerate(node.outputs) if y]
         if not self._is_better_kept(node, operands, emitted, wanted):
             return results
@@ -244,7 +244,7 @@ class _KeepingImporter(Importer):
             )
             for index, value in enumerate(operands)
         ]
-        outputs = [y and GraphValue(f"y{index}") for index, y in enumerate(node.outputs)]
+        outputs = [GraphValue(f"y{index}") if y else None for index, y in enumerate(node.outputs)]
         try:
             result_types(Node(node.op_type, inputs, outputs, operator.attributes), {"": opset})
         except InvalidModelError:
@@ -292,7 +292,7 @@ def _keep(operator: Operator, operands: Values, types: Any, is_pure: bool) -> Va
     outputs = [builder.new_value(type_) for type_ in types]
     op = KEPT if is_pure else KEPT_APART
     results = iter(builder.append(op, tuple(operands), {"operator": operator}, outputs))
-    return [output and next(results) for output in operator.source.outputs]
+    return [next(results) if output else None for output in operator.source.outputs]
 
 
 @KEPT.replaying

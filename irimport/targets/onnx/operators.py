@@ -166,7 +166,7 @@ def _adapted(
 ) -> tuple[list[Term | None], dict[str, IRAttribute]]:
     """The inputs and attributes for the opset, with copies of the subgraphs."""
     definition = None if node.domain else ONNX.definition("", node.op_type, out.opset)
-    inputs, held = list(inputs), {}
+    inputs, held = list(inputs), dict[str, IRAttribute]()
     for name, attribute in attributes.items():
         if definition and name not in definition.attributes:
             inputs.append(out.constant(np.array(attribute.value, np.int64)))
@@ -190,7 +190,7 @@ def _copied(out: Writer, graph: IRGraph, terms: dict[Any, Any]) -> Graph[Any, An
             terms[value] = stored_term(value.initializer, value.name, is_weight=True)
     with out.subgraph() as nodes:
         for node in topological_order(graph):
-            operands = [value and terms[value] for value in node.inputs]
+            operands = [terms[value] if value else None for value in node.inputs]
             operands, attributes = _adapted(out, node, operands, node.attributes, terms)
             results = list(map(new, node.outputs))
             name = node.name or node.op_type

@@ -44,7 +44,8 @@ class Sizes:
         keys: list[tuple[Any, Any]] = [
             (("axis", dim), axis) for axis, dim in enumerate(shape) if type(dim) is Expr
         ]
-        for key, axis in [*keys, (("shape", shape), None)] if keys else ():
+        keys += [(("shape", shape), None)] if keys else []
+        for key, axis in keys:
             earlier = memo.get(key)
             if earlier is None or earlier[0].producer is not None:
                 memo[key] = term, axis, shape
@@ -68,7 +69,7 @@ class Sizes:
             return out.constant(values)
         if (found := out.memo.get(("vector", values))) is None:
             found = out.memo["vector", values] = self._vector(values)
-        return found  # type: ignore[no-any-return]
+        return found
 
     def _vector(self, values: tuple[Dim, ...]) -> Term:
         if whole := self._read(values):
@@ -94,7 +95,9 @@ class Sizes:
         """A tensor that has all of `values` among its dimensions, and at which axes."""
         memo = self._out.memo
         for key in [("shape", values), *(("axis", dim) for dim in values)]:
-            term, _, shape = memo.get(key) or (None, None, ())
+            if (noted := memo.get(key)) is None:
+                continue
+            term, _, shape = noted
             if shape == values:
                 return term, [*range(len(values))]
             if all(dim in shape for dim in values):
@@ -124,7 +127,7 @@ class Sizes:
             return out.constant([dim] if shape else dim)
         if (found := out.memo.get(("size", dim, shape))) is None:
             found = out.memo["size", dim, shape] = self._computed(dim, shape)
-        return found  # type: ignore[no-any-return]
+        return found
 
     def _computed(self, dim: Expr, shape: tuple[int, ...]) -> Term:
         out, memo, offset = self._out, self._out.memo, _offset(dim)

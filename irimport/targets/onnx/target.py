@@ -57,11 +57,15 @@ def _targets(opset: int) -> tuple[Target, Target]:
         target = Target(f"onnx {opset}")
         for entry in entries:
             if entry.since <= opset:
-                when = entry.when and (lambda node, when=entry.when: when(node, opset))
+                when = functools.partial(_holds_at, opset, entry.when) if entry.when else None
                 target.implement(entry.op, entry.function, when=when)
         return target
 
     return target_of(WRITERS), target_of(SPELLINGS)
+
+
+def _holds_at(opset: int, condition: Callable[[CoreNode, int], bool], node: CoreNode) -> bool:
+    return condition(node, opset)
 
 
 def writer_of(node: CoreNode, opset: int) -> Callable[..., Any] | None:

@@ -120,7 +120,7 @@ class Writer(Emitter):
             raise UnsupportedError(f"ONNX has nothing like {node.op.full_name}")
         operands = [value and self[value] for value in node.inputs]
         results = write(self, *operands, **channels_first(node.params))
-        return (results,) if type(results) is Term else results  # type: ignore[no-any-return]
+        return (results,) if type(results) is Term else results
 
     def refuse(self, source: SourceNode, error: UnsupportedError) -> None:
         """Record why `source` cannot be written."""

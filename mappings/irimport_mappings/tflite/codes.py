@@ -48,7 +48,7 @@ def takes_codes(node: NodeContext, index: int = 0) -> bool:
 
 
 def _quantization(value: IRValue | None, *, per_channel: bool = False) -> Quantization:
-    quantization = value and value.quantization
+    quantization = value.quantization if value else None
     if quantization is None:
         raise InvalidModelError("a tensor lacks the scale that the node's other tensors have")
     if len(quantization.scales) > 1 and not per_channel:

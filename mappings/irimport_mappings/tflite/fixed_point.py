@@ -16,7 +16,7 @@ _ONE = 2**15 - 1
 
 
 def _fixed(number: float, whole: int = 0) -> int:
-    return round(number * 2 ** (15 - whole))
+    return round(math.ldexp(number, 15 - whole))
 
 
 def _exp_of_negative(x: Array, whole: int) -> Any:
@@ -49,7 +49,7 @@ def _twice_inverse(x: Array) -> Any:
 
 def logistic(x: Array, whole: int) -> Array:
     upper = shifted(_twice_inverse(_exp_of_negative(-np.abs(x), whole)), 1)
-    return np.select([x > 0, x < 0], [upper, _ONE - upper], 2**14)
+    return np.asarray(np.select([x > 0, x < 0], [upper, _ONE - upper], 2**14))
 
 
 def tanh(x: Array, whole: int) -> Array:

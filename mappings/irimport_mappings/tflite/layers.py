@@ -1,5 +1,8 @@
 """What convolutions and products of codes have in common."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from irimport import DType, NodeContext, Value, ops
 from irimport_mappings.tflite import codes
 from irimport_mappings.tflite.weights import widened
@@ -7,7 +10,7 @@ from irimport_mappings.tflite.weights import widened
 
 def coded_operands(
     node: NodeContext, index: int, x: Value, weight: Value, axis: int
-) -> list[Value]:
+) -> Sequence[Any]:
     """The data, which is input `index`, the weight and the result, as a quantized op takes them.
 
     In the file the weight is input 1, and has its output channels along `axis`.

@@ -48,7 +48,7 @@ def weights_at(
         if start is None or start + offset >= len(inputs):
             return None
         value = present(inputs[start + offset])
-        return value and Weight(start + offset, value)
+        return Weight(start + offset, value) if value else None
 
     gates = {}
     for gate in GATES:

@@ -31,9 +31,10 @@ def fully_connected(
         y = hybrid.product(node, 1, rows, weight, bias, asymmetric=asymmetric_quantize_inputs)
         return [clamped(y, fused_activation_function)]
     is_shuffled = weights_format != "DEFAULT"
-    y = ops.quantized_matmul(
-        *coded_operands(node, 0, rows, _unshuffled(weight) if is_shuffled else weight, 0),
-        bias,
+    operands = coded_operands(node, 0, rows, _unshuffled(weight) if is_shuffled else weight, 0)
+    y = ops.quantized_matmul(  # type: ignore[misc]
+        *operands,
+        bias=bias,
         transposed=True,
         rounding="fixed32" if is_shuffled else "away",
         **code_range(node, fused_activation_function),

@@ -153,4 +153,5 @@ def dynamic_update_slice(x: Value, update: Value, start: Value) -> Value:
     inside = ops.full(
         [1 if most == 0 else n for most, n in zip(room, update.shape, strict=True)], 1, DType.BOOL
     )
-    return ops.select(*(ops.pad(v, before=before, after=after) for v in (inside, update)), x)
+    is_new, new = (ops.pad(v, before=before, after=after) for v in (inside, update))
+    return ops.select(is_new, new, x)

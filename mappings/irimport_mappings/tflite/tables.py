@@ -32,7 +32,7 @@ def _knots(function: Callable[[Array], Array], low: float, high: float, count: i
         )
     knots, middles = nearest(values[::2]), nearest(values[1::2])
     knots[:-1] -= nearest((nearest((values[2::2] + knots[:-1]) / 2) - middles) / 2)
-    return knots
+    return np.asarray(knots)
 
 
 def interpolated(x: Value, function: Callable[[Array], Array], low: float, high: float) -> Value:

@@ -43,7 +43,7 @@ _K2 = _signed(0x9AE16A3B2F90404F)
 
 
 def _lowered(x: Value, bits: int) -> Value:
-    return ops.shift_right(x, bits) & (2 ** (64 - bits) - 1)
+    return ops.shift_right(x, bits) & ((1 << 64 - bits) - 1)
 
 
 def _rotated(x: Value, bits: int) -> Value:

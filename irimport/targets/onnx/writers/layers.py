@@ -45,7 +45,7 @@ def _normalization(op_type: str) -> Any:
         shape = x.shape[axis:]
         scale, *bias = affine
         if scale is None and all(isinstance(dim, int) for dim in shape):
-            scale = out.constant(np.ones(shape), x.dtype)  # type: ignore[arg-type]
+            scale = out.constant(np.ones(shape), x.dtype)
         whole = [
             term if term is None or term.shape == shape else expanded(out, term, shape)
             for term in (scale or out.constant(1, x.dtype), *bias)

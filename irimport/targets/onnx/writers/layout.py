@@ -111,7 +111,7 @@ def reshaped(out: Writer, x: Term, shape: Sequence[Dim]) -> Term:
     if not x.has_rank:
         return _reshaped_at_run_time(out, x, (), type_)
     if x.known is not None and all(isinstance(dim, int) for dim in shape):
-        return out.constant(x.known.reshape(shape), x.dtype)  # type: ignore[arg-type]
+        return out.constant(x.known.reshape(shape), x.dtype)
     sources = (unreshaped(x), x)
     for source in sources:
         if source.shape == shape:

@@ -42,7 +42,7 @@ def _has_fixed_channels(node: CoreNode, _: int) -> bool:
 
 
 def _affine(out: Writer, x: Term, scale: Term | None, bias: Term | None) -> tuple[Term, Term]:
-    ones = np.ones(x.shape[1:2])  # type: ignore[arg-type]
+    ones = np.ones(x.shape[1:2])  # type: ignore[type-var]
     return scale or out.constant(ones, x.dtype), bias or out.constant(0 * ones, x.dtype)
 
 

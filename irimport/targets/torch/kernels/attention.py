@@ -57,7 +57,8 @@ def _(
     options: dict[str, Any] = {"scale": scale} | ({"enable_gqa": True} if grouped else {})
     if mask is None and not (lower_right or window):
         if causal and scale < _LEAST_SCALE:  # PyTorch scales the -inf of a hidden key as well.
-            return attend(query * scale, key, value, is_causal=True, **options | {"scale": 1.0})
+            options["scale"] = 1.0
+            return attend(query * scale, key, value, is_causal=True, **options)
         return attend(query, key, value, is_causal=causal, **options)
     is_bool = mask is None or mask.dtype is torch.bool
 

@@ -13,33 +13,32 @@ from irimport.targets.torch.tree.steps import Step, Variable
 
 _COMPARISON, _UNARY, ATOM = 0, 7, 8
 
+_BY_PRECEDENCE: Sequence[Mapping[str, Sequence[Any]]] = [
+    {
+        "==": (operator.eq, torch.eq),
+        "!=": (operator.ne,),
+        "<": (operator.lt, torch.lt),
+        "<=": (operator.le, torch.le),
+        ">": (operator.gt,),
+        ">=": (operator.ge,),
+        "is not": (operator.is_not,),
+    },
+    {"|": (operator.or_, torch.bitwise_or)},
+    {"^": (operator.xor, torch.bitwise_xor)},
+    {"&": (operator.and_, torch.bitwise_and)},
+    {"<<": (operator.lshift,), ">>": (operator.rshift,)},
+    {"+": (operator.add,), "-": (operator.sub,)},
+    {
+        "*": (operator.mul,),
+        "/": (operator.truediv, torch.div),
+        "//": (operator.floordiv,),
+        "%": (operator.mod,),
+        "@": (operator.matmul, torch.matmul),
+    },
+]
 _BINARY: Mapping[Any, tuple[str, int]] = {
     function: (sign, level)
-    for level, signs in enumerate(
-        [
-            {
-                "==": (operator.eq, torch.eq),
-                "!=": (operator.ne,),
-                "<": (operator.lt, torch.lt),
-                "<=": (operator.le, torch.le),
-                ">": (operator.gt,),
-                ">=": (operator.ge,),
-                "is not": (operator.is_not,),
-            },
-            {"|": (operator.or_, torch.bitwise_or)},
-            {"^": (operator.xor, torch.bitwise_xor)},
-            {"&": (operator.and_, torch.bitwise_and)},
-            {"<<": (operator.lshift,), ">>": (operator.rshift,)},
-            {"+": (operator.add,), "-": (operator.sub,)},
-            {
-                "*": (operator.mul,),
-                "/": (operator.truediv, torch.div),
-                "//": (operator.floordiv,),
-                "%": (operator.mod,),
-                "@": (operator.matmul, torch.matmul),
-            },
-        ]
-    )
+    for level, signs in enumerate(_BY_PRECEDENCE)
     for sign, functions in signs.items()
     for function in functions
 }

@@ -69,7 +69,7 @@ class Grouping:
             order, tangled = _scheduled(waits, spans)
             if not tangled:
                 break
-            self._callable -= tangled  # type: ignore[arg-type]
+            self._callable -= tangled
         wanted = set(origins(block.outputs))
         for step, variables in needs.items():
             wanted.update(v for v in variables if v in makers and units[makers[v]] != units[step])

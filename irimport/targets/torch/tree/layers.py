@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from irimport import ops
-from irimport.core.graph import Value
+from irimport.core.graph import CoreNode
 from irimport.targets.torch.tree.forms import Form, Forms, are_apart
 from irimport.targets.torch.tree.literals import shortest
 from irimport.targets.torch.tree.reading import Recipe
@@ -146,8 +146,8 @@ def _layer(match: Match, held: Mapping[str, Form], made: dict[str, Stored]) -> L
         if name in _STATISTICS:  # Each layer learns its own.
             stored = Stored(name=name, role="buffer", load=form.tensor)
         else:
-            role = "buffer" if name in match.fixed else "parameter"
-            fresh = Stored(name=name, role=role, load=form.tensor)
+            is_fixed = name in match.fixed
+            fresh = Stored(name=name, role="buffer" if is_fixed else "parameter", load=form.tensor)
             stored = made.setdefault(form.key, form.stored or fresh)
         stored.load = _kept(stored.load)
         tensors[name], loaded[name] = stored, stored.load()
@@ -175,14 +175,15 @@ def _own(recipe: Recipe) -> Layer:
 
 def _as_call(step: Step, match: Match, layer: Layer) -> list[Step]:
     inputs, before = match.inputs, []
-    if layer.class_ is nn.Embedding and _may_be_negative(step.source and step.source.inputs[-1]):
+    if layer.class_ is nn.Embedding and _may_be_negative(step.source):
         given, inputs = [*inputs, layer.arguments["num_embeddings"]], [Variable(["indices"])]
         before = [Step(from_start, given, inputs, source=step.source)]
     call = attrs.evolve(step, target=operator.call, args=[layer, *inputs], kwargs={})
     return [*before, call]
 
 
-def _may_be_negative(indices: Value | None) -> bool:
+def _may_be_negative(lookup: CoreNode | None) -> bool:
+    indices = lookup.inputs[-1] if lookup else None
     while indices is not None and (node := indices.producer) and node.op.traits.view:
         indices = node.inputs[0]
     if indices is None or indices.producer is not None:

@@ -74,4 +74,6 @@ def tensor_literal(tensor: torch.Tensor) -> str:
         return f"torch.tensor({literal(tensor.tolist(), number)}{dtype})"
     if _pattern(tensor.numpy()) == "full":
         return f"torch.full({shape}, {tensor.flatten()[0].item()}{dtype})"
-    return f"torch.arange({tensor.numel()}{dtype})" + f".reshape{shape}" * (tensor.ndim > 1)
+    return f"torch.arange({tensor.numel()}{dtype})" + (
+        f".reshape{shape}" if tensor.ndim > 1 else ""
+    )

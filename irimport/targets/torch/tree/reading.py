@@ -105,7 +105,7 @@ def _shape(value: Value) -> Sequence[Any]:
 def _hints(graph: CoreGraph) -> Mapping[Value, list[str]]:
     """For each value: what the ops that take it call it, what kind it is, and if it is a skip."""
     roles: dict[Value, str] = {}
-    uses, added = collections.Counter(all_uses(graph)), set()
+    uses, added = collections.Counter(all_uses(graph)), set[Value | None]()
     for node in reversed(all_nodes(graph)):
         varying = [value for value in node.inputs if value is not None and value.known is None]
         is_same = node.op.traits.view or node.op.traits.elementwise

@@ -20,6 +20,10 @@ from irimport.targets.torch.tree.steps import Step
 Shapes = Mapping[str, Sequence[int]]
 
 
+def _present(held: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {name: tensor for name, tensor in held.items() if tensor is not None}
+
+
 @attrs.frozen(eq=False)
 class Match:
     """A call as a layer.
@@ -35,13 +39,15 @@ class Match:
 
     class_: type[nn.Module]
     inputs: Sequence[Any]
-    tensors: Mapping[str, Any] = attrs.field(
-        factory=dict, converter=lambda held: {k: v for k, v in held.items() if v is not None}
-    )
+    tensors: Mapping[str, Any] = attrs.field(factory=dict, converter=_present)
     arguments: Callable[[Shapes], dict[str, Any]] = lambda _: {}
     turned: bool = False
     fixed: Collection[str] = ()
     implied: Sequence[Any] = ()
+
+
+def _rank(held: Any) -> int:
+    return len(getattr(held, "shape", None) or ())
 
 
 def _linear(_: Step, x: Any, weight: Any, bias: Any = None, turned: bool = False) -> Match:
@@ -53,7 +59,7 @@ def _linear(_: Step, x: Any, weight: Any, bias: Any = None, turned: bool = False
 
 
 def _product(step: Step, x: Any, y: Any) -> Match | None:
-    return _linear(step, x, y, turned=True) if len(getattr(y, "shape", ())) == 2 else None
+    return _linear(step, x, y, turned=True) if _rank(y) == 2 else None
 
 
 def _block_linear(
@@ -77,8 +83,8 @@ def _block_linear(
 
 
 def _lookup(_: Step, table: Any, index: Any) -> Match | None:
-    is_rows = isinstance(index, tuple) and len(index) == 1 and getattr(index[0], "shape", ())
-    if not is_rows or len(getattr(table, "shape", ())) != 2:
+    is_rows = isinstance(index, tuple) and len(index) == 1 and _rank(index[0]) > 0
+    if not is_rows or _rank(table) != 2:
         return None
     names = "num_embeddings", "embedding_dim"
     sizes = lambda shapes: dict(zip(names, shapes["weight"], strict=True))  # noqa: E731
@@ -110,12 +116,12 @@ def _convolution(class_: Any, _: Step, x: Any, weight: Any, bias: Any, *rest: An
 def _layer_norm(_: Step, x: Any, shape: Any, weight: Any, bias: Any, eps: float) -> Match | None:
     options = {"normalized_shape": _flat(shape), "eps": eps, "bias": bias is not None}
     tensors = {"weight": weight, "bias": bias}
-    return weight and Match(nn.LayerNorm, [x], tensors, lambda _: options)  # type: ignore[no-any-return]
+    return weight and Match(nn.LayerNorm, [x], tensors, lambda _: options)
 
 
 def _rms_norm(_: Step, x: Any, shape: Any, weight: Any, eps: float) -> Match | None:
     options = {"normalized_shape": _flat(shape), "eps": eps}
-    return weight and Match(nn.RMSNorm, [x], {"weight": weight}, lambda _: options)  # type: ignore[no-any-return]
+    return weight and Match(nn.RMSNorm, [x], {"weight": weight}, lambda _: options)
 
 
 def _flat(shape: Sequence[int]) -> Any:

@@ -124,7 +124,7 @@ class _Tree:
             return f"self.{constants[held]}"
 
         block = self._functions.get(path)
-        function = block and function_of(block, reach, self.definitions.name_of)
+        function = function_of(block, reach, self.definitions.name_of) if block else None
         for stored, name in constants.items():
             if stored.name.startswith("_anchor") and not stored.load().numel():
                 entries.append(Entry("# It follows `.to()`, and so tells the device and the type."))
