@@ -11,9 +11,11 @@ from tests.support.corpus import CORPUS, corpus_inputs, corpus_model, needs
 AMPLIFYING = ["minilm_quantized", "kokoro"]
 
 
-@pytest.fixture(params=["numpy", "primitives", "torch"])
+@pytest.fixture(
+    params=["numpy", "primitives", "torch", pytest.param("torch.nn", marks=pytest.mark.slow)]
+)
 def target(request):
-    if request.param == "torch":
+    if request.param.startswith("torch"):
         needs("torch")
     return request.param
 
@@ -27,9 +29,11 @@ def test_from_a_converted_file(name, target, tmp_path):
     ("name", "target"),
     [
         *(("minilm_quantized", target) for target in ["numpy", "primitives", "torch"]),
-        pytest.param("kokoro", "torch", marks=pytest.mark.slow),
-        pytest.param("kokoro", "numpy", marks=pytest.mark.exhaustive),
-        pytest.param("kokoro", "primitives", marks=pytest.mark.exhaustive),
+        pytest.param("minilm_quantized", "torch.nn", marks=pytest.mark.slow),
+        *(
+            pytest.param("kokoro", target, marks=pytest.mark.exhaustive)
+            for target in ["numpy", "primitives", "torch", "torch.nn"]
+        ),
     ],
     indirect=["target"],
 )

@@ -1,12 +1,14 @@
 """Language models from onnxruntime-genai's builder, on a prompt and on the steps after it."""
 
 import collections
+import runpy
 from pathlib import Path
 
 import pytest
 
 import irimport
 from tests.support import genai
+from tests.support.commands import command
 from tests.support.corpus import needs
 from tests.support.models import assert_same, oracle
 
@@ -52,8 +54,22 @@ def test_the_docs_generate_the_tokens_of_a_run_without_a_cache():
     assert tokens[3:] == oracle(path, feeds)[0][0, 2:].argmax(-1).tolist()
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_generated_layers_are_one_class_that_can_be_traced(tmp_path):
+    torch, path = needs("torch"), genai.built("llama", "fp32")
+    assert command("generate", path, "-o", tmp_path).err == ""
+    module = runpy.run_path(str(tmp_path / "model.py"))["load"]()
+    assert type(module.model.layers[0]) is type(module.model.layers[1])
+    model = irimport.convert(path)
+    first, second = (genai.Dialogue(model, batch, 32).feeds(2 + batch) for batch in (1, 2))
+    traced = torch.jit.trace(module, tuple(map(torch.from_numpy, first.values())))
+    logits = traced(*map(torch.from_numpy, second.values()))[0]
+    assert_same(logits.detach().numpy(), oracle(path, second)[0], atol=1e-4)
+
+
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("target", ["numpy", "torch"])
+@pytest.mark.parametrize("target", ["numpy", "torch", "torch.nn"])
 @pytest.mark.parametrize(("precision", "atol"), [("fp32", 1e-3), ("int4", 1e-3), ("fp16", 0.25)])
 def test_smollm2(precision, atol, target):
     path = genai.built("smollm2", precision)

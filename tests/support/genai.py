@@ -30,6 +30,7 @@ def built(name, precision):
 
     def build(folder):
         needs("transformers")
+        needs("onnxruntime.transformers")  # It adds to sys.path, which is restored below.
         if (package := importlib.util.find_spec("onnxruntime_genai")) is None:
             unavailable("onnxruntime-genai is not installed")
         scripts = str(Path(package.origin).with_name("models"))

@@ -75,7 +75,7 @@ def _(
         return shown if rank == query.ndim else shown[(None,) * (query.ndim - rank)]  # type: ignore[index]
 
     def nan_in_blind_rows() -> Traced:
-        is_blind = (~full if is_bool else torch.isneginf(full)).all(-1, True)
+        is_blind = (~full if is_bool else full.eq(-math.inf)).all(-1, True)
         if not dims.at_most(1, key.value.shape[-2]):  # With no key at all the result is 0.
             is_blind = is_blind & create(torch.full, (), key.size(-2), dtype=torch.int64).bool()
         return torch.where(is_blind, math.nan, 0.0).to(TORCH_DTYPES[query.value.dtype])

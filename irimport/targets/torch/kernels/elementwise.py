@@ -119,7 +119,7 @@ def _(x: Operand, low: Operand | None, high: Operand | None) -> Traced:
 @named
 def gelu(x: Traced) -> Traced:
     """PyTorch hands contiguous tensors to oneDNN, whose GELU is less exact than its own."""
-    return functional.gelu(x.mT).mT
+    return functional.gelu(x.transpose(-1, -2)).transpose(-1, -2)
 
 
 @TORCH.implement(ops.gelu)

@@ -44,15 +44,25 @@ def never_empty(x: Operand, axes: Sequence[int], fill: float) -> Traced:
     return call(torch.constant_pad_nd, x, pads, fill) if unsure else x
 
 
+def _of_flags(x: Traced, method: str, axes: Sequence[int], keep: bool) -> Traced:
+    for axis in sorted(axes, reverse=True):
+        x = getattr(x, method)(axis, keep)
+    return x
+
+
 def _extremes(dtype: DType) -> tuple[float, float]:
     return (-math.inf, math.inf) if dtype.is_float else dtype.finite_range
 
 
 @TORCH.implement(ops.reduce_max)
 def _(x: Operand, *, axes: Sequence[int], keep: bool) -> Traced:
+    if x.dtype is torch.bool:
+        return _of_flags(x, "any", axes, keep)
     return never_empty(x, axes, _extremes(x.value.dtype)[0]).amax(axes, keep)
 
 
 @TORCH.implement(ops.reduce_min)
 def _(x: Operand, *, axes: Sequence[int], keep: bool) -> Traced:
+    if x.dtype is torch.bool:
+        return _of_flags(x, "all", axes, keep)
     return never_empty(x, axes, _extremes(x.value.dtype)[1]).amin(axes, keep)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from irimport.ir import Expr
 from irimport.targets.torch.tree.layers import layer_of
-from irimport.targets.torch.tree.places import Places, is_number, prefixes
+from irimport.targets.torch.tree.places import Places, is_number, is_sum, prefixes
 from irimport.targets.torch.tree.steps import Block, Member, Path, Step, Stored, Variable, origins
 
 _Unit: TypeAlias = Path | Step
@@ -52,10 +52,12 @@ class Grouping:
         self._callable -= {p for p in here if len(p) > len(path) and here[p] != self._sizes[p]}
         needs = {step: origins(step.reads()) for step in block.steps}
         makers = {result: step for step in block.steps for result in step.results}
+        hoisted: dict[_Unit, list[_Unit]] = collections.defaultdict(list)
         while True:
             units = {step: self._unit(path, step) for step in block.steps}
             for step in _shared(units, needs, makers):
                 self._sizes.subtract(prefixes(step.path)[len(path) :])
+                hoisted[units[step]].insert(0, step)
                 step.path, units[step] = path, step
             members: dict[_Unit, list[Step]] = collections.defaultdict(list)
             for step, unit in units.items():
@@ -66,7 +68,9 @@ class Grouping:
             }
             positions = {step: index for index, step in enumerate(block.steps)}
             spans = {unit: positions[s[-1]] - positions[s[0]] for unit, s in members.items()}
-            order, tangled = _scheduled(waits, spans)
+            # What has left a module runs before it, and so not between two layers of a list.
+            starts = (each for unit in waits for each in (*hoisted[unit], unit))
+            order, tangled = _scheduled({unit: waits[unit] for unit in starts}, spans)
             if not tangled:
                 break
             self._callable -= tangled
@@ -118,13 +122,9 @@ def _shared(
         # What a layer passes on to the next alone is its result, as the sum of a skip is.
         is_shared = units[step] in siblings and len(siblings) > 1
         is_check = step.is_needed and is_number(units[step][-1])  # type: ignore[index]
-        if step in shared or is_check or (is_shared and not _is_sum(step)):
+        if step in shared or is_check or (is_shared and not is_sum(step)):
             shared |= dict.fromkeys([step, *free[step]])
     return list(shared)
-
-
-def _is_sum(step: Step) -> bool:
-    return step.target is operator.add and len(step.operands()) == 2
 
 
 def _scheduled(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import keyword
+import operator
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -87,6 +88,7 @@ class Places:
         for step in steps:
             step.path = self._outside_layers(calls[step].path if step in calls else step.path)
         _fill_gaps(block)
+        _return_sums(steps)
         self.order = [calls[step].path if step in calls else step.path for step in steps]
         for step in reversed(steps):
             inner_paths = (inner.path for each in step.blocks for inner in each.steps)
@@ -237,6 +239,22 @@ def _fill_gaps(block: Block) -> None:
         below = nearest(reversed(each.steps), "results", "reads")
         for step in above.keys() & below.keys():
             step.path = common([above[step], below[step]])
+
+
+def is_sum(step: Step) -> bool:
+    """Whether `step` adds two values, as at the end of a skip."""
+    return step.target is operator.add and len(step.operands()) == 2
+
+
+def _return_sums(steps: Sequence[Step]) -> None:
+    """An optimizer fuses a layer's last sum into the next layer's norm. It is put back."""
+    makers = {result: step for step in steps for result in step.results}
+    for step in filter(is_sum, steps):
+        paths = [makers[term].path if term in makers else () for term in step.operands()]
+        depth = len(common([step.path, *paths]))
+        before, own = common(paths)[: depth + 1], step.path[: depth + 1]
+        if len(before) == len(own) > depth and is_number(before[-1]) and is_number(own[-1]):
+            step.path = before
 
 
 def _has_weights(step: Step) -> bool:

@@ -45,6 +45,9 @@ def assert_comes_back(original, x, **options):
     [
         (nn.Linear(3, 4), (2, 3)),
         (nn.Linear(3, 4), (2, 5, 3)),
+        (nn.Linear(3, 1), (2, 5, 3)),
+        (nn.Conv1d(2, 1, 1), (1, 2, 3)),
+        (nn.PReLU(), (2, 3)),
         (nn.Linear(3, 4, bias=False), (2, 5, 3)),
         (nn.Conv1d(2, 4, 3, stride=2, dilation=2, groups=2), (1, 2, 9)),
         (nn.Conv2d(2, 3, (3, 1), padding=(1, 0), bias=False), (1, 2, 4, 4)),
