@@ -10,6 +10,8 @@ import numpy as np
 
 from irimport.ir.errors import FileError
 
+_VIEWS = (np.ndarray, memoryview)
+
 
 class MappedFile(mmap.mmap):
     """The whole of an open file, read-only."""
@@ -44,7 +46,7 @@ class MappedFile(mmap.mmap):
 
 def file_behind(data: object) -> MappedFile | None:
     """The mapped file that an array or a memoryview is a view of, if any."""
-    while isinstance(data, np.ndarray | memoryview):
+    while isinstance(data, _VIEWS):
         data = data.obj if isinstance(data, memoryview) else data.base
     return data if isinstance(data, MappedFile) else None
 

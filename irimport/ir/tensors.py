@@ -111,6 +111,9 @@ def as_array(data: npt.ArrayLike, dtype: DType | None = None) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+_dtype_of = functools.cache(DType.from_numpy)
+
+
 def _read_only(data: npt.ArrayLike) -> Array:
     view = as_array(data).view()
     view.setflags(write=False)
@@ -127,7 +130,7 @@ class Tensor(IRTensor):
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        return DType.from_numpy(self._array.dtype)
+        return _dtype_of(self._array.dtype)
 
     @property
     def shape(self) -> tuple[int, ...]:

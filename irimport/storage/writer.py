@@ -74,8 +74,8 @@ def _layout(tensors: Mapping[str, IRTensor]) -> dict[str, Any]:
     """The header's entries. Wider elements come first, so that every tensor lies aligned."""
     entries, offset = {}, 0
     for key, tensor in sorted(tensors.items(), key=lambda item: -item[1].dtype.bits):
-        size = _stored_bytes(tensor).size if tensor.dtype is DType.STRING else tensor.nbytes
-        native = container.NATIVE_DTYPES.get(tensor.dtype)
+        native = container.NATIVE_DTYPES.get(dtype := tensor.dtype)
+        size = _stored_bytes(tensor).size if dtype is DType.STRING else tensor.nbytes
         entries[key] = {
             "dtype": native or "U8",
             "shape": list(tensor.shape) if native else [size],

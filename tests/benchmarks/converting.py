@@ -1,5 +1,6 @@
 """Reading and converting large files and large graphs."""
 
+import compileall
 import functools
 import os
 import shutil
@@ -10,6 +11,7 @@ import onnx
 import onnx_ir
 
 import irimport
+import irimport_mappings
 from tests.benchmarks import synthetic
 from tests.benchmarks.measuring import peak_private_megabytes, report, side_by_side
 
@@ -52,6 +54,8 @@ def large_graphs(folder):
         command = [sys.executable, *map(str, arguments)]
         return functools.partial(subprocess.run, command, check=True, capture_output=True)
 
+    for package in (irimport, irimport_mappings):  # As pip does when it installs them.
+        compileall.compile_dir(package.__path__[0], quiet=1)
     source = folder / "chain.onnx"
     rivals = {
         "irimport": python("-m", "irimport", "convert", source, "-o", folder / "chain.irm"),

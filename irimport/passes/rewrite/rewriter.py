@@ -46,15 +46,15 @@ class Rewriter(Builder):
     ) -> None:
         super().__init__(first_symbol=first_free_symbol(graph))
         self._graph = graph
+        self._patterns, self._merges = patterns, merge
         self._table = PatternTable(patterns)
         self._earlier = Subexpressions(merge)
-        self._old_uses = collections.Counter(all_uses(graph))
+        self._old_uses: Mapping[Value | None, int] = {}
         self._uses: dict[Value | None, int] = {}
         self._applying: list[Pattern] = []
         self._merged: dict[Hashable, list[CoreNode]] = collections.defaultdict(list)
         self._unread: list[Value] = []
         self._has_changed = False
-        self.allow_for(len(self._old_uses))
 
     def rewritten(self, *, keep_dead: bool = False) -> CoreGraph:
         """The new graph, or the old one if nothing applies.
@@ -62,6 +62,10 @@ class Rewriter(Builder):
         What a rewrite leaves unused goes. With `keep_dead`, what was unused before stays.
         """
         graph = self._graph
+        if not self._may_change():
+            return graph
+        self._old_uses = collections.Counter(all_uses(graph))
+        self.allow_for(len(self._old_uses))
         with self.active():
             rebuilder = Rebuilder(self, self._visit)
             inputs = [rebuilder.input(old, None) for old in graph.inputs]
@@ -71,6 +75,16 @@ class Rewriter(Builder):
         wanted = outputs + self._unread if keep_dead else outputs
         self._prune(self.nodes, dead_nodes(Graph(inputs, wanted, self.nodes)))
         return finish_as(graph, self, inputs, outputs)
+
+    def _may_change(self) -> bool:
+        """A look at each node costs far less than a copy, and most graphs end it early."""
+        table, earlier = PatternTable(self._patterns), Subexpressions(self._merges)
+        for node in self._graph.nodes:
+            if node.op.graph_parameters or table.candidates(node):
+                return True
+            if earlier.find_or_add(node) is not node:
+                return True
+        return False
 
     def trace(self, body: Callable[..., Iterable[Value]], types: Iterable[Type] = ()) -> CoreGraph:
         """The subgraph that `body` emits. It reuses nodes around it, and keeps its own."""
