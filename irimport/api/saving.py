@@ -63,7 +63,7 @@ def to_onnx(model: IRModel, *, opset: int | None = None) -> Any:
     """A model as a `ModelProto`, with a copy of all its weights inside. `opset` is as in `save`."""
     if not isinstance(model, IRModel):
         raise InputError(
-            f"a {type(model).__name__} is not a model of irimport's: "
+            f"this {type(model).__name__} is not a model of irimport's: "
             "pass what load or convert returns"
         )
     from irimport.sources.onnx.encoding import model_proto  # It imports onnx.

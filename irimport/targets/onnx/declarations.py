@@ -1,4 +1,4 @@
-"""Giving a simplified model back what its source declared, and the core does not believe."""
+"""Giving a simplified model back the declarations of its source, which the core does not keep."""
 
 from __future__ import annotations
 

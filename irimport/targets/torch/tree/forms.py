@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 import attrs
 import torch
 
-from irimport.targets.torch.tree.steps import Block, Step, Stored, Variable, mapped
+from irimport.targets.torch.tree.steps import CodeBlock, Step, Stored, Variable, mapped
 
 _REARRANGING = {
     *("t", "permute", "movedim", "reshape", "squeeze", "unsqueeze", "contiguous", "to"),
@@ -60,7 +60,7 @@ class Form:
 class Forms:
     """Knows which variables of a block are forms."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: CodeBlock) -> None:
         self._forms: dict[Variable, Form] = {}
         for step in block.walk():
             self._add(step)

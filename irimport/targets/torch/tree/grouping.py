@@ -10,7 +10,15 @@ from typing import TypeAlias
 from irimport.ir import Expr
 from irimport.targets.torch.tree.layers import layer_of
 from irimport.targets.torch.tree.places import Places, is_number, is_sum, prefixes
-from irimport.targets.torch.tree.steps import Block, Member, Path, Step, Stored, Variable, origins
+from irimport.targets.torch.tree.steps import (
+    CodeBlock,
+    Member,
+    Path,
+    Step,
+    Stored,
+    Variable,
+    origins,
+)
 
 _Unit: TypeAlias = Path | Step
 """What is scheduled as a whole: the steps of a submodule, or one of the module's own."""
@@ -28,8 +36,8 @@ class Grouping:
         functions: The `forward` of each module that has one.
     """
 
-    def __init__(self, block: Block, places: Places) -> None:
-        self.functions: dict[Path, Block] = {}
+    def __init__(self, block: CodeBlock, places: Places) -> None:
+        self.functions: dict[Path, CodeBlock] = {}
         steps = list(block.walk())
         self._sizes = collections.Counter(p for step in steps for p in prefixes(step.path))
         held = [*places.layers, *(stored.home for stored in places.tensors)]
@@ -46,7 +54,7 @@ class Grouping:
         self._arrange((), block)
         self.functions[()] = block
 
-    def _arrange(self, path: Path, block: Block) -> None:
+    def _arrange(self, path: Path, block: CodeBlock) -> None:
         """Replace the steps of `block` that belong to submodules of `path` by calls."""
         here = collections.Counter(p for step in block.walk() for p in prefixes(step.path))
         self._callable -= {p for p in here if len(p) > len(path) and here[p] != self._sizes[p]}
@@ -91,7 +99,7 @@ class Grouping:
         return next((prefix for prefix in inner if prefix in self._callable), step)
 
     def _call(self, path: Path, steps: list[Step], wanted: set[Variable]) -> Step:
-        body = Block([], steps, [r for step in steps for r in step.results if r in wanted])
+        body = CodeBlock([], steps, [r for step in steps for r in step.results if r in wanted])
         self._arrange(path, body)
         body.inputs = _parameters(path, body)
         self.functions[path] = body
@@ -147,7 +155,7 @@ def _scheduled(
     return list(done), tangled
 
 
-def _parameters(path: Path, body: Block) -> list[Variable]:
+def _parameters(path: Path, body: CodeBlock) -> list[Variable]:
     """What a `forward` is passed: what it does not hold, and sizes that it cannot measure."""
     free = body.free()
     passed_on = next((step.args[1:2] for step in body.steps if step.target is operator.call), ())

@@ -19,7 +19,7 @@ from irimport.targets.torch.tree.literals import shortest
 from irimport.targets.torch.tree.reading import Recipe
 from irimport.targets.torch.tree.recognizing import ACTIVATIONS, LAYERS, Match
 from irimport.targets.torch.tree.steps import (
-    Block,
+    CodeBlock,
     Member,
     Step,
     Stored,
@@ -58,7 +58,7 @@ def layer_of(step: Step) -> Layer | None:
     return callee if isinstance(callee, Layer) else None
 
 
-def make_layers(block: Block) -> None:
+def make_layers(block: CodeBlock) -> None:
     """Let each step that can be the call of a layer be one. The layers have no paths yet."""
     forms, steps = Forms(block), list(block.walk())
     alone = collections.Counter(step.source.scope for step in steps if step.source)
@@ -113,7 +113,7 @@ def _held(match: Match, forms: Forms) -> dict[str, Form] | None:
 
 
 def _spoilt(
-    block: Block, found: Mapping[Step, tuple[Match, dict[str, Form]]], forms: Forms
+    block: CodeBlock, found: Mapping[Step, tuple[Match, dict[str, Form]]], forms: Forms
 ) -> list[Step]:
     """The steps that cannot be layers, since a weight of theirs would then be held twice."""
     read = [variable for each in block.blocks() for variable in each.outputs]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import collections
 
 from irimport.ir import Dim, Expr
-from irimport.targets.torch.tree.steps import Block, Step, Variable
+from irimport.targets.torch.tree.steps import CodeBlock, Step, Variable
 
 
-def measure_sizes(function: Block) -> None:
+def measure_sizes(function: CodeBlock) -> None:
     """Give `function` a step for each size that it reads and is not passed."""
     places: dict[Dim | None, tuple[Variable, int]] = {}
     for tensor in function.inputs:
@@ -30,7 +30,7 @@ def measure_sizes(function: Block) -> None:
         if measured[tensor].setdefault(axis, size) is not size:
             steps.append(Step("size", [tensor, axis], [size]))
 
-    def complete(block: Block, known: set[Variable]) -> None:
+    def complete(block: CodeBlock, known: set[Variable]) -> None:
         steps: list[Step] = []
         for step in block.steps:
             for operand in step.operands():

@@ -16,7 +16,7 @@ from irimport.ir import Scope
 from irimport.ir.scopes import MAX_SCOPE_DEPTH
 from irimport.targets.torch.naming import Names, word_of
 from irimport.targets.torch.tree.layers import Layer, layer_of
-from irimport.targets.torch.tree.steps import Block, Path, Step, Stored, origins
+from irimport.targets.torch.tree.steps import CodeBlock, Path, Step, Stored, origins
 
 _TAKEN = frozenset([*dir(nn.Module), "training", "expect"])
 _KIND = re.compile(r"_?(weights?|bias|kernel|gamma|beta)$")
@@ -68,7 +68,7 @@ class Places:
         tensors: The tensors of the `state_dict`, each of which has a home.
     """
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: CodeBlock) -> None:
         self.class_names: dict[Path, str] = {}
         self.layers: dict[Path, Layer] = {}
         self._names: dict[Path, Names] = collections.defaultdict(Names)
@@ -217,7 +217,7 @@ def _home(stored: Stored, users: Sequence[Step]) -> Path:
     return (*common(step.path for step in users), next(iter(stored.hints), fallback))
 
 
-def _fill_gaps(block: Block) -> None:
+def _fill_gaps(block: CodeBlock) -> None:
     """Where only weights tell of modules, a step that lies between two of one module joins it."""
 
     def nearest(steps: Iterable[Step], before: str, after: str) -> dict[Step, Path]:

@@ -26,8 +26,8 @@ from irimport.targets.torch.tensors import from_numpy
 from irimport.targets.torch.tracing import RECIPE, ROLE, SIZE, SOURCE, VALUE
 from irimport.targets.torch.tree.literals import is_spelt_out, shortest
 from irimport.targets.torch.tree.steps import (
-    Block,
     Branch,
+    CodeBlock,
     Loop,
     Step,
     Stored,
@@ -86,7 +86,7 @@ class _Store:
         return key
 
 
-def read_steps(graph: CoreGraph, target: Target, tables: Collection[str]) -> Block:
+def read_steps(graph: CoreGraph, target: Target, tables: Collection[str]) -> CodeBlock:
     """The calls that run `graph`. The weights that `tables` names are buffers."""
     store = _Store(graph, tables)
     recorder = record(graph, target, store)
@@ -95,7 +95,7 @@ def read_steps(graph: CoreGraph, target: Target, tables: Collection[str]) -> Blo
     block = reader.read(recorder.graph, recorder.submodules, inputs)
     for variable, value in zip(block.outputs, graph.outputs, strict=True):
         variable.hints = [value.name, *variable.hints]
-    return pruned(Block(inputs, block.steps, block.outputs))
+    return pruned(CodeBlock(inputs, block.steps, block.outputs))
 
 
 def _shape(value: Value) -> Sequence[Any]:
@@ -137,7 +137,7 @@ class _Reader:
     def __init__(self, tensors: Mapping[str, Stored], hints: Mapping[Value, list[str]]) -> None:
         self._tensors, self._hints = tensors, hints
 
-    def read(self, graph: fx.Graph, modules: Mapping[str, Any], inputs: Sequence[Any]) -> Block:
+    def read(self, graph: fx.Graph, modules: Mapping[str, Any], inputs: Sequence[Any]) -> CodeBlock:
         """A block in which `inputs` stand for the placeholders. It is given no inputs itself."""
         known: dict[fx.Node, Any] = {}
         given, steps = iter(inputs), []
@@ -161,7 +161,7 @@ class _Reader:
                 if getattr(known[node], "formula", None) is None:
                     steps += made
             self._describe(node, known[node])
-        return Block([], steps, list(args[0]) if isinstance(args[0], tuple) else [args[0]])
+        return CodeBlock([], steps, list(args[0]) if isinstance(args[0], tuple) else [args[0]])
 
     def _describe(self, node: fx.Node, variable: Any) -> None:
         if isinstance(variable, Variable) and variable.formula is None:
@@ -215,7 +215,7 @@ class _Reader:
         is_needed = not node.users and value is None and SIZE not in node.meta
         return [Step(target, args, results, kwargs, unpacks=count is not None, is_needed=is_needed)]
 
-    def _block(self, module: Any, inputs: Sequence[Any]) -> Block:
+    def _block(self, module: Any, inputs: Sequence[Any]) -> CodeBlock:
         return self.read(module.graph, module._modules, inputs)
 
     def _branch(self, module: If, condition: Any, *captured: Sequence[Any]) -> Step:
@@ -248,5 +248,5 @@ class _Results:
     variables: Sequence[Variable]
 
 
-def _has_checks(blocks: Sequence[Block]) -> bool:
+def _has_checks(blocks: Sequence[CodeBlock]) -> bool:
     return any(step.is_needed for block in blocks for step in block.steps)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irimport.targets.torch.tree.steps import (
-    Block,
+    CodeBlock,
     Loop,
     Member,
     Path,
@@ -20,7 +20,7 @@ from irimport.targets.torch.tree.steps import (
 )
 
 
-def roll(block: Block, lists: Mapping[Path, Sequence[int]]) -> set[Path]:
+def roll(block: CodeBlock, lists: Mapping[Path, Sequence[int]]) -> set[Path]:
     """Shorten a function, given the indices in each list. Returns the lists that are chains."""
     chains: set[Path] = set()
     for each in block.blocks():
@@ -129,7 +129,7 @@ def _loop(
             lists.append(Variable([f"all_{result.hints[0]}"]))
             after += [Step(operator.getitem, [lists[-1], i], [v]) for i, v in wanted]
     call = Step(operator.call, [items[0], *arguments], results, unpacks=first.unpacks)
-    body = Block([*items, *state], [call], [*(results[i] for i in carried.values()), *pieces])
+    body = CodeBlock([*items, *state], [call], [*(results[i] for i in carried.values()), *pieces])
     start = [first.args[1 + place] for place in carried]
     return [*before, Loop(None, over, [*ends, *lists], {"state": start}, [body]), *after]
 

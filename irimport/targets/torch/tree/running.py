@@ -18,7 +18,7 @@ from torch import nn
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.quoting import quoted
 from irimport.targets.torch.calling import Checked
-from irimport.targets.torch.tree.source import Source
+from irimport.targets.torch.tree.source import GeneratedCode
 
 _PACKAGE = "irimport_generated_"
 _lock = threading.Lock()
@@ -52,7 +52,7 @@ class _Model(Checked):
         return origin
 
 
-def instance_of(source: Source) -> Any:
+def instance_of(source: GeneratedCode) -> Any:
     """A module of the class `Model` that holds the tensors of `source`, in eval mode."""
     text = "\n".join([*sorted(source.imports), source.code])
     class_ = _classes(text, source.foreign)["Model"]

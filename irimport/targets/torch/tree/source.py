@@ -31,7 +31,7 @@ _MAX_GAPS = 16
 
 
 @attrs.frozen
-class Source:
+class GeneratedCode:
     """The code of a class `Model`.
 
     Attributes:
@@ -46,7 +46,7 @@ class Source:
     tensors: Mapping[str, torch.Tensor]
 
 
-def source_of(graph: CoreGraph, target: Target, tables: Collection[str]) -> Source:
+def source_of(graph: CoreGraph, target: Target, tables: Collection[str]) -> GeneratedCode:
     """The code for a graph whose nodes `target` all accepts. `tables` names weights to freeze."""
     block = read_steps(graph, target, tables)
     make_layers(block)
@@ -61,7 +61,7 @@ def source_of(graph: CoreGraph, target: Target, tables: Collection[str]) -> Sour
     code = "\n\n\n".join([*definitions.sources, *classes]) + "\n"
     imports = {*definitions.imports, *["import torch"] * ("torch." in code)} - {""}
     tensors = {".".join(home): tensor for home, tensor in tree.tensors.items()}
-    return Source(imports, code, definitions.foreign, tensors)
+    return GeneratedCode(imports, code, definitions.foreign, tensors)
 
 
 def _constant_name(constant: Stored) -> str:

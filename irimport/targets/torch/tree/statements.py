@@ -12,7 +12,15 @@ from torch import nn
 
 from irimport.targets.torch.tree.expressions import ATOM, Code, expression
 from irimport.targets.torch.tree.layers import layer_of
-from irimport.targets.torch.tree.steps import Block, Branch, Loop, Member, Step, Stored, Variable
+from irimport.targets.torch.tree.steps import (
+    Branch,
+    CodeBlock,
+    Loop,
+    Member,
+    Step,
+    Stored,
+    Variable,
+)
 
 MARK = "\0"
 """Stands on both sides of a variable's number. In a string it would be escaped."""
@@ -52,7 +60,7 @@ class Function:
 
 
 def function_of(
-    block: Block, reach: Callable[[Member | Stored], str], name_of: Callable[[Any], str]
+    block: CodeBlock, reach: Callable[[Member | Stored], str], name_of: Callable[[Any], str]
 ) -> Function:
     """`block` as a `forward`. `reach` says how it gets at what its module holds."""
     printer = _Printer(block, reach, name_of)
@@ -97,7 +105,10 @@ def _word(step: Step) -> str:
 
 class _Printer:
     def __init__(
-        self, block: Block, reach: Callable[[Member | Stored], str], name_of: Callable[[Any], str]
+        self,
+        block: CodeBlock,
+        reach: Callable[[Member | Stored], str],
+        name_of: Callable[[Any], str],
     ) -> None:
         self.function = Function()
         self._reach, self._name_of = reach, name_of
@@ -124,7 +135,7 @@ class _Printer:
             return Code(self._reach(variable))
         return Code(self.mark(variable))
 
-    def _inline(self, block: Block) -> None:
+    def _inline(self, block: CodeBlock) -> None:
         """Let a result that is read once, in the same block, stand where it is read."""
         waiting: dict[Variable, _Draft] = {}
         for step in [*block.steps, Step(list, [block.outputs], [])]:
@@ -152,7 +163,7 @@ class _Printer:
             return Code("")
         return expression(step, lambda variable: Code(_stand_in(variable)), self._name_of)
 
-    def body(self, block: Block, depth: int) -> list[str]:
+    def body(self, block: CodeBlock, depth: int) -> list[str]:
         """Write the statements of `block`, and return the expressions of its outputs."""
         self._inline(block)
         for step in block.steps:

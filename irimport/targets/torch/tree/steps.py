@@ -57,7 +57,7 @@ class Member(Variable):
 
 
 @attrs.define(eq=False)
-class Block:
+class CodeBlock:
     """Steps in running order. They may read the variables of the blocks around them."""
 
     inputs: list[Variable]
@@ -81,7 +81,7 @@ class Block:
             for block in step.blocks:
                 yield from block.walk()
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[CodeBlock]:
         """Itself and every block inside it."""
         return [self, *(block for step in self.walk() for block in step.blocks)]
 
@@ -101,7 +101,7 @@ class Step:
     args: Sequence[Any]
     results: list[Variable]
     kwargs: dict[str, Any] = attrs.Factory(dict)
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[CodeBlock] = ()
     unpacks: bool = False
     is_needed: bool = False
     path: Path = ()
@@ -157,7 +157,7 @@ def origins(variables: Iterable[Variable]) -> list[Variable]:
     return list(dict.fromkeys(origin for variable in variables for origin in variable.origins))
 
 
-def pruned(block: Block, kept: Iterable[int] | None = None) -> Block:
+def pruned(block: CodeBlock, kept: Iterable[int] | None = None) -> CodeBlock:
     """`block` with the outputs at `kept`, or with all, and only the steps that it then needs."""
     outputs = block.outputs if kept is None else [block.outputs[index] for index in kept]
     wanted, steps = set(origins(outputs)), []
@@ -172,7 +172,7 @@ def pruned(block: Block, kept: Iterable[int] | None = None) -> Block:
             step = attrs.evolve(step, blocks=blocks, results=[step.results[i] for i in used])
         wanted.update(origins(step.reads()))
         steps.append(step)
-    return Block(block.inputs, steps[::-1], outputs)
+    return CodeBlock(block.inputs, steps[::-1], outputs)
 
 
 def _pruned_loop(loop: Loop, used: list[int]) -> Loop:
@@ -181,7 +181,7 @@ def _pruned_loop(loop: Loop, used: list[int]) -> Loop:
     kept = set(used) if loop.args else {0, *used}
     while True:
         body = pruned(whole, sorted(kept))
-        read = set(origins(Block([], body.steps, body.outputs).free()))
+        read = set(origins(CodeBlock([], body.steps, body.outputs).free()))
         if not (more := {i for i, variable in enumerate(state) if variable in read} - kept):
             break
         kept |= more

@@ -18,7 +18,7 @@ from irimport.targets.torch.tree.restoring import (
     run_both_directions,
 )
 from irimport.targets.torch.tree.running import instance_of
-from irimport.targets.torch.tree.source import Source, source_of
+from irimport.targets.torch.tree.source import GeneratedCode, source_of
 from irimport.targets.torch.tree.training import NOTE_TABLES, RULES, dropout, tables_of
 
 
@@ -32,7 +32,7 @@ class TreeTarget(TorchTarget):
         self.ops = collections.ChainMap({}, TORCH.ops)  # type: ignore[assignment]
         self._implementations = collections.ChainMap({}, TORCH._implementations)  # type: ignore[assignment]
 
-    def source(self, model: CoreModel) -> Source:
+    def source(self, model: CoreModel) -> GeneratedCode:
         """The code and the tensors of a model whose nodes are all accepted."""
         check_held(model.graph)
         return source_of(model.graph, self, tables_of(model))
