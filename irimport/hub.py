@@ -36,7 +36,7 @@ class HubFile:
         try:
             import huggingface_hub
         except ImportError as error:
-            raise FileError(f'{self}: the hub needs the extra "hub": install it') from error
+            raise FileError(f'{self}: the hub needs: pip install "irimport[hub]"') from error
         try:
             return Path(
                 huggingface_hub.hf_hub_download(self.repo, self.path, revision=self.revision)

@@ -9,6 +9,7 @@ import atheris
 
 with atheris.instrument_imports(include=["irimport.sources.tflite"]):
     import irimport
+    import irimport.sources.tflite.reader  # Loading would import it only later.
     from tests.mappings.tflite.test_operators import CASES
     from tests.support.tflite_files import file_of
 
