@@ -45,7 +45,7 @@ def applied(patterns, function):
     return op_types(Pass.from_patterns("test", patterns)(traced(function, ARRAY)))
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_the_larger_wins_in_any_order_and_each_function_runs_once(order):
     make = Patterns()
     patterns = [

@@ -59,7 +59,7 @@ def test_every_dtype_and_an_op_of_ones_own(copied):
 
 
 @COPIERS
-@pytest.mark.parametrize("length", [3_000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("length", [3_000, pytest.param(100_000, marks=pytest.mark.exhaustive)])
 def test_a_long_chain(copied, length):
     def chain(x):
         for _ in range(length):

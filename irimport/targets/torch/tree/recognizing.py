@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from irimport import ops
+from irimport.ir import dims
 from irimport.targets.torch.kernels.blocks import BlockLinear, BlockProduct
 from irimport.targets.torch.tree.restoring import both_directions, is_all
 from irimport.targets.torch.tree.steps import Step
@@ -240,7 +241,16 @@ def _plain(class_: type[nn.Module], *names: str) -> Callable[..., Match]:
     return match
 
 
+def _flatten(step: Step, x: Any, shape: Any) -> Match | None:
+    before, after = getattr(x, "shape", ()), _shape_of_result(step)
+    is_flattening = len(before) > len(after) == 2 and before[0] == after[0]
+    if not is_flattening or dims.product(before[1:]) != after[1]:
+        return None
+    return Match(nn.Flatten, [x], implied=[shape])
+
+
 ACTIVATIONS: Mapping[Any, Callable[..., Match | None]] = {
+    "reshape": _flatten,
     torch.relu: _plain(nn.ReLU),
     torch.sigmoid: _plain(nn.Sigmoid),
     torch.tanh: _plain(nn.Tanh),

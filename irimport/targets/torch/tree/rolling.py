@@ -32,15 +32,16 @@ def roll(block: CodeBlock, lists: Mapping[Path, Sequence[int]]) -> set[Path]:
                 count, steps = len(chains), []
                 for path, calls in itertools.groupby(each.steps, _list_of):
                     run = list(calls)
-                    is_listed = path and path in lists
-                    steps += attempt(run, path, lists[path], uses, chains) if is_listed else run
+                    if path is not None and path in lists and (path or attempt is _chained):
+                        run = attempt(run, path, lists[path], uses, chains)
+                    steps += run
                 each.steps = steps
     return chains
 
 
-def _list_of(step: Step) -> Path:
+def _list_of(step: Step) -> Path | None:
     callee = step.args[0] if step.target is operator.call else None
-    return callee.path[:-1] if isinstance(callee, Member) else ()
+    return callee.path[:-1] if isinstance(callee, Member) and callee.path else None
 
 
 def _index(call: Step) -> int:

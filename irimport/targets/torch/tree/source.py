@@ -112,6 +112,8 @@ class _Tree:
         names = Names()
 
         def reach(held: Member | Stored) -> str:
+            if isinstance(held, Member) and not held.path:  # The model is itself a chain.
+                return "super().forward"
             if isinstance(held, Member):
                 part = f"[{held.part.start or ''}:{held.part.stop}]" if held.part else ""
                 return self._reach(path, held.path) + part

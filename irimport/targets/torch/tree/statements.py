@@ -91,14 +91,14 @@ def _is_size(step: Step) -> bool:
 
 def _stand_in(variable: Variable) -> str:
     if isinstance(variable, Member):
-        return "self." + variable.path[-1].strip("0123456789")
+        return "self." + "".join(variable.path[-1:]).strip("0123456789")
     return variable.hints[0] if variable.dim is not None and variable.hints else "variable"
 
 
 def _word(step: Step) -> str:
     """What to call the result of `step` if nothing better is free."""
     if step.target is operator.call:
-        return str(getattr(step.args[0], "path", ["output"])[-1])
+        return str((getattr(step.args[0], "path", ()) or ["output"])[-1])
     word = step.target if isinstance(step.target, str) else getattr(step.target, "__name__", "")
     return _RESULTS.get(word, word)
 

@@ -107,6 +107,14 @@ def test_numbered_siblings_are_a_sequential():
     assert isinstance(module[2].layer, nn.Sequential)
 
 
+def test_a_model_that_is_a_chain_runs_what_is_added_to_it():
+    original = nn.Sequential(nn.Conv1d(1, 2, 1), nn.Flatten(), nn.Linear(6, 2))
+    module = assert_comes_back(original, x := torch.ones(2, 1, 3))
+    assert list(map(repr, module)) == list(map(repr, original))
+    module.append(nn.Tanh())
+    torch.testing.assert_close(module(x), original(x).tanh())
+
+
 def test_a_layer_that_runs_twice_is_one():
     class Twice(Holder):
         def forward(self, x):
