@@ -242,7 +242,7 @@ def _plain(class_: type[nn.Module], *names: str) -> Callable[..., Match]:
 
 
 def _flatten(step: Step, x: Any, shape: Any) -> Match | None:
-    before, after = getattr(x, "shape", ()), _shape_of_result(step)
+    before, after = list(getattr(x, "shape", ())), _shape_of_result(step)
     is_flattening = len(before) > len(after) == 2 and before[0] == after[0]
     if not is_flattening or dims.product(before[1:]) != after[1]:
         return None
