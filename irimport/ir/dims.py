@@ -54,7 +54,8 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` provably holds, whatever the symbols are."""
-    return _never_positive(a - b, depth=3)
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    return a_high <= b_low or (a_low <= b_high and _never_positive(a - b, depth=3))
 
 
 def differ(a: Dim, b: Dim) -> bool:

@@ -127,7 +127,10 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if isinstance(other, int | Expr) else NotImplemented
+        if not isinstance(other, Expr):
+            return self + -other if isinstance(other, int) else NotImplemented
+        difference = from_terms([*self.terms, *[(m, -c) for m, c in other.terms]])
+        return within(difference, self.low - other.high, self.high - other.low)
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -186,11 +189,11 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     sums: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         sums[monomial] = sums.get(monomial, 0) + coefficient
+    constant = sums.pop((), 0)
     kept = [term for term in sums.items() if term[1]]
-    if not any(monomial for monomial, _ in kept):
-        return sums.get((), 0)
-    kept.sort(key=lambda term: (-len(term[0]), [atom.key for atom in term[0]]))
-    return Expr(tuple(kept))
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), [atom.key for atom in term[0]]))
+    return Expr((*kept, *terms_of(constant))) if kept else constant
 
 
 def bounds(dim: Dim) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -233,7 +234,7 @@ class _Either(Expression):
     def is_possible(self, among: Collection[AnyOp]) -> bool:
         return self.first.is_possible(among) or self.second.is_possible(among)
 
-    @property
+    @functools.cached_property
     def roots(self) -> frozenset[AnyOp] | None:
         first, second = self.first.roots, self.second.roots
         return first and second and first | second

@@ -316,7 +316,8 @@ class OnnxGraph(IRGraph):
         protos = proto.node
         self.nodes = [OnnxNode(protos, index, namespace) for index in range(len(protos))]
         # A name that is not defined when it is read belongs to a later node or an outer graph.
-        unresolved = [node for node in self.nodes if not all(node.inputs)]
+        gapped = [node for node in self.nodes if not all(node.inputs)]
+        unresolved = [n for n in gapped if n.inputs.count(None) > n.proto.input[:].count("")]
         for node in unresolved:
             names = node.proto.input[:]
             node.inputs = tuple([namespace.find(name, node) if name else None for name in names])

@@ -59,7 +59,10 @@ def slice_(
     if not all(dims.at_most(0, length) for length in lengths):
         # Read from the shape, even a length that is spelt h - 2 is known not to be negative.
         lengths = ops.as_dims(ops.shape_of(data))
-    cuts = list(map(python_slice, lengths, firsts, lasts, strides))
+    cuts = [
+        (0, length) if tuple(cut) == (0, _FAR, 1) else python_slice(length, *cut)
+        for length, *cut in zip(lengths, firsts, lasts, strides, strict=True)
+    ]
     return ops.strided_slice(
         data,
         axes=range(data.rank),
