@@ -127,6 +127,7 @@ def test_schemas():
     [
         ("a = Relu (y)  y = Relu (a)", 'cycle: "a" -> "y" -> "a"'),
         ("y = Relu (y)", 'cycle: "y" -> "y"'),
+        ('y = Clip (x, "", y)', 'cycle: "y" -> "y"'),
         (
             "y = If (x) <then_branch = t () => (y) {}, else_branch = e () => (x) {}>",
             'cycle: "y" -> "y"',
