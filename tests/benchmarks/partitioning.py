@@ -68,6 +68,7 @@ def partitioning(folder):
     for devices, capacity in ((2, None), (3, None), (4, None), (1, 10), (2, 10), (3, 10)):
         report_gap(devices, capacity)
     models = [large_model(10_000), large_model(100_000)]
+    gc.freeze()  # Only the long runs would search all that the other parts have imported.
     report_growth("no limits", models)
     report_growth("both limits", models, max_weight_bytes=1024, max_parts=100)
 
