@@ -316,6 +316,7 @@ class OnnxGraph(IRGraph):
         protos = proto.node
         self.nodes = [OnnxNode(protos, index, namespace) for index in range(len(protos))]
         # A name that is not defined when it is read belongs to a later node or an outer graph.
+        # An input that is left out, as "", is None too, and needs no resolving.
         gapped = [node for node in self.nodes if not all(node.inputs)]
         unresolved = [n for n in gapped if n.inputs.count(None) > n.proto.input[:].count("")]
         for node in unresolved:

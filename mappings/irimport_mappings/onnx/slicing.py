@@ -18,6 +18,8 @@ _TOO_MANY = 2**44
 
 def python_slice(length: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
     """The first position and the number of elements of `start:end:step`, clamped as ONNX does."""
+    if (start, end, step) == (0, _FAR, 1):  # Most axes of a Slice are whole.
+        return 0, length
 
     def clamped(index: Dim, low: Dim, high: Dim) -> Dim:
         if isinstance(index, int) and abs(index) >= _FAR:
@@ -59,10 +61,7 @@ def slice_(
     if not all(dims.at_most(0, length) for length in lengths):
         # Read from the shape, even a length that is spelt h - 2 is known not to be negative.
         lengths = ops.as_dims(ops.shape_of(data))
-    cuts = [
-        (0, length) if tuple(cut) == (0, _FAR, 1) else python_slice(length, *cut)
-        for length, *cut in zip(lengths, firsts, lasts, strides, strict=True)
-    ]
+    cuts = list(map(python_slice, lengths, firsts, lasts, strides))
     return ops.strided_slice(
         data,
         axes=range(data.rank),
