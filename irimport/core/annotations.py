@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 import types
@@ -24,6 +25,7 @@ def _each(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
     return lambda items: tuple(map(convert, items))
 
 
+@functools.cache
 def _members(annotation: Any) -> frozenset[Any]:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     return frozenset(typing.get_args(annotation) if is_union else [annotation])

@@ -39,10 +39,8 @@ MAX_TENSOR_RANK = 64
 """That of NumPy's arrays."""
 
 
-def current_builder() -> Builder:
-    """The builder that ops are emitted into."""
-    builder: Builder = active_builder()
-    return builder
+current_builder: Callable[[], Builder] = active_builder
+"""Gives the builder that ops are emitted into."""
 
 
 def stored(tensor: IRTensor, name: str = "", *, is_weight: bool = False) -> Value:
@@ -103,11 +101,14 @@ class Builder:
 
     def constant(self, array: Array) -> Value:
         """A value that holds `array`. Equal small constants are one value."""
-        if array.size > 16 or array.dtype == object:
+        if array.size > 16 or array.dtype.hasobject:
             return stored(Tensor(array))
         key = (array.dtype, array.shape, array.tobytes())
         if (value := self._constants.get(key)) is None:
-            value = self._constants[key] = stored(Tensor(array))
+            known = np.ndarray(array.shape, array.dtype, key[-1])  # Read-only, and in no file.
+            tensor = Tensor(known)
+            value = self._constants[key] = Value(tensor.type)
+            value.initializer, value.known = tensor, known
         return value
 
     def as_value(self, data: Any, dtype: DType) -> Value:

@@ -92,11 +92,10 @@ class Rebuilder:
 
     def operands(self, node: CoreNode) -> Sequence[Any]:
         """The new operands of an old node."""
-        olds, values = node.inputs, self._values
-        for old in olds:
-            if old in values:
-                return tuple(map(values.get, olds, olds))
-        return olds
+        values, news = self._values, []
+        for old in node.inputs:
+            news.append(values.get(old, old))
+        return tuple(news)
 
     def params(self, node: CoreNode) -> dict[str, Any]:
         """The parameters of an old node, with new dimensions."""
@@ -151,23 +150,24 @@ class Rebuilder:
         self, node: CoreNode, operands: Sequence[Value | None] | None = None
     ) -> Sequence[Value]:
         """Emit an old node on its new operands, or on `operands`, and return the results."""
-        op, builder = node.op, self.builder
+        op, olds, builder = node.op, node.outputs, self.builder
         operands = self.operands(node) if operands is None else operands
         results: Sequence[Value]
         if op.replay is not None:
             results = op.replay(self, node, operands)
         elif self._is_unaffected(node, operands):
-            results = builder.append(op, operands, node.params, tuple(map(_twin, node.outputs)))
+            twins = (_twin(olds[0]),) if len(olds) == 1 else tuple(map(_twin, olds))
+            results = builder.append(op, operands, node.params, twins)
         elif op.infer is None:  # A target's own op, read from a file without its definition.
-            outputs = [builder.new_value(self.type_of(old)) for old in node.outputs]
+            outputs = [builder.new_value(self.type_of(old)) for old in olds]
             results = builder.append(op, operands, self.params(node), outputs)
         else:
             results = builder.apply(op, operands, self.params(node))
         # The sizes that a node binds are read off its copy, whatever a visitor makes of that.
         self._copied = node
-        for index, old in enumerate(node.outputs):
+        for old in olds:
             if old.binds:
-                self._rebind(old, results[index])
+                self._rebind(old, results[olds.index(old)])
         return results
 
     def _is_unaffected(self, node: CoreNode, operands: Sequence[Value | None]) -> bool:
@@ -202,8 +202,8 @@ class Rebuilder:
         return map_dims(old.type, renew)
 
     def _record(self, olds: Sequence[Value], news: Sequence[Value], is_bound: bool = False) -> None:
-        for old, new in zip(olds, news):  # noqa: B905 (the keyword is slow)
-            self._values[old] = new
+        for index, new in enumerate(news):
+            self._values[old := olds[index]] = new
             if not new.name:
                 new.name = old.name
             if old.binds and not is_bound:

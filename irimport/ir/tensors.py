@@ -115,9 +115,11 @@ _dtype_of = functools.cache(DType.from_numpy)
 
 
 def _read_only(data: npt.ArrayLike) -> Array:
-    view = as_array(data).view()
-    view.setflags(write=False)
-    return view
+    array = as_array(data)
+    if array.flags.writeable:
+        array = array.view()
+        array.setflags(write=False)
+    return array
 
 
 @attrs.frozen(eq=False)

@@ -198,7 +198,14 @@ def _on_shapes(
 ) -> Callable[..., Value | None]:
     """A simplification that keeps arithmetic on shapes symbolic. `compute` may give None."""
     each = np.frompyfunc(compute, arity, 1)
-    return lambda *values: fold_dims(each, *values, exact=exact)
+
+    def simplify(*values: Value) -> Value | None:
+        for value in values:
+            if value.symbolic is not None:
+                return fold_dims(each, *values, exact=exact)
+        return None
+
+    return simplify
 
 
 def _quotient(x: Dim, y: Dim) -> Dim | None:

@@ -84,7 +84,7 @@ def _(x: Array, *, perm: Sequence[int]) -> Array:
 def _(x: Value, *, perm: Sequence[int]) -> Value | None:
     if perm == tuple(range(x.rank)):
         return x
-    return fold_dims(lambda content: content.transpose(perm), x)
+    return None if x.symbolic is None else fold_dims(lambda content: content.transpose(perm), x)
 
 
 @primitive.having(view=True, axiswise=True, per_axis=("shape",))

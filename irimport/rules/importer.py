@@ -52,6 +52,8 @@ from irimport.rules.survey import survey
 Progress: TypeAlias = Callable[[int, int], None]
 """Told now and then how many nodes are done, and how many there are."""
 
+_source_node = functools.partial(tuple.__new__, SourceNode)  # Half the time of its constructor.
+
 
 @attrs.frozen
 class Frame:
@@ -164,11 +166,11 @@ class Importer:
         """Emit `node`, and enter its outputs in `frame`."""
         values = frame.values
         handler, opset = self._lookup.find(node, frame.opsets)
-        source = SourceNode(node.label, node.op_type, node.domain, opset)
+        source = _source_node((node.name or node.label, node.op_type, node.domain, opset))
         self.builder.sources = (source,)
         self.builder.scope = (*frame.call, *own) if (own := node.scope) else frame.scope
         try:
-            inputs: Values = [*map(values.__getitem__, node.inputs)]
+            inputs: Values = tuple(map(values.__getitem__, node.inputs))
         except KeyError as error:
             raise _undefined(f"{source} reads", error.args[0]) from None
         try:
@@ -194,21 +196,20 @@ class Importer:
     def _results(
         self, node: IRNode, handler: Handler, opset: int, inputs: Values, frame: Frame
     ) -> Values:
-        if type(handler) is Missing:
-            self._refusals.add(self.builder.sources[0], handler.reason, node)
-            raise DependsOnRefusedError
-        attributes = self._attributes(node, frame) if node.attributes else node.attributes
-        if type(handler) is Plan:
-            handler.check_node(inputs, attributes)
-        if _any_refused(inputs):
-            raise DependsOnRefusedError
+        attributes = node.attributes and self._attributes(node, frame)
         if isinstance(handler, Plan):
+            handler.check_node(inputs, attributes)
+            if _any_refused(inputs):
+                raise DependsOnRefusedError
             context = None
             if handler.rule.context:
                 version = handler.definition.version if handler.definition else opset
                 context = NodeContext(node, version, functools.partial(self._recompute, frame))
             return apply_rule(handler, node, inputs, attributes, context)
-        assert not isinstance(handler, Missing)
+        if isinstance(handler, Missing):
+            self._refusals.add(self.builder.sources[0], handler.reason, node)
+        if isinstance(handler, Missing) or _any_refused(inputs):
+            raise DependsOnRefusedError
         scope = self.builder.scope
         if isinstance(handler, IRFunction):
             scope = (*scope, self._scope_of_call(node, scope))

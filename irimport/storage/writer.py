@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import hashlib
+import itertools
 import re
 import zlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -17,11 +19,15 @@ from irimport.core.graph import CoreGraph, CoreModel, CoreNode, SourceNode, Valu
 from irimport.files import replacing
 from irimport.ir import Array, DType, IRTensor, Kind, Scope, Tensor, Type
 from irimport.ir.errors import FileError
+from irimport.ir.packing import packed_size
 from irimport.ir.quoting import printable
 from irimport.storage import container
 from irimport.storage.literals import encode_dim, encode_float, encode_type
 
-T = TypeVar("T", bound=Hashable)
+_Stored: TypeAlias = tuple[IRTensor, DType, tuple[int, ...]]
+_STRING = DType.STRING
+_NO_PARAMETERS: dict[str, Any] = {}
+_NAMES = {member: str(member) for member in (*DType, *Kind)}
 
 _CHUNK_BYTES = 1 << 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -33,8 +39,7 @@ def write_irm(
     """Write `model`. `progress` is told how many bytes of weights are done, out of how many."""
     encoder = _Encoder()
     document = container.to_json(encoder.model(model))
-    layout = _layout(encoder.tensors)
-    total = sum(entry["data_offsets"][1] - entry["data_offsets"][0] for entry in layout.values())
+    layout, total = _layout(encoder.tensors)
 
     # The tensors' checksums have a fixed width, so they are filled in once they are known.
     metadata = {
@@ -49,57 +54,68 @@ def write_irm(
         raise FileError(f"{path}: the graph is too large for the header of a safetensors file")
     with replacing(path) as file, ThreadPoolExecutor(1) as pool:
         file.write(provisional)
-        checksums = {}
+        checksums, done = {}, 0
         for key in layout:
-            data = _stored_bytes(encoder.tensors[key])
+            data = _stored_bytes(encoder.tensors[key]).data
             # Summing takes about as long as writing, so a large tensor has both done at once.
-            summing = pool.submit(zlib.crc32, data.data) if data.size > _CHUNK_BYTES else None
-            for start in range(0, data.size, _CHUNK_BYTES):
-                file.write(data.data[start : start + _CHUNK_BYTES])
+            summing = pool.submit(zlib.crc32, data) if len(data) > _CHUNK_BYTES else None
+            for start in range(0, len(data), _CHUNK_BYTES):
+                done += file.write(data[start : start + _CHUNK_BYTES])
                 if progress:
-                    progress(file.tell() - len(provisional), total)
-            checksums[key] = summing.result() if summing else zlib.crc32(data.data)
+                    progress(done, total)
+            checksums[key] = summing.result() if summing else zlib.crc32(data)
         file.seek(provisional.index(key_text) + len(key_text))
         file.write("".join(f"{checksums[key]:08x}" for key in encoder.tensors).encode())
 
 
-def _stored_bytes(tensor: IRTensor) -> Array:
-    if tensor.dtype is not DType.STRING:
+def _stored_bytes(stored: _Stored) -> Array:
+    tensor, dtype, _ = stored
+    if dtype is not _STRING:
         return tensor.packed()
     texts = container.to_json(tensor.numpy().reshape(-1).tolist())
     return np.frombuffer(texts.encode(), np.uint8)
 
 
-def _layout(tensors: Mapping[str, IRTensor]) -> dict[str, Any]:
-    """The header's entries. Wider elements come first, so that every tensor lies aligned."""
+def _layout(tensors: Mapping[str, _Stored]) -> tuple[dict[str, Any], int]:
+    """The header's entries, and the size of all data. Wide elements come first, to lie aligned."""
     entries, offset = {}, 0
-    for key, tensor in sorted(tensors.items(), key=lambda item: -item[1].dtype.bits):
-        native = container.NATIVE_DTYPES.get(dtype := tensor.dtype)
-        size = _stored_bytes(tensor).size if dtype is DType.STRING else tensor.nbytes
+    for key in sorted(tensors, key=lambda key: -tensors[key][1].bits):
+        _, dtype, shape = stored = tensors[key]
+        native = container.NATIVE_DTYPES.get(dtype)
+        size = _stored_bytes(stored).size if dtype is _STRING else packed_size(dtype, shape)
         entries[key] = {
             "dtype": native or "U8",
-            "shape": list(tensor.shape) if native else [size],
-            "data_offsets": [offset, offset + size],
+            "shape": shape if native else (size,),
+            "data_offsets": (offset, offset + size),
         }
         offset += size
-    return entries
+    return entries, offset
 
 
-class _Table(dict[T, int]):
-    """Numbers each distinct item, so that it is written once."""
-
-    def __missing__(self, item: T) -> int:
-        number = self[item] = len(self)
-        return number
+def _table() -> dict[Any, int]:
+    """Numbers each distinct item as it is looked up, so that it is written once."""
+    return collections.defaultdict(itertools.count().__next__)
 
 
 class _Encoder:
+    """Gives what JSON holds. Its many rows are tuples, which the garbage collector passes over."""
+
     def __init__(self) -> None:
-        self.tensors: dict[str, IRTensor] = {}
-        self._types: _Table[Type] = _Table()
-        self._sources: _Table[SourceNode] = _Table()
-        self._scopes: _Table[tuple[Scope, ...]] = _Table()
-        self._values: dict[Value, int] = {}
+        self.tensors: dict[str, _Stored] = {}
+        self._types: dict[Type, int] = _table()
+        self._sources: dict[SourceNode, int] = _table()
+        self._scopes: dict[tuple[Scope, ...], int] = _table()
+        self._values: dict[Value | None, int] = {}
+        self._encoders: Mapping[Kind, Callable[[Any], Any]] = {
+            Kind.FLOAT: encode_float,
+            Kind.FLOATS: lambda numbers: tuple(map(encode_float, numbers)),
+            Kind.DIM: encode_dim,
+            Kind.DIMS: lambda dims: tuple(map(encode_dim, dims)),
+            Kind.DTYPE: str,
+            Kind.TYPE: self._types.__getitem__,
+            Kind.TENSOR: lambda array: self._tensor(Tensor(array), "parameter"),
+            Kind.GRAPH: self._graph,
+        }
 
     def model(self, model: CoreModel) -> dict[str, Any]:
         constants = [self._constant(value) for value in model.graph.initializers]
@@ -107,7 +123,7 @@ class _Encoder:
         state = [[s.before, s.after, self._tensor(s.initial, s.before)] for s in model.state]
         return {
             "metadata": attrs.asdict(model.metadata),
-            "tensors": [[key, t.dtype.value, list(t.shape)] for key, t in self.tensors.items()],
+            "tensors": [(key, _NAMES[d], shape) for key, (_, d, shape) in self.tensors.items()],
             "types": list(map(encode_type, self._types)),
             "sources": list(self._sources),
             "scopes": [[attrs.astuple(level) for level in scope] for scope in self._scopes],
@@ -125,61 +141,47 @@ class _Encoder:
         key = printable(name) if _SURROGATE.search(name) else name
         while key in self.tensors or key == container.METADATA:
             key += f".{len(self.tensors)}"
-        self.tensors[key] = tensor
+        self.tensors[key] = tensor, tensor.dtype, tuple(tensor.shape)
         return len(self.tensors) - 1
 
-    def _constant(self, value: Value) -> list[Any]:
+    def _constant(self, value: Value) -> tuple[Any, ...]:
         assert value.initializer is not None
         self._values[value] = len(self._values)
-        return [value.name, self._tensor(value.initializer, value.name), value.is_weight]
+        return value.name, self._tensor(value.initializer, value.name), value.is_weight
 
-    def _define(self, value: Value) -> list[Any]:
-        self._values[value] = len(self._values)
-        entry: list[Any] = [value.name, self._types[value.type]]
-        return [*entry, dict(value.binds)] if value.binds else entry
+    def _define(self, values: Iterable[Value]) -> tuple[Any, ...]:
+        entries = []
+        for value in values:
+            self._values[value] = len(self._values)
+            entry = value.name, self._types[value.type]
+            entries.append((*entry, dict(value.binds)) if value.binds else entry)
+        return tuple(entries)
 
     def _graph(self, graph: CoreGraph) -> dict[str, Any]:
         return {
             "name": graph.name,
-            "inputs": [self._define(value) for value in graph.inputs],
+            "inputs": self._define(graph.inputs),
             "nodes": [self._node(node) for node in graph.nodes],
             "outputs": [self._values[value] for value in graph.outputs],
         }
 
-    def _node(self, node: CoreNode) -> list[Any]:
-        return [
+    def _node(self, node: CoreNode) -> tuple[Any, ...]:
+        inputs = []
+        for value in node.inputs:
+            inputs.append(value and self._values[value])
+        return (
             node.op.full_name,
-            [value and self._values[value] for value in node.inputs],
-            self._parameters(node) if node.params else {},
-            list(map(self._define, node.outputs)),
-            list(map(self._sources.__getitem__, node.sources)),
+            tuple(inputs),
+            self._parameters(node) if node.params else _NO_PARAMETERS,
+            self._define(node.outputs),
+            tuple(map(self._sources.__getitem__, node.sources)),
             self._scopes[node.scope],
-        ]
+        )
 
     def _parameters(self, node: CoreNode) -> dict[str, Any]:
-        formals = node.op.signature.parameters
-        return {
-            name: [str(kind := formals[name].kind), self._parameter(kind, value)]
-            for name, value in node.params.items()
-            if value is not None
-        }
-
-    def _parameter(self, kind: Kind, value: Any) -> Any:
-        match kind:
-            case Kind.FLOAT:
-                return encode_float(value)
-            case Kind.FLOATS:
-                return list(map(encode_float, value))
-            case Kind.DIM:
-                return encode_dim(value)
-            case Kind.DIMS:
-                return list(map(encode_dim, value))
-            case Kind.DTYPE:
-                return value.value
-            case Kind.TYPE:
-                return self._types[value]
-            case Kind.TENSOR:
-                return self._tensor(Tensor(value), "parameter")
-            case Kind.GRAPH:
-                return self._graph(value)
-        return value
+        formals, entries = node.op.signature.parameters, {}
+        for name, value in node.params.items():
+            if value is not None:
+                encode = self._encoders.get(kind := formals[name].kind)
+                entries[name] = _NAMES[kind], encode(value) if encode else value
+        return entries

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -217,13 +216,28 @@ class _Named(Expression):
 class _Either(Expression):
     first: Expression
     second: Expression
+    _rootless: list[Expression] = attrs.field(init=False, eq=False, factory=list)
+    _by_op: dict[AnyOp, list[Expression]] = attrs.field(init=False, eq=False, factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        parts = list(self._alternatives())
+        self._rootless.extend(p for p in parts if p.roots is None)
+        for op in {op for p in parts for op in p.roots or ()}:
+            self._by_op[op] = [p for p in parts if p.roots is None or op in p.roots]
+
+    def _alternatives(self) -> Iterator[Expression]:
+        for part in (self.first, self.second):
+            yield from part._alternatives() if isinstance(part, _Either) else [part]
 
     def matches(self, value: Any, match: Match) -> Iterator[Match]:
-        yield from self.first.matches(value, match)
-        yield from self.second.matches(value, match)
+        for part in self._by_op.get(value and value.producer and value.producer.op, self._rootless):
+            yield from part.matches(value, match)
 
     def admits(self, value: Any) -> bool:
-        return self.first.admits(value) or self.second.admits(value)
+        for part in self._by_op.get(value and value.producer and value.producer.op, self._rootless):
+            if part.admits(value):
+                return True
+        return False
 
     def allows(self, origin: Origin) -> bool:
         return self.first.allows(origin) or self.second.allows(origin)
@@ -234,10 +248,9 @@ class _Either(Expression):
     def is_possible(self, among: Collection[AnyOp]) -> bool:
         return self.first.is_possible(among) or self.second.is_possible(among)
 
-    @functools.cached_property
+    @property
     def roots(self) -> frozenset[AnyOp] | None:
-        first, second = self.first.roots, self.second.roots
-        return first and second and first | second
+        return None if self._rootless else frozenset(self._by_op)
 
     @property
     def names(self) -> frozenset[str]:
@@ -256,6 +269,12 @@ class _Call(Expression):
     op: AnyOp
     orders: Sequence[Sequence[Expression]]
     params: Mapping[str, Any]
+    _demands: Sequence[Sequence[tuple[int, Expression]]] = attrs.field(init=False, eq=False)
+
+    @_demands.default
+    def _particular_operands(self) -> Sequence[Sequence[tuple[int, Expression]]]:
+        """For each order, the operands that not every value fits, by position."""
+        return [[(i, e) for i, e in enumerate(each) if type(e) is not _Var] for each in self.orders]
 
     def matches(self, value: Any, match: Match) -> Iterator[Match]:
         node = None if value is None else value.producer
@@ -289,8 +308,8 @@ class _Call(Expression):
         if node is None or node.op is not self.op or len(node.inputs) != len(self.orders[0]):
             return False
         inputs = node.inputs
-        for operands in self.orders:
-            for index, operand in enumerate(operands):
+        for demands in self._demands:
+            for index, operand in demands:
                 if not operand.admits(inputs[index]):
                     break
             else:
@@ -380,6 +399,9 @@ def match_each(
         yield match
     elif len(expressions) == 1:
         yield from expressions[0].matches(values[0], match)
+    elif len(expressions) == 2:
+        for extended in expressions[0].matches(values[0], match):
+            yield from expressions[1].matches(values[1], extended)
     else:
         for extended in expressions[0].matches(values[0], match):
             yield from match_each(expressions[1:], values[1:], extended)

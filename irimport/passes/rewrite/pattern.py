@@ -97,12 +97,19 @@ class PatternTable:
             patterns = self._by_root[op] = self._ending_in(op)
         if not patterns:
             return ()
-        key = (op, *map(origin_of, node.inputs))
+        origins: list[Origin] = [op]
+        for operand in node.inputs:
+            origins.append(origin_of(operand))
+        key = tuple(origins)
         fitting = self._by_origins.get(key)
         if fitting is None:
             fitting = [p for p in patterns if p._expression.allows_operands(op, key[1:])]
             self._by_origins[key] = fitting
-        return fitting and [p for p in fitting if p._expression.admits(node.outputs[0])]
+        admitted = []
+        for pattern in fitting:
+            if pattern._expression.admits(node.outputs[0]):
+                admitted.append(pattern)
+        return admitted
 
     def _ending_in(self, op: AnyOp) -> list[Pattern]:
         if op not in self._seen:  # More patterns may be possible from here on.

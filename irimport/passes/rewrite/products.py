@@ -12,7 +12,14 @@ import attrs
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.core.op import AnyOp
-from irimport.passes.rewrite.matching import Expression, Match, match_each, parts_among, scalar_of
+from irimport.passes.rewrite.matching import (
+    Expression,
+    Match,
+    Origin,
+    match_each,
+    parts_among,
+    scalar_of,
+)
 
 _MULTIPLYING = frozenset({ops.mul, ops.div, ops.power})
 
@@ -100,6 +107,11 @@ class _Product(Expression):
             if node is not None and node.op in _MULTIPLYING and index <= 2 * _MAX_NODES:
                 pending += node.inputs
         return False
+
+    def allows_operands(self, op: AnyOp, origins: Sequence[Origin]) -> bool:
+        if not self._landmarks or self._landmarks[0].allows(op):
+            return True
+        return any(o in _MULTIPLYING or self._landmarks[0].allows(o) for o in origins)
 
     def is_possible(self, among: Collection[AnyOp]) -> bool:
         return all(part.is_possible(among) for part in self._landmarks)

@@ -22,6 +22,8 @@ from irimport.ir.tensors import PackedTensor, checked_shape, decode_text
 from irimport.sources.onnx.codes import dtype_from_code
 from irimport.sources.onnx.external import locate
 
+_EXTERNAL = onnx.TensorProto.EXTERNAL
+
 _MAX_EARLY_FILES = 64
 """Each mapping holds a file descriptor, and a model may have a file for every tensor."""
 
@@ -41,7 +43,7 @@ class TensorReader:
 
     def dense(self, proto: onnx.TensorProto) -> IRTensor:
         """The tensor that `proto` describes."""
-        if proto.data_location == onnx.TensorProto.EXTERNAL:
+        if proto.data_location == _EXTERNAL:
             self._map_early(_entries(proto).get("location", ""))
         return OnnxTensor(proto, self)
 
@@ -137,7 +139,7 @@ class OnnxTensor(IRTensor):
         """The tensor, unless it is stored in a typed field."""
         if self._bytes is None and self.dtype is not DType.STRING:
             proto = self.proto
-            if proto.data_location == onnx.TensorProto.EXTERNAL:
+            if proto.data_location == _EXTERNAL:
                 data = self.reader.external_bytes(proto, self.nbytes)
             elif (cut := self.reader.detached(proto)) is not None:
                 data = cut

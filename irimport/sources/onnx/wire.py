@@ -98,10 +98,14 @@ class _Cutter:
         if depth > _MAX_DEPTH:
             raise _IrregularError
         data, pieces, copied, position = self._data, [], start, start
+        short = min(self._min_bytes, 0x80)
         while position < end:
+            if data[position] & 0x87 == _DELIMITED and data[position + 1] < short:
+                position += 2 + data[position + 1]  # Most nodes: a byte each for tag and length.
+                continue
             tag, prefix, first, position = _field(data, position)
             if position > end:
-                raise _IrregularError
+                break
             if tag & 7 != _DELIMITED or position - first < self._min_bytes:
                 continue
             field = descriptor.fields_by_number.get(tag >> 3)
@@ -114,6 +118,8 @@ class _Cutter:
                 continue
             pieces += [data[copied:prefix], _encode_varint(len(content)), content]
             copied = position
+        if position > end:
+            raise _IrregularError
         return [*pieces, data[copied:end]]
 
 
