@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import enum
-import functools
 import pickle
 import pkgutil
 import sys
@@ -144,7 +143,7 @@ class Op(IROpDef, Generic[P, R]):
         """The operands."""
         return self.signature.operands
 
-    @functools.cached_property
+    @property  # A cached one would slow the reading of every attribute of the op.
     def attributes(self) -> Mapping[str, AttributeDef]:
         """The parameters."""
         return {
@@ -158,7 +157,7 @@ class Op(IROpDef, Generic[P, R]):
             for p in self.signature.parameters.values()
         }
 
-    @functools.cached_property
+    @property
     def full_name(self) -> str:
         """The name, after the domain if there is one. It identifies the op in files and targets."""
         return qualified(self.domain, self.name)

@@ -172,11 +172,12 @@ class Rebuilder:
 
     def _is_unaffected(self, node: CoreNode, operands: Sequence[Value | None]) -> bool:
         """Whether inference and folding would find nothing new, which spares running them."""
-        if len(operands) != len(node.inputs):
+        olds = node.inputs
+        if len(operands) != len(olds):
             return False
         varies = False
         for index, new in enumerate(operands):
-            old = node.inputs[index]
+            old = olds[index]
             if old is None or new is None:
                 if old is not new:
                     return False

@@ -164,13 +164,16 @@ class Importer:
 
     def node(self, node: IRNode, frame: Frame) -> None:
         """Emit `node`, and enter its outputs in `frame`."""
-        values = frame.values
+        values, builder = frame.values, self.builder
         handler, opset = self._lookup.find(node, frame.opsets)
         source = _source_node((node.name or node.label, node.op_type, node.domain, opset))
-        self.builder.sources = (source,)
-        self.builder.scope = (*frame.call, *own) if (own := node.scope) else frame.scope
+        builder.sources = (source,)
+        builder.scope = (*frame.call, *own) if (own := node.scope) else frame.scope
         try:
-            inputs: Values = tuple(map(values.__getitem__, node.inputs))
+            operands = []  # On so few items, a comprehension is slower than a loop.
+            for value in node.inputs:
+                operands.append(values[value])
+            inputs: Values = tuple(operands)
         except KeyError as error:
             raise _undefined(f"{source} reads", error.args[0]) from None
         try:

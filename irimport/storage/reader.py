@@ -196,12 +196,13 @@ class _Decoder:
             raise FileError(
                 f"the file uses the core op {quoted(name)}, which needs a newer irimport"
             )
+        formals = op.signature.parameters
         for key, kind in kinds.items():
-            if key not in op.attributes or op.attributes[key].kind is not kind:
+            if key not in formals or formals[key].kind is not kind:
                 raise ValueError(f"{name} has no {kind} parameter {quoted(key)}")
         params = {
             key: p.check(given.get(key, None if p.nullable or p.default is REQUIRED else p.default))
-            for key, p in op.signature.parameters.items()
+            for key, p in formals.items()
         }
         if op.graph_parameters and not (op.infer and all(map(params.get, op.graph_parameters))):
             raise ValueError("a node has the wrong subgraphs")

@@ -214,10 +214,17 @@ class _Named(Expression):
 
 @attrs.frozen
 class _Either(Expression):
+    """Alternatives nest deeply, so those that may fit are looked up by the value's op."""
+
     first: Expression
     second: Expression
     _rootless: list[Expression] = attrs.field(init=False, eq=False, factory=list)
     _by_op: dict[AnyOp, list[Expression]] = attrs.field(init=False, eq=False, factory=dict)
+    _names: frozenset[str] = attrs.field(init=False, eq=False)
+
+    @_names.default
+    def _captured(self) -> frozenset[str]:
+        return self.first.names | self.second.names
 
     def __attrs_post_init__(self) -> None:
         parts = list(self._alternatives())
@@ -254,7 +261,7 @@ class _Either(Expression):
 
     @property
     def names(self) -> frozenset[str]:
-        return self.first.names | self.second.names
+        return self._names
 
     @property
     def _size(self) -> int:

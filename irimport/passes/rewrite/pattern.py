@@ -103,8 +103,7 @@ class PatternTable:
         key = tuple(origins)
         fitting = self._by_origins.get(key)
         if fitting is None:
-            fitting = [p for p in patterns if p._expression.allows_operands(op, key[1:])]
-            self._by_origins[key] = fitting
+            fitting = self._by_origins[key] = _allowing(patterns, op, origins[1:])
         admitted = []
         for pattern in fitting:
             if pattern._expression.admits(node.outputs[0]):
@@ -122,6 +121,10 @@ class PatternTable:
             self._by_root.clear()
             self._by_origins.clear()
         return [p for p in self._seen[op] if p._expression.is_possible(self._seen)]
+
+
+def _allowing(patterns: Iterable[Pattern], op: AnyOp, origins: Sequence[Origin]) -> list[Pattern]:
+    return [pattern for pattern in patterns if pattern._expression.allows_operands(op, origins)]
 
 
 def matches_of(pattern: Pattern, root: Value, uses: Mapping[Value | None, int]) -> Iterator[Match]:
