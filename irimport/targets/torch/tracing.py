@@ -225,12 +225,15 @@ class Recorder(fx.proxy.GraphAppendingTracer):  # type: ignore[misc]
         key = dim, may_be_unused
         if key not in self._sizes:
             with self._measuring():
-                terms = []
+                added: list[Size] = []
+                taken: list[Size] = []
                 for monomial, coefficient in dim.terms:
                     factors = [self._atom(atom, may_be_unused) for atom in monomial]
-                    factors += [coefficient] if coefficient != 1 or not factors else []
-                    terms.append(functools.reduce(operator.mul, factors))
-                self._sizes[key] = functools.reduce(operator.add, terms)
+                    factors += [abs(coefficient)] if abs(coefficient) != 1 or not factors else []
+                    term = functools.reduce(operator.mul, factors)
+                    (added if coefficient > 0 else taken).append(term)
+                total = functools.reduce(operator.add, added) if added else -taken.pop(0)
+                self._sizes[key] = functools.reduce(operator.sub, taken, total)
             if not may_be_unused:
                 self._sizes[key].node.meta[SIZE] = dim
         return self._sizes[key]

@@ -58,7 +58,8 @@ def _may_start_outside(x: Operand, index: int) -> bool:
     params = current_recorder().params
     axis, start, size = (params[name][index] for name in ("axes", "starts", "sizes"))
     is_inside = dims.at_most(0, start) and dims.at_most(start, x.value.shape[axis])
-    return not is_inside and not dims.at_most(1, size)
+    is_first = start == 0 and params["steps"][index] == 1
+    return not (is_inside or is_first or dims.at_most(1, size))
 
 
 @TORCH.implement(ops.strided_slice)

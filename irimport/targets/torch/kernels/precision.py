@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
+from torch import fx
 
 from irimport.ir import DType
 from irimport.targets.torch.tracing import Operand, Traced, call
@@ -15,27 +15,44 @@ from irimport.targets.torch.tracing import Operand, Traced, call
 Kernel: TypeAlias = Callable[..., Traced]
 
 
-def _widened(kernel: Kernel, choose: Callable[[Operand], Any]) -> Kernel:
+def float_on_cpu(x: Any) -> Any:
+    """`x` in float32 if it has 16 bits and lies on the CPU, where that is faster."""
+    return x.float() if x.device.type == "cpu" and x.dtype.itemsize == 2 else x
+
+
+class _Widened(Operand):
+    """An operand that is converted only if its kernel reads it: it may reuse what is recorded."""
+
+    def __init__(self, narrow: Operand, widen: Callable[[Operand], Traced]) -> None:
+        super().__init__(narrow.value, dtype=DType.FLOAT32)
+        self._widen = functools.cache(lambda: widen(narrow))
+
+    @property
+    def node(self) -> fx.Node:
+        """The conversion."""
+        return self._widen().node
+
+
+def _widened(kernel: Kernel, widen: Callable[[Operand], Traced]) -> Kernel:
     @functools.wraps(kernel)  # The target reads from the signature which parameters it knows.
     def widened(first: Operand, *others: Operand | None, **params: Any) -> Traced:
         narrow = first.dtype
         if narrow not in (torch.float16, torch.bfloat16):
             return kernel(first, *others, **params)
-        wide = choose(first)
         operands = [
-            x if x is None or x.dtype is not narrow else Operand(x.value, x.to(wide), DType.FLOAT32)
+            x if x is None or x.dtype is not narrow else _Widened(x, widen)
             for x in (first, *others)
         ]
-        return kernel(*operands, **params).to(narrow)
+        return kernel(*operands, **params).type_as(first)
 
     return widened
 
 
 def in_float32(kernel: Kernel) -> Kernel:
     """`kernel` on float32 in place of float16 or bfloat16, with its one result rounded back."""
-    return _widened(kernel, lambda _: torch.float32)
+    return _widened(kernel, lambda x: x.to(torch.float32))
 
 
 def in_float32_on_cpu(kernel: Kernel) -> Kernel:
     """As `in_float32`, but not on accelerators, which have hardware for narrow products."""
-    return _widened(kernel, lambda x: call(operator.getitem, (x.dtype, torch.float32), x.is_cpu))
+    return _widened(kernel, lambda x: call(float_on_cpu, x))

@@ -99,14 +99,15 @@ class Forms:
 
 def are_apart(forms: Collection[Form]) -> bool:
     """Whether no element of a weight is in two of `forms`, as with a layer's two directions."""
+    numbers: dict[Stored, torch.Tensor] = {}
+    last = 0
+    for weight in dict.fromkeys(weight for form in forms for weight in form.weights):
+        tensor = weight.load()
+        numbers[weight] = torch.arange(last + 1, last + tensor.numel() + 1).view(tensor.shape)
+        last += tensor.numel()
 
     def numbered(stored: Stored) -> torch.Tensor:
-        tensor = stored.load()
-        if stored.role == "constant":
-            return tensor
-        return torch.arange(1, tensor.numel() + 1).view(tensor.shape)
+        return numbers[stored] if stored in numbers else torch.zeros_like(stored.load())
 
-    if any(len(form.weights) != 1 for form in forms):
-        return False
-    numbers = torch.cat([form.tensor(numbered).flatten().long() for form in forms])
-    return bool((torch.bincount(numbers)[1:] <= 1).all())
+    taken = torch.cat([form.tensor(numbered).flatten().long() for form in forms])
+    return bool((torch.bincount(taken)[1:] <= 1).all())

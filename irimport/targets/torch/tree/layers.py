@@ -106,10 +106,17 @@ def _held(match: Match, forms: Forms) -> dict[str, Form] | None:
     held = {}
     for name, variable in match.tensors.items():
         form = forms(variable)
+        if form and name == "bias" and "weight" in held and _is_lone_number(variable):
+            form = forms(attrs.evolve(variable, role="parameter"))
         if form is None or not (name in (*_STATISTICS, *match.fixed) or form.is_trainable):
             return None
         held[name] = form.turned() if name == "weight" and match.turned else form
     return held
+
+
+def _is_lone_number(variable: Variable) -> bool:
+    """A constant of one element is never taken for a weight, although one channel's bias is one."""
+    return isinstance(variable, Stored) and variable.role == "constant" and variable.shape == (1,)
 
 
 def _spoilt(

@@ -51,13 +51,6 @@ def prefixes(path: Path) -> list[Path]:
     return [path[: length + 1] for length in range(len(path))]
 
 
-def _dotted(name: str) -> Path:
-    """The path that a weight's name is, if it is one, as "layer.0.bias" is."""
-    *owner, leaf = name.split(".")
-    is_path = owner and leaf.isidentifier() and not re.search("[/:]", name)
-    return tuple(map(attribute, [*owner[:MAX_SCOPE_DEPTH], leaf])) if is_path else ()
-
-
 class Places:
     """Gives each step, layer and stored tensor of a block its path.
 
@@ -72,6 +65,7 @@ class Places:
         self.class_names: dict[Path, str] = {}
         self.layers: dict[Path, Layer] = {}
         self._names: dict[Path, Names] = collections.defaultdict(Names)
+        self._prefixed: dict[str, Path] = {}
         steps = list(block.walk())
         calls = {step: layer for step in steps if (layer := layer_of(step))}
         self._read_scopes(steps, calls)
@@ -84,7 +78,7 @@ class Places:
         held = [stored for layer in calls.values() for stored in layer.tensors.values()]
         self.tensors = list(dict.fromkeys([*held, *users]))
         loose = self.tensors[len(set(held)) :]
-        self._place_layers(calls, [_dotted(stored.name)[:-1] for stored in loose], steps)
+        self._place_layers(calls, [self._dotted(stored.name)[:-1] for stored in loose], steps)
         for step in steps:
             step.path = self._outside_layers(calls[step].path if step in calls else step.path)
         _fill_gaps(block)
@@ -96,9 +90,9 @@ class Places:
         taken = {
             prefix for path in (*self.layers, *(s.path for s in steps)) for prefix in prefixes(path)
         }
-        taken.update(prefix for stored in loose for prefix in prefixes(_dotted(stored.name)[:-1]))
+        taken.update(prefix for stored in loose for prefix in prefixes(self._dotted(stored.name)[:-1]))
         for stored in loose:
-            *owner, leaf = _home(stored, users[stored])
+            *owner, leaf = self._dotted(stored.name) or _home(stored, users[stored])
             stored.home = self._free(self._outside_layers(tuple(owner)), leaf, taken)
             taken.add(stored.home)
 
@@ -107,9 +101,12 @@ class Places:
         scope_path = functools.cache(self._scope_path)
         for step in steps:
             step.path = scope_path(step.source.scope) if step.source else ()
+        starts = {step.path[:2] for step in steps}
+        roots = {start[0] for start in starts if start}
+        self._prefixed = {"".join(s): s for s in starts if "".join(s) not in roots}
         uses = _uses(calls)
         pairs = [
-            (step.path, _dotted(name)[:-1])
+            (step.path, self._dotted(name)[:-1])
             for step, layer in calls.items()
             for name in layer.names
             if uses[name] == 1
@@ -127,6 +124,17 @@ class Places:
         self.class_names = {completed(path): name for path, name in self.class_names.items()}
         for step in steps:
             step.path = completed(step.path)
+
+    def _dotted(self, name: str) -> Path:
+        """The path that a weight's name is, if it is one, as "layer.0.bias" is.
+
+        A tool that puts "a_" before all names makes a scope "a_/fc" of a weight "a_fc.bias".
+        """
+        *owner, leaf = name.split(".")
+        if not (owner and leaf.isidentifier()) or re.search("[/:]", name):
+            return ()
+        first, *rest = map(attribute, [*owner[:MAX_SCOPE_DEPTH], leaf])
+        return (*self._prefixed.get(first, (first,)), *rest)
 
     def _scope_path(self, scopes: Sequence[Scope]) -> Path:
         path: Path = ()
@@ -150,7 +158,7 @@ class Places:
                 step.args = [calls[first], *step.args[1:]]
                 continue
             # The name of a tied weight tells of one of its layers only.
-            named = [_dotted(n)[:-1] for n in layer.names if uses[n] == 1 or not step.path]
+            named = [self._dotted(n)[:-1] for n in layer.names if uses[n] == 1 or not step.path]
             named = [path for path in named if path]
             is_scope = not named or step.path in (*named, _without_op(named[0], step))
             wishes[step] = step.path if is_scope else named[0]
@@ -208,9 +216,7 @@ def _stem(layer: Layer) -> str:
 
 
 def _home(stored: Stored, users: Sequence[Step]) -> Path:
-    """A weight lies where its name says. One that an exporter has named lies where it is used."""
-    if path := _dotted(stored.name):
-        return path
+    """For a name that is no path. A weight that an exporter has named lies where it is used."""
     if stored.name.isidentifier() and not re.fullmatch(r"val_\d+", stored.name):
         return (stored.name,)
     fallback = "weight" if stored.role == "parameter" else "table"

@@ -25,6 +25,7 @@ from irimport.targets.torch.tree.rolling import roll
 from irimport.targets.torch.tree.statements import function_of
 from irimport.targets.torch.tree.steps import Member, Path, Stored, pruned
 from irimport.targets.torch.tree.wrapping import wrapped
+from irimport.targets.torch.tree.zipping import zip_lists
 
 _MAX_GAPS = 16
 """A list has at most this many more empty places than modules."""
@@ -96,6 +97,7 @@ class _Tree:
         self._chains: set[Path] = set()
         for function in self._functions.values():
             self._chains |= roll(function, self._lists)
+            zip_lists(function, self._lists)
             measure_sizes(function)
 
     def made(self, path: Path) -> Made:

@@ -42,7 +42,8 @@ _RESULTS = {
     "arange": "positions",
     "permute": "transposed",
     "where": "chosen",
-    "to": "converted",
+    **dict.fromkeys(["to", "type_as"], "converted"),
+    "float_on_cpu": "wide",
     "scaled_dot_product_attention": "attended",
 }
 """What the result of a function is called, if its own name would not say."""

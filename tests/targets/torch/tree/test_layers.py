@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import onnx
 import pytest
 
 import irimport
@@ -199,3 +200,32 @@ def test_training_mode(dropout, opset):
     torch.manual_seed(0)
     assert (module.train()(x) == 0).float().mean().item() == pytest.approx(0.25, abs=0.03)
     torch.testing.assert_close(module.batch_norm.running_mean, x.mean(0) / 10)
+
+
+@pytest.mark.parametrize("class_", [nn.LSTM, nn.GRU])
+def test_gates_that_the_graph_reorders_come_back(class_):
+    """Unfolded, the exporter cuts up the weights, and joins the two biases into one operand."""
+    original = Holder(class_(3, 2))
+    module = assert_comes_back(original, torch.ones(4, 2, 3), do_constant_folding=False)
+    assert repr(module.layer) == repr(original.layer)
+
+
+def test_the_constant_bias_of_one_channel_is_a_parameter_of_each_layer():
+    text = """net (float[1, 1, 4] x) => (y) {
+        b = Constant <value = float[1] {0.5}> ()
+        h = Conv (x, "first.weight", b)
+        y = Conv (h, "second.weight", b)
+    }"""
+    model = with_weights(text, **{"first.weight": (1, 1, 2), "second.weight": (1, 1, 2)})
+    module, x = irimport.build(model, "torch.nn"), random_array((1, 1, 4))
+    assert [type(layer) for layer in module.children()] == [nn.Conv1d, nn.Conv1d]
+    assert len(list(module.parameters())) == 4
+    assert_same([module(torch.from_numpy(x)).detach().numpy()], oracle(model, {"x": x}))
+
+
+def test_a_prefix_on_every_name_becomes_one_module():
+    original = Holder(nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2)))
+    model = onnx.load_from_string(exported(original, x := torch.ones(2, 3)))
+    module = irimport.build(onnx.compose.add_prefix(model, "left_"), "torch.nn")
+    assert list(module.state_dict()) == [f"left_.{key}" for key in original.state_dict()]
+    torch.testing.assert_close(module.left_.layer(x), original(x))
