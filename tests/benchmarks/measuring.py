@@ -9,15 +9,17 @@ import time
 from pathlib import Path
 
 
-def side_by_side(rivals, rounds, *, burst=1):
+def side_by_side(rivals, rounds, *, burst=1, collect=True):
     """The median seconds of each function. They take turns, so that drift hits all alike.
 
     With a `burst` above 1, each turn has an untimed call first, which wakes the rival's threads.
+    With `collect`, no turn pays for the garbage of the one before.
     """
     times = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, function in rivals.items():
-            gc.collect()
+            if collect:
+                gc.collect()
             if burst > 1:
                 time.sleep(0.2)  # The threads of the last rival spin for a while.
                 function()

@@ -76,14 +76,17 @@ def simplifying_time(folder):
 
 
 def simplified_speed(folder):
+    """The threads of a session rest after each run, so the rivals can take turns at every call."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     for name in CORPUS:
         paths = {"irimport": folder / f"{name}.onnx", "the source": corpus_model(name)}
         irimport.save(irimport.simplify(corpus_model(name)), paths["irimport"])
         feeds = corpus_inputs(name)[-1]
-        sessions = {key: onnxruntime.InferenceSession(path) for key, path in paths.items()}
+        sessions = {key: onnxruntime.InferenceSession(path, options) for key, path in paths.items()}
         rivals = {key: functools.partial(each.run, None, feeds) for key, each in sessions.items()}
-        rounds = 3 if name == "kokoro" else 11
-        report(f"Run {name} in onnxruntime", side_by_side(rivals, rounds, burst=3))
+        rounds = 9 if name == "kokoro" else 300
+        report(f"Run {name} in onnxruntime", side_by_side(rivals, rounds, collect=False))
 
 
 def simplifying_memory(folder):

@@ -1,5 +1,6 @@
 """Language models from onnxruntime-genai's builder, on a prompt and on the steps after it."""
 
+import ast
 import collections
 import runpy
 from pathlib import Path
@@ -66,6 +67,22 @@ def test_generated_layers_are_one_class_that_can_be_traced(tmp_path):
     traced = torch.jit.trace(module, tuple(map(torch.from_numpy, first.values())))
     logits = traced(*map(torch.from_numpy, second.values()))[0]
     assert_same(logits.detach().numpy(), oracle(path, second)[0], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_generated_code_in_float16_has_one_attention_and_no_unused_conversion(tmp_path):
+    needs("torch")
+    assert command("generate", genai.built("llama", "fp16"), "-o", tmp_path).err == ""
+    text = (tmp_path / "model.py").read_text()
+    assert text.count("F.scaled_dot_product_attention") == 1
+    statements = (n.value for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Expr))
+    called = {ast.unparse(each.func) for each in statements if isinstance(each, ast.Call)}
+    assert called <= {
+        "super().__init__",
+        "self.register_buffer",
+        "torch._assert_async",
+        "load_model",
+    }
 
 
 @pytest.mark.exhaustive

@@ -21,6 +21,7 @@ from irimport.targets.torch.control import If, While
 from irimport.targets.torch.emulation import narrow
 from irimport.targets.torch.module import FxModule, ImportedModule
 from irimport.targets.torch.naming import parameter_names
+from irimport.targets.torch.sizes import sizes_in
 from irimport.targets.torch.state import State
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
 from irimport.targets.torch.tracing import VALUE, Operand, Recorder, Store, Traced, call, create
@@ -157,7 +158,7 @@ class _Emitter:
             proxy.node.meta.setdefault(VALUE, value)
         if value.binds:
             reads = binds_elements(value)
-            holder = proxy.tolist() if reads else proxy
+            holder = call(sizes_in, proxy) if reads else proxy
             for symbol, position in value.binds:
                 axis_size = operator.methodcaller("size", position)
                 self._recorder.bind(

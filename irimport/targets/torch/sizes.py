@@ -29,6 +29,11 @@ def tensor_of(sizes: Any, device: Any, dtype: Any = None) -> Any:
     return torch.tensor(sizes, dtype=dtype, device=device)
 
 
+def sizes_in(vector: Any) -> Any:
+    """The elements of a tensor as sizes, which tracing leaves open."""
+    return vector.unbind() if torch.jit.is_tracing() else vector.tolist()
+
+
 TRACEABLE: Mapping[Callable[..., Any], Callable[..., Any]] = {
     torch.sym_max: larger,
     torch.sym_min: smaller,

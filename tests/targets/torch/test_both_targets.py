@@ -1,8 +1,10 @@
 """What holds for the flat module and for the tree alike."""
 
+import io
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 import irimport
@@ -136,3 +138,24 @@ def test_a_trace_leaves_sizes_open(target):
     for rows in (2, 7):
         x = random_array((rows, 5))
         assert_same([y.numpy() for y in traced(torch.from_numpy(x))], oracle(model, {"x": x}))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("way", ["trace", "onnx"])
+def test_a_trace_leaves_open_the_sizes_that_data_tells(target, way):
+    model = parse("""net (float limit, int64[2] shape) => (steps, filled) {
+        start = Constant <value_float = 0.0> ()
+        delta = Constant <value_float = 0.5> ()
+        steps = Range (start, limit, delta)
+        filled = Expand (limit, shape)
+    }""")
+    module, example = irimport.build(model, target), (torch.tensor(1.0), torch.tensor([1, 2]))
+    feeds = {"limit": np.array(2.2, np.float32), "shape": np.array([3, 4])}
+    if way == "trace":
+        traced = torch.jit.trace(module, example)
+        actual = [y.numpy() for y in traced(*map(torch.from_numpy, feeds.values()))]
+    else:
+        file = io.BytesIO()
+        torch.onnx.export(module, example, file, dynamo=False, input_names=list(feeds))
+        actual = oracle(onnx.load_from_string(file.getvalue()), feeds)
+    assert_same(actual, oracle(model, feeds))

@@ -40,6 +40,8 @@ def _(*, values: Sequence[Size], shape: Sequence[int], dtype: DType) -> Traced:
 
 def count_steps(start: Any, limit: Any, delta: Any) -> Any:
     """The length of a range. The host works it out, since not every device has float64."""
+    if torch.jit.is_tracing():  # A trace would keep the numbers of its example.
+        return ((limit.double() - start.double()) / delta.double()).ceil().long()
     steps = (limit.item() - start.item()) / delta.item()
     return torch.full((), math.ceil(steps), dtype=torch.int64, device=start.device)
 

@@ -78,7 +78,8 @@ class Places:
         held = [stored for layer in calls.values() for stored in layer.tensors.values()]
         self.tensors = list(dict.fromkeys([*held, *users]))
         loose = self.tensors[len(set(held)) :]
-        self._place_layers(calls, [self._dotted(stored.name)[:-1] for stored in loose], steps)
+        owners = [self._dotted(stored.name)[:-1] for stored in loose]
+        self._place_layers(calls, owners, steps)
         for step in steps:
             step.path = self._outside_layers(calls[step].path if step in calls else step.path)
         _fill_gaps(block)
@@ -90,7 +91,7 @@ class Places:
         taken = {
             prefix for path in (*self.layers, *(s.path for s in steps)) for prefix in prefixes(path)
         }
-        taken.update(prefix for stored in loose for prefix in prefixes(self._dotted(stored.name)[:-1]))
+        taken.update(prefix for owner in owners for prefix in prefixes(owner))
         for stored in loose:
             *owner, leaf = self._dotted(stored.name) or _home(stored, users[stored])
             stored.home = self._free(self._outside_layers(tuple(owner)), leaf, taken)

@@ -44,6 +44,7 @@ _RESULTS = {
     "where": "chosen",
     **dict.fromkeys(["to", "type_as"], "converted"),
     "float_on_cpu": "wide",
+    "sizes_in": "sizes",
     "scaled_dot_product_attention": "attended",
 }
 """What the result of a function is called, if its own name would not say."""
