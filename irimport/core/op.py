@@ -20,7 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_UNFIT_AS_KEYS = frozenset({Kind.GRAPH, Kind.TENSOR, Kind.TYPE, Kind.DIM, Kind.DIMS})
+_UNFIT_AS_KEYS = frozenset({Kind.GRAPH, Kind.TENSOR, Kind.TYPE})
 """Parameters that cannot be hashed, or of which equal ones may differ in their bounds."""
 
 

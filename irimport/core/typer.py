@@ -20,7 +20,7 @@ class Typer:
     def __init__(self) -> None:
         self._results: dict[Hashable, tuple[Type, ...]] = {}
         self._types: dict[Hashable, Type] = {}
-        self._kept_alive: list[Type] = []  # An `id` is unique only while its object lives.
+        self._kept_alive: list[object] = []  # An `id` is unique only while its object lives.
 
     def result_types(
         self, op: AnyOp, operands: Sequence[Value | None], params: Mapping[str, Any]
@@ -29,6 +29,8 @@ class Typer:
         if not op.is_inference_reusable:
             return self._infer(op, operands, params)
         parts: list[Any] = [op, *params.values()] if params else [op]
+        if op.dim_parameters:
+            parts[1:] = map(_identified, params.values())
         if op.later_parameters:
             parts += params
         for operand in operands:
@@ -36,7 +38,7 @@ class Typer:
         key = tuple(parts)
         if (types := self._results.get(key)) is None:
             types = self._results[key] = self._infer(op, operands, params)
-            self._kept_alive += [operand.type for operand in operands if operand]
+            self._kept_alive += [params, *[operand.type for operand in operands if operand]]
         return types
 
     def _infer(
@@ -52,5 +54,13 @@ class Typer:
         """The first type that had the very same dimensions."""
         if type(type_) is not TensorType or type_.shape is None:
             return type_
-        dims = [(id(dim),) if type(dim) is Expr else dim for dim in type_.shape]
-        return self._types.setdefault((type_.dtype, *dims), type_)
+        return self._types.setdefault((type_.dtype, _identified(type_.shape)), type_)
+
+
+def _identified(held: Any) -> Hashable:
+    """A parameter or a shape, with the identity of each symbolic dimension in its place."""
+    if type(held) is not tuple:
+        return (id(held),) if type(held) is Expr else held
+    if Expr not in map(type, held):
+        return held
+    return tuple([(id(dim),) if type(dim) is Expr else dim for dim in held])

@@ -6,7 +6,6 @@ not known to be the same. `dims` builds on this with the functions that need sim
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Iterable
 from typing import NoReturn, TypeAlias
@@ -54,12 +53,14 @@ class Expr:
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self.key = "+".join("*".join([str(c), *(a.key for a in m)]) for m, c in terms)
         self.low = self.high = self.complexity = 0
         symbols: set[str] = set()
+        keys = []
         for monomial, coefficient in terms:
             low = high = coefficient
+            key = str(coefficient)
             for atom in monomial:
+                key += f"*{atom.key}"
                 corners = (low * atom.low, low * atom.high, high * atom.low, high * atom.high)
                 low, high = min(corners), max(corners)
                 self.complexity += 1
@@ -71,13 +72,15 @@ class Expr:
                         self.complexity += argument.complexity
             self.low += low
             self.high += high
+            keys.append(key)
+        self.key = "+".join(keys)
         self.symbols: frozenset[str] = frozenset(symbols)
 
     @property
     def atom(self) -> Atom | None:
         """The symbol or call that this is, if it is nothing more."""
-        (monomial, coefficient), *rest = self.terms
-        return monomial[0] if not rest and coefficient == 1 and len(monomial) == 1 else None
+        monomial, coefficient = self.terms[0]
+        return monomial[0] if len(self.terms) == coefficient == len(monomial) == 1 else None
 
     @property
     def name(self) -> str | None:
@@ -95,12 +98,16 @@ class Expr:
         raise TypeError(f"{self} is known only at run time, so Python cannot branch on it")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
+        if isinstance(other, Expr):
+            total = from_terms(self.terms + other.terms)
+            return within(total, self.low + other.low, self.high + other.high)
+        if not isinstance(other, int):
             return NotImplemented
-        if isinstance(other, int) and other == 0:
+        if other == 0:
             return self
-        low, high = bounds(other)
-        return within(from_terms(self.terms + terms_of(other)), self.low + low, self.high + high)
+        last, constant = self.terms[-1]  # The constant term, if there is one.
+        kept, constant = (self.terms, other) if last else (self.terms[:-1], constant + other)
+        return within(Expr(kept + terms_of(int(constant))), self.low + other, self.high + other)
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
@@ -205,7 +212,7 @@ def within(dim: Dim, low: int, high: int) -> Dim:
     """`dim`, known to lie between `low` and `high`, which its terms alone may not show."""
     if isinstance(dim, int) or (low <= dim.low and dim.high <= high):
         return dim
-    narrowed = copy.copy(dim)
+    narrowed = Expr(dim.terms)
     narrowed.low, narrowed.high = max(low, dim.low), min(high, dim.high)
     return narrowed
 
