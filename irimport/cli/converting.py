@@ -80,4 +80,5 @@ def check(
     options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
     with progress_bar("Checking") as progress:
         api.convert(model, target, progress=progress, **options)
-    show(f"{model}: can be imported" + (f' for target "{target}"' if target else ""))
+    purpose = f' for target "{target}"' if target else ""
+    show(f"{hub_file(model) or model}: can be imported{purpose}")

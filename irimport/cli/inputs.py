@@ -155,6 +155,8 @@ def _fitted(value: Any, type_: Type | None, what: str) -> Any:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"{what} has rows of different lengths") from error
+    if array.dtype == object and None in array.flat:
+        raise InputError(f"{what} holds a null, which is no number. For NaN, write NaN")
     return _cast(array, type_.dtype, what)
 
 

@@ -15,6 +15,7 @@ from irimport.api.extensions import load_with_rules
 from irimport.cli.options import Json, ModelPath, RuleFiles, SignatureName
 from irimport.cli.terminal import show, show_table
 from irimport.core.state import as_called
+from irimport.hub import hub_file
 from irimport.ir import IRModel, IRValue, SparseTensorType, TensorType, dims
 from irimport.ir.quoting import qualified, quoted
 
@@ -40,7 +41,7 @@ def inspect(
     elif graph:
         show(str(loaded))
     else:
-        _show_summary(str(model), loaded)
+        _show_summary(str(hub_file(model) or model), loaded)
 
 
 def _summary(model: IRModel) -> dict[str, Any]:

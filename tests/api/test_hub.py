@@ -24,7 +24,8 @@ def requests(tmp_path, monkeypatch):
     def download(repo, path, *, revision):
         made.append((repo, path, revision))
         (tmp_path / "cache/onnx").mkdir(parents=True, exist_ok=True)
-        return shutil.copy(tmp_path / "hub" / path, tmp_path / "cache" / path)
+        cached = tmp_path / "cache" / path
+        return cached if cached.exists() else shutil.copy(tmp_path / "hub" / path, cached)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     return made
@@ -43,6 +44,8 @@ def test_a_model_comes_with_its_external_data(requests):
 def test_the_commands_take_an_address(requests, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert command("convert", "hf://acme/digits/onnx/m.onnx").out.startswith("m.irm: ")
+    for name in ("inspect", "check"):
+        assert command(name, "hf://acme/digits/onnx/m.onnx").out.startswith("hf://acme/digits/")
     assert "cannot be downloaded" in command("check", "hf://acme/digits/absent.onnx").err
     assert "names no file" in command("check", "hf://acme/digits").err
 

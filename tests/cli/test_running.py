@@ -26,6 +26,7 @@ def _files(tmp_path, monkeypatch):
     np.savez("in.npz", n=N.astype(np.int8), x=X)
     Path("in.json").write_text('{"n": [3.0, -1], "x": [0.5, 2]}', encoding="utf-8-sig")
     Path("n.json").write_text("[3, -1]")
+    Path("null.json").write_text("[0.5, null]")
     Path("set").mkdir()
     for index, array in enumerate([X, N]):
         onnx.save_tensor(numpy_helper.from_array(array), f"set/input_{index}.pb")
@@ -69,6 +70,7 @@ def test_a_cast_that_loses_more_than_rounding_is_refused(name, array):
         ("in.npz x=x.npy", "o.npz", 'input "x" was given twice'),
         ("z=x.npy", "o.npz", 'no input "z"'),
         ("x.npy n.json n.json", "o.npz", "more arrays than the 2 inputs"),
+        ("null.json n.json", "o.npz", 'input "x" holds a null'),
         (".", "o.npz", "has no input_0.pb"),
         ("in.npz", "./in.npz", "would replace the inputs"),
         ("in.npz", "o.pt", "written as .npz, .npy or .json"),
