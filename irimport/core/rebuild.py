@@ -159,7 +159,7 @@ class Rebuilder:
             twins = (_twin(olds[0]),) if len(olds) == 1 else tuple(map(_twin, olds))
             results = builder.append(op, operands, node.params, twins)
         elif op.infer is None:  # A target's own op, read from a file without its definition.
-            outputs = [builder.new_value(self.type_of(old)) for old in olds]
+            outputs = tuple(map(builder.new_value, map(self.type_of, olds)))
             results = builder.append(op, operands, self.params(node), outputs)
         else:
             results = builder.apply(op, operands, self.params(node))

@@ -63,7 +63,7 @@ def large_graphs(folder):
     }
     for name, steps in synthetic.CHAINS.items():
         synthetic.write_chain(source, 100_000, steps)
-        report(f"Convert 100,000 nodes, {name}", side_by_side(rivals, 5))
+        report(f"Convert 100,000 nodes, {name}", side_by_side(rivals, 11))
 
 
 PARTS = (large_files, large_graphs)

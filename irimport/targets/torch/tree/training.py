@@ -10,7 +10,8 @@ import attrs
 
 from irimport import ops
 from irimport.core.declaring import define
-from irimport.core.graph import CoreModel, Value, all_nodes
+from irimport.core.folding import INDEX_DTYPES
+from irimport.core.graph import CoreModel, CoreNode, Value, all_nodes
 from irimport.core.traits import Traits
 from irimport.ir import Array, IRNode, TensorType
 from irimport.passes.definition import Pass
@@ -55,6 +56,28 @@ def _keep_dropout(node: IRNode, inputs: list[Value | None]) -> Sequence[Value | 
     return [dropout(x, ratio=p), ratio, mode and ops.constant(False)][: len(inputs)]
 
 
+def _unviewed(value: Value | None) -> Value | None:
+    while value is not None and (node := value.producer) and node.op.traits.view:
+        value = node.inputs[0]
+    return value
+
+
+def _is_count(value: Value | None) -> bool:
+    node = value.producer if value else None
+    given = node.inputs[0] if node and node.op is ops.cast else None
+    return given is not None and given.dtype in INDEX_DTYPES
+
+
+def _factors_of_positions(node: CoreNode) -> list[Value]:
+    """Rotary frequencies and ALiBi's slopes. One that was learned would have kept its own name."""
+    x = node.inputs[0] if node.op in (ops.mul, ops.matmul) else None
+    if x is None or (node.op is ops.matmul and not (x.has_rank and x.shape[-1] == 1)):
+        return []
+    left, right = map(_unviewed, node.inputs)
+    pairs = (left, right), (right, left)
+    return [a for a, b in pairs if a and a.is_weight and _is_count(b) and re.search("/|::", a.name)]
+
+
 def _note_tables(model: CoreModel) -> CoreModel:
     """Only before decomposing is it plain that a weight holds angles, or the scales of codes."""
     fixed: set[Value | None] = set()
@@ -66,6 +89,7 @@ def _note_tables(model: CoreModel) -> CoreModel:
         for formal, value in zip(op.inputs, node.inputs, strict=False):
             if _FIXED_OPERAND.fullmatch(formal.name) and formal.name not in op.traits.weights:
                 fixed.add(value)
+        fixed.update(_factors_of_positions(node))
     weights = [value for value in model.graph.initializers if value.is_weight]
     names = {value.name for value in weights if value in fixed or _FIXED_NAME.fullmatch(value.name)}
     if names <= set(known := tables_of(model)):

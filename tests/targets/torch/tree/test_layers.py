@@ -159,6 +159,18 @@ def test_a_tied_weight_is_one_parameter(body, shape, layers):
     assert_same(module(indices).detach().float().numpy(), oracle(model, {"i": indices})[0])
 
 
+@pytest.mark.parametrize("op", ["Mul", "MatMul"])
+@pytest.mark.parametrize(("name", "learns"), [("/rope/Constant", False), ("rope.rates", True)])
+def test_frequencies_that_the_exporter_named_are_a_buffer(op, name, learns):
+    text = f"""net (int64[1, n] positions) => (y) {{
+        steps = Cast <to = 1> (positions)
+        angles = {op} ("{name}", steps)
+        y = Cos (angles)
+    }}"""
+    module = irimport.build(with_weights(text, **{name: (4, 1)}), "torch.nn")
+    assert (len(module.state_dict()), len(list(module.parameters()))) == (1, learns)
+
+
 def test_tables_and_scales_are_buffers():
     model = parse(
         """net (float[1, 1, 2, 4] x, int64[1, 2] at) => (y)
