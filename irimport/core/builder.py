@@ -108,7 +108,8 @@ class Builder:
             known = np.ndarray(array.shape, array.dtype, key[-1])  # Read-only, and in no file.
             tensor = Tensor(known)
             value = self._constants[key] = Value(tensor.type)
-            value.initializer, value.known = tensor, known
+            value.initializer = tensor
+            value.known = known if known.size or is_small(value.type) else None
         return value
 
     def as_value(self, data: Any, dtype: DType) -> Value:

@@ -25,6 +25,8 @@ from irimport.storage import container
 from irimport.storage.literals import encode_dim, encode_float, encode_type
 
 _Stored: TypeAlias = tuple[IRTensor, DType, tuple[int, ...]]
+"""A tensor with its dtype and shape, which each may take time to ask for."""
+
 _STRING = DType.STRING
 _NO_PARAMETERS: dict[str, Any] = {}
 _NAMES = {member: str(member) for member in (*DType, *Kind)}
@@ -105,7 +107,7 @@ class _Encoder:
         self._types: dict[Type, int] = _table()
         self._sources: dict[SourceNode, int] = _table()
         self._scopes: dict[tuple[Scope, ...], int] = _table()
-        self._values: dict[Value | None, int] = {}
+        self._values: dict[Value, int] = {}
         self._encoders: Mapping[Kind, Callable[[Any], Any]] = {
             Kind.FLOAT: encode_float,
             Kind.FLOATS: lambda numbers: tuple(map(encode_float, numbers)),
