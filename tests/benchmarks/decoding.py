@@ -29,10 +29,20 @@ def step_after_the_prompt(path):
     return feeds, oracle(exact, feeds)[0].astype("float32")
 
 
+def products_alone(module):
+    """A function that calls each `nn.Linear` of the module on one row, and does nothing else."""
+    layers = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+    rows = [torch.randn(1, 1, layer.in_features) for layer in layers]
+    return lambda: [layer(row) for layer, row in zip(layers, rows, strict=True)]
+
+
 def decoding(folder):
     path = genai.built("smollm2", "fp32")
     session = onnxruntime.InferenceSession(path)
     peer = functools.partial(session.run, None, step_after_the_prompt(path)[0])
+    rivals = {"irimport": products_alone(irimport.build(path, "torch.nn")), "onnxruntime": peer}
+    with torch.no_grad():
+        report("One token, fp32, the nn.Linear layers alone", side_by_side(rivals, 15, burst=3))
     for row, (precision, passes, dtype, atol) in ROWS.items():
         path = genai.built("smollm2", precision)
         feeds, logits = step_after_the_prompt(path)
