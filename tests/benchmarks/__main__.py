@@ -6,6 +6,8 @@ import warnings
 from importlib import metadata
 from pathlib import Path
 
+import pytest
+
 from tests.benchmarks import converting, counting, decoding, partitioning, running, simplifying
 
 FILES = (counting, converting, running, decoding, simplifying, partitioning)
@@ -21,10 +23,17 @@ def main(names):
         sys.exit(f"The parts are {', '.join(PARTS)}.")
     warnings.simplefilter("ignore")
     print(", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES.split()))
+    unfinished = []
     for name in names or PARTS:
         print(f"\n{name}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            PARTS[name](Path(folder))
+            try:
+                PARTS[name](Path(folder))
+            except pytest.skip.Exception as missing:
+                print(missing.msg)
+                unfinished.append(name)
+    if unfinished:
+        sys.exit(f"A model or a package was missing in {', '.join(unfinished)}.")
 
 
 if __name__ == "__main__":
