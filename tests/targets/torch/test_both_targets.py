@@ -92,13 +92,17 @@ def test_a_range_of_floats_needs_no_float64(target):
 
 
 @pytest.mark.parametrize("shape", [(600,), (1, 600), (20, 30), (2, 10, 30)])
-def test_gelu_in_the_negative_tail(target, shape):
-    x = np.linspace(-5, 0, 600, dtype=np.float32).reshape(shape)
-    exact = np.vectorize(lambda v: v * math.erfc(-v / math.sqrt(2)) / 2)(x.astype(np.float64))
-    model = parse(f"net (float{list(shape)} x) => (y) {{ y = Gelu (x) }}")
+@pytest.mark.parametrize(
+    ("kind", "rtol"), [("float", 1e-3), ("float16", 1e-3), ("bfloat16", 2**-7)]
+)
+def test_gelu_in_the_negative_tail(target, shape, kind, rtol):
+    x = torch.from_numpy(np.linspace(-5, 0, 600).reshape(shape)).to(getattr(torch, kind))
+    exact = np.vectorize(lambda v: v * math.erfc(-v / math.sqrt(2)) / 2)(x.double().numpy())
+    model = parse(f"net ({kind}{list(shape)} x) => (y) {{ y = Gelu (x) }}")
     y = irimport.build(model, target)(x)
     assert y.is_contiguous()
-    assert_same(y.numpy(), exact.astype(np.float32), rtol=1e-3, atol=1e-7)
+    assert y.dtype is x.dtype
+    assert_same(y.double().numpy(), exact, rtol=rtol, atol=1e-7)
 
 
 def test_every_output_owns_its_memory(target):

@@ -14,6 +14,7 @@ from irimport import ops
 from irimport.ir import DType
 from irimport.targets.torch.emulation import WORKING, narrow, widen
 from irimport.targets.torch.kernels.conditions import first, on_integers
+from irimport.targets.torch.kernels.precision import in_float32
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
 from irimport.targets.torch.tracing import Operand, Traced, inlined, named
@@ -122,13 +123,18 @@ def gelu(x: Traced) -> Traced:
     return functional.gelu(x.transpose(-1, -2)).transpose(-1, -2)
 
 
+@in_float32
+def _gelu_by_erfc(x: Operand) -> Traced:
+    return torch.erfc(x * -(0.5**0.5)) * (x * 0.5)
+
+
 @TORCH.implement(ops.gelu)
 def _(x: Operand, *, approximate: bool) -> Traced:
-    if approximate or x.dtype is not torch.float32:
+    if approximate or x.dtype is torch.float64:
         return functional.gelu(x, approximate="tanh" if approximate else "none")
     if x.ndim > 1 and 1 not in x.value.shape[-2:]:
         return gelu(x)
-    return torch.erfc(x * -(0.5**0.5)) * (x * 0.5)  # A vector has no other layout.
+    return _gelu_by_erfc(x)  # A vector has no other layout.
 
 
 @TORCH.implement(ops.cast)
