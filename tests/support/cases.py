@@ -8,6 +8,8 @@ from onnx import numpy_helper
 from irimport.testing import Case
 
 TRICKY_CASES = sorted((Path(__file__).parents[1] / "conformance" / "cases").iterdir())
+FAULTS = Path(__file__).parents[1] / "conformance" / "faults"
+"""Models that once gave a wrong result in some output, mode or precision, as `about.txt` says."""
 
 
 def read_case(folder, rtol=1e-4, atol=1e-5):
