@@ -22,7 +22,9 @@ CACHE = Path(os.environ.get("IRIMPORT_TEST_CACHE") or Path.home() / ".cache" / "
 
 def unavailable(reason):
     """Skip, unless IRIMPORT_REQUIRE_ALL is set: in CI every test has to run."""
-    (pytest.fail if os.environ.get("IRIMPORT_REQUIRE_ALL") else pytest.skip)(reason)
+    if os.environ.get("IRIMPORT_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
 
 
 def needs(module):
