@@ -21,6 +21,7 @@ def save(
     path: str | os.PathLike[str],
     *,
     opset: int | None = None,
+    value_info: bool = True,
     external_data: bool | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
@@ -32,7 +33,9 @@ def save(
         model: A loaded or converted model.
         path: The file. Its suffix decides the format.
         opset: That of an .onnx, from 13 on. By default a loaded ONNX model stays as it is, and any
-            other is written at 21, or at the oldest opset after it that can express the model.
+            other is written at 18, or at the oldest opset after it that can express the model.
+        value_info: Whether an .onnx has the types and shapes of its inner values. False converts a
+            loaded ONNX model and writes it anew.
         external_data: Whether the weights of an .onnx go to a file beside it. By default they do
             if they came from one, or if the model is above 2 GB.
         progress: Told how many bytes of weights are written, out of how many.
@@ -43,9 +46,11 @@ def save(
     model, path = load(model), Path(path)
     suffix = path.suffix.lower()
     if suffix in ONNX.suffixes:
-        model = in_onnx(model, opset)
+        model = in_onnx(model, opset, value_info=value_info)
     elif opset is not None:
         raise FileError(f"{path}: only an .onnx file has an opset")
+    elif not value_info:
+        raise FileError(f"{path}: only an .onnx file has value_info")
     if suffix == IRM_SUFFIX:
         if external_data:
             raise FileError(f"{path}: an .irm file holds its weights, and has no external data")
@@ -59,8 +64,8 @@ def save(
     format.write(model, path, **{k: v for k, v in options.items() if v is not None})
 
 
-def to_onnx(model: IRModel, *, opset: int | None = None) -> Any:
-    """A model as a `ModelProto`, with a copy of all its weights inside. `opset` is as in `save`."""
+def to_onnx(model: IRModel, *, opset: int | None = None, value_info: bool = True) -> Any:
+    """A model as a `ModelProto`, with a copy of all its weights inside. See `save` for options."""
     if not isinstance(model, IRModel):
         raise InputError(
             f"this {type(model).__name__} is not a model of irimport's: "
@@ -68,14 +73,14 @@ def to_onnx(model: IRModel, *, opset: int | None = None) -> Any:
         )
     from irimport.sources.onnx.encoding import model_proto  # It imports onnx.
 
-    return model_proto(in_onnx(model, opset))
+    return model_proto(in_onnx(model, opset, value_info=value_info))
 
 
-def in_onnx(model: IRModel, opset: int | None) -> IRModel:
+def in_onnx(model: IRModel, opset: int | None, *, value_info: bool = True) -> IRModel:
     """`model` in ONNX's operators, at `opset` if that is given."""
-    if model.format == ONNX.name and opset in (None, model.opsets.get("")):
+    if model.format == ONNX.name and opset in (None, model.opsets.get("")) and value_info:
         return model
     from irimport.targets.onnx.target import as_onnx, check_opset  # It imports onnx.
 
     check_opset(opset)
-    return as_onnx(as_core(model) or convert(model), opset)
+    return as_onnx(as_core(model) or convert(model), opset, value_info=value_info)

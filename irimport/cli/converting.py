@@ -26,6 +26,9 @@ from irimport.hub import hub_file
 Opset = Annotated[
     int | None, typer.Option(metavar="N", min=13, help="The opset of the .onnx that is written.")
 ]
+NoValueInfo = Annotated[
+    bool, typer.Option("--no-value-info", help="Leave the shapes of inner values out of the .onnx.")
+]
 
 
 def convert(
@@ -40,6 +43,7 @@ def convert(
         ),
     ] = None,
     opset: Opset = None,
+    no_value_info: NoValueInfo = False,
     target: TargetName = None,
     rules: RuleFiles = None,
     dim: Dims = None,
@@ -56,9 +60,11 @@ def convert(
     is_onnx = output.suffix.lower() == ".onnx"
     if opset is not None and not is_onnx:
         raise typer.BadParameter("only an .onnx file has an opset", param_hint="--opset")
+    if no_value_info and not is_onnx:
+        raise typer.BadParameter("only an .onnx file has value_info", param_hint="--no-value-info")
     with progress_bar("Converting") as progress:
         converted = api.convert(model, target, progress=progress, **options)
-    written = in_onnx(converted, opset) if is_onnx else converted
+    written = in_onnx(converted, opset, value_info=not no_value_info) if is_onnx else converted
     with progress_bar("Writing") as progress:
         api.save(written, output, progress=progress)
     show(f"{output}: {sum(1 for _ in written.graph.walk())} nodes")

@@ -8,13 +8,17 @@ import attrs
 
 from irimport.ir import Graph, Node
 from irimport.ir.naming import Names
+from irimport.sources.onnx.format import ONNX
 
 CHECK = "fails unless"
 """How the doc string begins of a node that runs for its failure alone."""
 
 
-def finished(graph: Graph[Any, Any]) -> Graph[Any, Any]:
-    """`graph` ready to be stored. Its inputs and outputs keep their names first, then weights."""
+def finished(graph: Graph[Any, Any], value_info: bool = True) -> Graph[Any, Any]:
+    """`graph` ready to be stored. Its inputs and outputs keep their names first, then weights.
+
+    Without `value_info`, the values inside it lose their types.
+    """
     used: dict[Any, None] = {}
     _prune(graph, used)
     stored = [value for value in reversed(used) if value is not None and value.initializer]
@@ -23,6 +27,8 @@ def finished(graph: Graph[Any, Any]) -> Graph[Any, Any]:
     for value in dict.fromkeys([*graph.inputs, *graph.outputs, *stored]):
         value.name = values.fresh(value.name or "constant")
     _name(graph, {*graph.inputs, *graph.outputs}, values, labels)
+    if not value_info:
+        _drop_inner_types(graph)
     return attrs.evolve(graph, initializers=stored)
 
 
@@ -36,6 +42,18 @@ def _prune(graph: Graph[Any, Any], used: dict[Any, None]) -> None:
                 _prune(subgraph, used)
             used.update(dict.fromkeys(reversed(node.inputs)))
     graph.nodes[:] = reversed(kept)  # type: ignore[index]
+
+
+def _drop_inner_types(graph: Graph[Any, Any]) -> None:
+    """The results of a custom operator keep theirs, since no runtime can infer them."""
+    outputs = set(graph.outputs)
+    for node in graph.nodes:
+        if ONNX.definitions(node.domain, node.op_type):
+            for value in node.outputs:
+                if value is not None and value not in outputs:
+                    value.type = None
+        for subgraph in node.subgraphs:
+            _drop_inner_types(subgraph)
 
 
 def _name(graph: Graph[Any, Any], named: set[Any], values: Names, labels: Names) -> None:

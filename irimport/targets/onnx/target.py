@@ -21,7 +21,7 @@ from irimport.targets.onnx.writer import Writer
 from irimport.targets.target import Target
 
 OLDEST_OPSET = 13
-USUAL_OPSET = 21
+USUAL_OPSET = 18
 
 
 class OpsetTooOldError(UnsupportedError):
@@ -37,14 +37,14 @@ def check_opset(opset: object) -> None:
         raise InputError(f"the opset must be from {OLDEST_OPSET} to {newest}, and is {opset!r}")
 
 
-def as_onnx(model: CoreModel, opset: int | None = None) -> Model[Any]:
-    """A converted model in ONNX's operators. By default the opset is 21, or as new as it needs."""
+def as_onnx(model: CoreModel, opset: int | None = None, *, value_info: bool = True) -> Model[Any]:
+    """A converted model in ONNX's operators. By default the opset is 18, or as new as it needs."""
     if opset is not None:
-        return _written(model, opset)
+        return _written(model, opset, value_info)
     opset = USUAL_OPSET
     while True:
         try:
-            return _written(model, opset)
+            return _written(model, opset, value_info)
         except OpsetTooOldError as error:
             opset = error.needed
 
@@ -101,7 +101,7 @@ def _lowered(model: CoreModel, opset: int) -> CoreModel:
     return with_graph(model, graph)
 
 
-def _written(model: CoreModel, opset: int) -> Model[Any]:
+def _written(model: CoreModel, opset: int, value_info: bool) -> Model[Any]:
     lowered = _lowered(model, opset).graph
     out = Writer(lowered, opset, lambda node: writer_of(node, opset))
     graph = _main_graph(out, lowered)
@@ -113,7 +113,7 @@ def _written(model: CoreModel, opset: int) -> Model[Any]:
         error = OpsetTooOldError(problem, refused)
         error.needed = out.needed_opset
         raise error
-    return Model(ONNX.name, finished(graph), out.opsets, metadata=model.metadata)
+    return Model(ONNX.name, finished(graph, value_info), out.opsets, metadata=model.metadata)
 
 
 def _main_graph(out: Writer, graph: CoreGraph) -> Graph[Any, Any]:

@@ -30,8 +30,8 @@ def test_no_other_opset(opset):
         irimport.to_onnx(irimport.convert(SAMPLE), opset=opset)
 
 
-def test_the_opset_is_21_or_as_new_as_the_model_needs():
-    assert opset_of(written(SAMPLE)) == 21
+def test_the_opset_is_18_or_as_new_as_the_model_needs():
+    assert opset_of(written(SAMPLE)) == 18
     assert opset_of(written(BITCAST)) == 26
 
 
