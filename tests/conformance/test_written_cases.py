@@ -1,4 +1,7 @@
-"""A case that onnxruntime runs right as it is still does, once it is written or simplified."""
+"""A case that onnxruntime runs right as it is still does, once it is written or simplified.
+
+That holds both with its optimizations off and in a default session.
+"""
 
 import numpy as np
 import pytest
@@ -6,24 +9,24 @@ import pytest
 import irimport
 from irimport.testing import mismatch, node_cases
 from tests.support.cases import TRICKY_CASES, read_case
-from tests.support.models import oracle
+from tests.support.models import default_session, oracle
 from tests.support.writing import checked, counts
 
 
-def difference(model, case):
+def difference(model, case, run):
     """How onnxruntime's results for `model` differ from those of `case`; None if they do not."""
     names = [v.name for v in irimport.load(model).graph.inputs if v.initializer is None]
     for inputs, expected in case.data_sets:
         arrays = [np.asarray(x) if isinstance(x, np.generic) else x for x in inputs]
-        actual = oracle(model, dict(zip(names, arrays, strict=True)))
+        actual = run(model, dict(zip(names, arrays, strict=True)))
         if found := mismatch(actual, list(expected), rtol=case.rtol, atol=case.atol):
             return found
     return None
 
 
-def runs_right(case):
+def runs_right(case, run):
     try:
-        return difference(case.model, case) is None
+        return difference(case.model, case, run) is None
     except Exception:
         return False
 
@@ -38,7 +41,9 @@ def failures(cases, write):
             failed[case.name] = error
             continue
         try:
-            found = difference(proto, case)
+            found = difference(proto, case, oracle)
+            if found is None and runs_right(case, default_session):
+                found = difference(proto, case, default_session)
         except Exception as error:
             failed[case.name] = error
         else:
@@ -47,7 +52,7 @@ def failures(cases, write):
 
 
 def assert_still_right(cases, write, least=1.0):
-    cases = [case for case in cases if runs_right(case)]
+    cases = [case for case in cases if runs_right(case, oracle)]
     failed = failures(cases, write)
     assert cases
     assert len(failed) <= (1 - least) * len(cases), failed
@@ -58,7 +63,7 @@ def at(opset):
 
 
 @pytest.mark.parametrize(
-    "write", [at(13), at(None), irimport.simplify], ids=["13", "21", "simplify"]
+    "write", [at(13), at(None), irimport.simplify], ids=["13", "default", "simplify"]
 )
 def test_tricky_cases(write):
     assert_still_right(map(read_case, TRICKY_CASES), write, least=0.98)

@@ -55,6 +55,22 @@ def oracle(model, feeds):
     """onnxruntime's outputs, with its graph optimizations off. `model` is a proto or a path."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return _run(model, feeds, options)
+
+
+def default_session(model, feeds):
+    """onnxruntime's outputs as its users get them, with every graph optimization."""
+    return _run(model, feeds, onnxruntime.SessionOptions())
+
+
+def run_written(model, feeds, **tolerances):
+    """The outputs of a file that irimport wrote. They are the same in a default session."""
+    outputs = oracle(model, feeds)
+    assert_same(default_session(model, feeds), outputs, **tolerances)
+    return outputs
+
+
+def _run(model, feeds, options):
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)

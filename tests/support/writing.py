@@ -5,7 +5,7 @@ import onnx
 import irimport
 from irimport.api.simplifying import operator_counts
 from tests.support.graphs import traced
-from tests.support.models import assert_same, oracle
+from tests.support.models import assert_same, default_session, oracle
 
 
 def checked(model, opset=None):
@@ -19,9 +19,15 @@ def counts(proto):
     return dict(operator_counts(irimport.load(proto)))
 
 
+def assert_runs(written, feeds, expected, **tolerances):
+    """onnxruntime gives `expected`, both with its optimizations off and in a default session."""
+    assert_same(oracle(written, feeds), expected, **tolerances)
+    assert_same(default_session(written, feeds), expected, **tolerances)
+
+
 def assert_alike(source, written, *feeds, **tolerances):
     for each in feeds:
-        assert_same(oracle(written, each), oracle(source, each), **tolerances)
+        assert_runs(written, each, oracle(source, each), **tolerances)
 
 
 def written(source, *feeds, opset=None, **tolerances):
@@ -43,7 +49,5 @@ def assert_writes(function, *arrays, opset, dynamic=False, **tolerances):
     model = traced(function, *arrays, dynamic=dynamic)
     proto = checked(model, opset)
     feeds = {value.name: x for value, x in zip(model.graph.inputs, arrays, strict=True)}
-    assert_same(
-        oracle(proto, feeds), list(irimport.backend.prepare(model).run(feeds)), **tolerances
-    )
+    assert_runs(proto, feeds, list(irimport.backend.prepare(model).run(feeds)), **tolerances)
     return counts(proto)
