@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -39,47 +39,61 @@ def best_choice(
     for index, (_, members) in enumerate(gains):
         for item in members:
             connect((_SOURCE, index), item, math.inf)
-    stranded: set[Hashable] = set()
-    for index, (amount, _) in enumerate(gains):
-        left: float = amount
-        while left and (path := _path_to_sink(network, (_SOURCE, index), stranded)):
-            flow = min(left, *(network[start][end] for start, end in path))
-            for start, end in path:
-                network[start][end] -= flow
-                network[end][start] += flow
-            left -= flow
-    if not largest:
-        return [item for item in items if item in stranded]
-    draining = _reaching_sink(network)
-    return [item for item in items if item not in draining]
+    supplies: dict[Hashable, float] = {(_SOURCE, i): amount for i, (amount, _) in enumerate(gains)}
+    while True:
+        distances = _distances(network, [_SINK], backward=True)
+        if not (sources := [each for each, left in supplies.items() if left and each in distances]):
+            break
+        _drain(network, supplies, sources, distances)
+    if largest:
+        return [item for item in items if item not in distances]
+    stranded = _distances(network, [each for each, left in supplies.items() if left])
+    return [item for item in items if item in stranded]
 
 
-def _path_to_sink(
-    network: _Network, first: Hashable, stranded: set[Hashable]
-) -> list[tuple[Hashable, Hashable]]:
-    """The edges of a shortest path. If there is none, all that was seen is `stranded` for good."""
-    previous: dict[Hashable, Hashable] = {first: None}
-    queue = [first]
-    for start in queue:
-        for end, room in network[start].items():
-            if room and end not in previous and end not in stranded:
-                previous[end] = start
-                queue.append(end)
-        if _SINK in previous:
-            stops: list[Hashable] = [_SINK]
-            while stops[-1] != first:
-                stops.append(previous[stops[-1]])
-            return list(itertools.pairwise(reversed(stops)))
-    stranded.update(queue)
-    return []
+def _distances(
+    network: _Network, firsts: Sequence[Hashable], *, backward: bool = False
+) -> dict[Hashable, int]:
+    """Over how many edges with room each vertex is reached from `firsts`, or else reaches them."""
+    distances, queue = dict.fromkeys(firsts, 0), list(firsts)
+    for near in queue:
+        for far, room in network[near].items():
+            if far not in distances and (network[far][near] if backward else room):
+                distances[far] = distances[near] + 1
+                queue.append(far)
+    return distances
 
 
-def _reaching_sink(network: _Network) -> set[Hashable]:
-    queue: list[Hashable] = [_SINK]
-    found = set(queue)
-    for end in queue:
-        for start in network[end]:
-            if start not in found and network[start][end]:
-                found.add(start)
-                queue.append(start)
-    return found
+def _drain(
+    network: _Network,
+    supplies: dict[Hashable, float],
+    sources: Sequence[Hashable],
+    distances: Mapping[Hashable, int],
+) -> None:
+    """Send what the shortest paths to the sink can take, as in a phase of Dinic's algorithm.
+
+    An edge that is full or leads nowhere is never tried again, however many paths pass its vertex.
+    """
+    untried = {
+        start: [end for end in network[start] if distances.get(end) == distance - 1]
+        for start, distance in distances.items()
+    }
+    for source in sources:
+        path = [source]
+        while path and supplies[source]:
+            last = path[-1]
+            ends = untried[last]
+            if last == _SINK:
+                edges = list(itertools.pairwise(path))
+                flow = min(supplies[source], *(network[start][end] for start, end in edges))
+                for start, end in edges:
+                    network[start][end] -= flow
+                    network[end][start] += flow
+                supplies[source] -= flow
+                path = [source]
+            elif not ends:
+                path.pop()
+            elif network[last][ends[-1]] and (untried[ends[-1]] or ends[-1] == _SINK):
+                path.append(ends[-1])
+            else:
+                ends.pop()

@@ -19,13 +19,21 @@ from irimport.passes.weights.computed import computed, folded_name, kernel_of
 _MAX_PASSING_GROWTH = 16
 """How much larger than the weights behind it a result may be, on the way to a smaller one."""
 
+_ENOUGH_ORIGINS = 16
+"""Further weights behind a value are followed only while they are needed to outweigh it. So the
+work at each node of a long chain does not grow with the chain."""
+
 
 @attrs.frozen
 class _Constant:
-    """A value that depends on stored ones alone, its `origins`. The largest weight is first."""
+    """A value that depends on stored ones alone.
+
+    Attributes:
+        origins: The largest of those, with the weights first, and the size of each in bytes.
+    """
 
     tensor: IRTensor
-    origins: tuple[Value, ...]
+    origins: Mapping[Value, int]
     origin_bytes: int
 
 
@@ -49,8 +57,8 @@ def store(graph: CoreGraph, constants: Mapping[Value, _Constant]) -> CoreGraph:
 
 
 def _weight(constant: _Constant) -> Value:
-    is_weight = any(origin.is_weight for origin in constant.origins)
-    return stored(constant.tensor, folded_name(constant.origins[0]), is_weight=is_weight)
+    first = next(iter(constant.origins))
+    return stored(constant.tensor, folded_name(first), is_weight=first.is_weight)
 
 
 def constants_in(
@@ -61,7 +69,7 @@ def constants_in(
 ) -> dict[Value, _Constant]:
     """What follows from stored values without `spared`, and is at most `growth` times as large."""
     found = {
-        value: _Constant(value.initializer, (value,), _bytes(value))
+        value: _Constant(value.initializer, {value: _bytes(value)}, _bytes(value))
         for value in graph.initializers
         if value.initializer is not None and _is_plain(value)
     }
@@ -71,18 +79,32 @@ def constants_in(
             continue
         if node in spared or not _can_be_computed(node):
             continue
-        behind = dict.fromkeys(origin for value in operands for origin in found[value].origins)
-        origins = tuple(sorted(behind, key=lambda v: (not v.is_weight, -_bytes(v))))
-        total = sum(map(_bytes, origins))
+        origins, total = _origins([found[v] for v in operands], sum(map(_bytes, node.outputs)))
+        name = folded_name(next(iter(origins)))
         tensors = [found[value].tensor if value else None for value in node.inputs]
         for index, value in enumerate(node.outputs):
             if value.known is not None:
                 found[value] = _Constant(Tensor(value.known), origins, total)
             elif _bytes(value) <= growth * total:
-                kernel, name = kernel_of(node.op, node.params, index), folded_name(origins[0])
+                kernel = kernel_of(node.op, node.params, index)
                 tensor = computed(kernel, tensors, value.tensor_type, name)
                 found[value] = _Constant(tensor, origins, total)
     return found
+
+
+def _origins(operands: Sequence[_Constant], result_bytes: int) -> tuple[Mapping[Value, int], int]:
+    """Those of a node's results, and their total size."""
+    if len(operands) == 1 and operands[0].origin_bytes <= result_bytes:
+        return operands[0].origins, operands[0].origin_bytes
+    behind = {origin: size for each in operands for origin, size in each.origins.items()}
+    origins: dict[Value, int] = {}
+    total = 0
+    for origin in sorted(behind, key=lambda v: (not v.is_weight, -behind[v])):
+        if len(origins) >= _ENOUGH_ORIGINS and total >= result_bytes:
+            break
+        origins[origin] = behind[origin]
+        total += behind[origin]
+    return origins, total
 
 
 def _quantization(nodes: Sequence[CoreNode]) -> set[CoreNode | None]:

@@ -14,45 +14,58 @@ from irimport.core.folding import is_small
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_nodes, all_uses
 from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.ir import Array, DType, Tensor
-from irimport.ir.dtypes import float_info
 from irimport.passes.weights.computed import folded, folded_name
+from irimport.passes.weights.rounding import Affine, is_finite_in, scaled, scales_safely
 
 _LAYERS = (ops.conv, ops.conv_transpose, ops.linear, ops.matmul)
 
 _HARMLESS_FACTOR = 2.0**32
-"""Below this, a factor cannot take the float32 weights of a working model out of range."""
+"""Neither this factor nor its reciprocal takes a working model's float32 weights out of range."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class _Chain:
-    """A layer and the `nodes` after it, which come to `layer * factor + shift`, then `perm`.
+    """A `layer` and the nodes after it up to `last`, which come to `affine`, then `perm`.
 
     Attributes:
-        axis: Where the channels lie in the result of the last node.
-        factor: One number for each channel, in float64; so has `shift`.
-        shifter: The first stored value that went into `shift`.
+        before: The chain without `last`.
+        axis: Where the channels lie in the result of `last`.
+        shifter: The first stored value that went into the shift.
+        normalizes: Whether one of the nodes is a batch normalization.
     """
 
-    nodes: tuple[CoreNode, ...]
+    layer: CoreNode
+    last: CoreNode
+    before: _Chain | None
     axis: int
     perm: tuple[int, ...]
-    factor: Array
-    shift: Array
-    shifter: Value | None = None
+    affine: Affine
+    shifter: Value | None
+    normalizes: bool = False
 
     @property
-    def scales(self) -> bool:
-        return bool((self.factor != 1).any())
+    def nodes(self) -> list[CoreNode]:
+        return [each.last for each in self.prefixes()][::-1]
+
+    def prefixes(self) -> Iterator[_Chain]:
+        """The chain and those that it begins with, the longest first."""
+        chain: _Chain | None = self
+        while chain is not None:
+            yield chain
+            chain = chain.before
 
     def then(
         self, node: CoreNode, factor: Array | float, shift: Array | float, shifter: Value | None
-    ) -> _Chain:
+    ) -> _Chain | None:
+        if self.affine.recovers(factor, node.outputs[0].dtype):
+            return None
         return attrs.evolve(
             self,
-            nodes=(*self.nodes, node),
-            factor=self.factor * factor,
-            shift=self.shift * factor + shift,
+            last=node,
+            before=self,
+            affine=self.affine.then(factor, shift),
             shifter=self.shifter or shifter,
+            normalizes=self.normalizes or node.op is ops.batch_norm,
         )
 
 
@@ -61,7 +74,7 @@ def fold_into_layers(graph: CoreGraph) -> CoreGraph:
     uses = collections.Counter(all_uses(graph))
     graphs = [graph, *(subgraph for node in all_nodes(graph) for subgraph in node.subgraphs)]
     with np.errstate(all="ignore"):
-        chains = {chain.nodes[-1]: chain for each in graphs for chain in _chains(each, uses)}
+        chains = {chain.last: chain for each in graphs for chain in _chains(each, uses)}
     inner = {node for chain in chains.values() for node in chain.nodes[:-1]}
 
     def visit(node: CoreNode, new: Rebuilder) -> Value | tuple[()] | None:
@@ -75,13 +88,23 @@ def fold_into_layers(graph: CoreGraph) -> CoreGraph:
 def _chains(graph: CoreGraph, uses: Mapping[Value | None, int]) -> Iterator[_Chain]:
     readers = {value: node for node in graph.nodes for value in node.inputs if uses[value] == 1}
     for layer in graph.nodes:
-        chain, candidates = _started(layer), []
-        while chain and (reader := readers.get(chain.nodes[-1].outputs[0])):
-            chain = _extended(chain, reader)
-            if chain and reader.op is not ops.transpose:
-                candidates.append(chain)
-        if best := next((each for each in reversed(candidates) if _pays(each, uses)), None):
-            yield best
+        if longest := _longest(layer, readers):
+            chains = (each for each in longest.prefixes() if each.last.op is not ops.transpose)
+            if best := next((each for each in chains if each.before and _pays(each, uses)), None):
+                yield best
+
+
+def _longest(layer: CoreNode, readers: Mapping[Value | None, CoreNode]) -> _Chain | None:
+    chain = _started(layer)
+    while chain and (reader := readers.get(chain.last.outputs[0])):
+        longer = _extended(chain, reader)
+        if longer is None:
+            break
+        if longer.affine.cancels(layer.outputs[0].dtype):
+            # Nor may the large shift become a bias: a kernel may round each partial sum with it.
+            return next((each for each in chain.prefixes() if not each.affine.shift.any()), None)
+        chain = longer
+    return chain
 
 
 def _parts(layer: CoreNode) -> tuple[Value, Value, Value | None]:
@@ -104,7 +127,7 @@ def _started(layer: CoreNode) -> _Chain | None:
     axis = result.rank - 1 if is_product or layer.params.get("channels_last") else 1
     ones = np.ones(result.shape[axis])  # type: ignore[arg-type]
     shift = 0 * ones if bias is None else _exactly(bias)
-    return _Chain((layer,), axis, tuple(range(result.rank)), ones, shift, bias)
+    return _Chain(layer, layer, None, axis, tuple(range(result.rank)), Affine(ones, shift), bias)
 
 
 def _exactly(value: Value) -> Array:
@@ -113,11 +136,11 @@ def _exactly(value: Value) -> Array:
 
 def _extended(chain: _Chain, node: CoreNode) -> _Chain | None:
     """`chain` and `node`, if that reads its result and treats each channel as a whole."""
-    op, x = node.op, chain.nodes[-1].outputs[0]
+    op, x = node.op, chain.last.outputs[0]
     if op is ops.transpose:
         perm = node.params["perm"]
         moved = {"axis": perm.index(chain.axis), "perm": tuple(chain.perm[i] for i in perm)}
-        return attrs.evolve(chain, nodes=(*chain.nodes, node), **moved)
+        return attrs.evolve(chain, last=node, before=chain, **moved)
     others = [value for value in node.inputs if value is not None and value is not x]
     if any(value.initializer is None for value in others):
         return None
@@ -147,23 +170,19 @@ def _extended(chain: _Chain, node: CoreNode) -> _Chain | None:
 
 def _pays(chain: _Chain, uses: Mapping[Value | None, int]) -> bool:
     """Whether the new weights keep the results, and no large one is copied for a mere scale."""
-    layer = chain.nodes[0]
+    layer, affine = chain.layer, chain.affine
     weight = _parts(layer)[1]
-    dtype = weight.dtype
-    if not np.isfinite([chain.factor, chain.shift.astype(dtype.numpy).astype(np.float64)]).all():
+    if not (np.isfinite(affine.factor).all() and is_finite_in(weight.dtype, affine.shift)):
         return False
-    if not chain.scales:
+    if not affine.scales:
         return True
-    is_copied = uses[weight] > 1 and not is_small(weight.type)
-    if is_copied and not any(node.op is ops.batch_norm for node in chain.nodes):
+    if uses[weight] > 1 and not is_small(weight.type) and not chain.normalizes:
         return False
-    if dtype.bits >= 32 and np.abs(chain.factor).max() < _HARMLESS_FACTOR:
+    sizes = abs(affine.factor[affine.factor != 0])
+    is_harmless = ((1 / _HARMLESS_FACTOR < sizes) & (sizes < _HARMLESS_FACTOR)).all()
+    if weight.dtype.bits >= 32 and is_harmless:
         return True
-    sizes, _ = _by_channel(layer, np.abs(np.asarray(weight.constant)), chain.factor)
-    largest = sizes.max(axis=(1, 3), initial=0).astype(np.float64).reshape(-1) * abs(chain.factor)
-    limits = float_info(dtype)
-    is_normal = (float(limits.tiny) <= largest) & (largest <= float(limits.max))
-    return bool((is_normal | (largest == 0)).all())
+    return scales_safely(*_by_channel(layer, np.asarray(weight.constant), affine.factor))
 
 
 def _by_channel(layer: CoreNode, weight: Array, factor: Array) -> tuple[Array, Array]:
@@ -176,17 +195,15 @@ def _by_channel(layer: CoreNode, weight: Array, factor: Array) -> tuple[Array, A
 
 
 def _emit(chain: _Chain, new: Rebuilder) -> Value:
-    layer = chain.nodes[0]
+    layer, affine = chain.layer, chain.affine
     x, weight, _ = _parts(layer)
-    dtype, factor = weight.dtype, chain.factor
 
-    def scaled(array: Array) -> Array:
-        wide = array.astype(dtype.widened.numpy, copy=False)
-        return np.multiply(*_by_channel(layer, wide, factor.astype(wide.dtype))).reshape(wide.shape)
+    def rescaled(array: Array) -> Array:
+        return scaled(*_by_channel(layer, array, affine.factor)).reshape(array.shape)
 
-    operands = [new[x], folded(weight, scaled, weight.tensor_type) if chain.scales else weight]
+    operands = [new[x], folded(weight, rescaled, weight.tensor_type) if affine.scales else weight]
     if chain.shifter is not None:
-        operands.append(_bias(chain.shift, dtype, chain.shifter, weight))
+        operands.append(_bias(affine.shift, weight.dtype, chain.shifter, weight))
     op = ops.linear if layer.op is ops.matmul and chain.shifter else layer.op
     new.builder.sources, new.builder.scope = _sources(chain.nodes), layer.scope
     return ops.transpose(op(*operands, **new.params(layer)), perm=chain.perm)

@@ -5,6 +5,7 @@ import pytest
 
 import irimport
 from irimport import ops
+from tests.support.growth import assert_linear
 from tests.support.models import assert_same, random_array, with_weights
 from tests.support.simplifying import only, op_types, transformed, weight_names
 
@@ -162,3 +163,14 @@ def test_a_kernel_that_does_not_name_the_parameter_gets_channels_first():
     actual = irimport.build(source, target, passes="channels_last")(x)
     assert seen == [x.shape]
     assert_same(actual, irimport.build(source)(x))
+
+
+def test_many_branches_into_one_concat_take_linear_work():
+    def wide(count):
+        branches = "".join(f"c{i} = Conv(x, w{i})  r{i} = Relu(c{i})\n" for i in range(count))
+        joined = ", ".join(f"r{i}" for i in range(count))
+        text = f"g (float[N, 4, 3, 3] x) => (y) {{ {branches} y = Concat<axis=1>({joined}) }}"
+        return with_weights(text, **{f"w{i}": (2, 4, 1, 1) for i in range(count)})
+
+    assert op_types(transformed(wide(10), "channels_last")).count("transpose") == 2
+    assert_linear(wide, "channels_last", 40)

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 import irimport
 from irimport.ir.errors import InvalidModelError
+from tests.support.growth import assert_linear
 from tests.support.models import parse, random_array, with_weights
 from tests.support.simplifying import op_types, transformed, weight_names
 
@@ -146,3 +147,21 @@ def test_folding_and_saving_hold_a_few_weights_at_a_time(tmp_path):
         tracemalloc.stop()
     assert op_types(irimport.load(tmp_path / "model.irm")) == ["matmul"] * count
     assert peak < 6 * side * side * 4
+
+
+def chained_sum(count):
+    steps = "".join(f"s{i + 1} = Add(s{i}, w{i})\n" for i in range(count))
+    text = f"g (float[N, 40] x) => (y) {{ {steps} y = MatMul(x, s{count}) }}"
+    return with_weights(text, s0=BIG, **{f"w{i}": BIG for i in range(count)})
+
+
+def test_a_chained_sum_of_weights_takes_linear_work():
+    assert weight_names(transformed(chained_sum(40), "fold_weights", atol=1e-3)) == ["s0_folded"]
+    assert_linear(chained_sum, "fold_weights", 60)
+
+
+def test_many_weights_that_are_joined_and_then_changed_become_one():
+    pieces = {f"w{i}": BIG for i in range(40)}
+    text = f"""g (float[N, 40] x) => (y) {{
+        j = Concat<axis=1>({", ".join(pieces)})  a = Tanh(j)  b = Mul(a, v)  y = MatMul(x, b) }}"""
+    assert weight_names(folded(with_weights(text, v=(1600,), **pieces))) == ["w0_folded"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from tests.support.growth import assert_linear
 from tests.support.models import parse, with_weights
 from tests.support.simplifying import only, op_types, transformed, weight_names
 
@@ -91,3 +92,13 @@ def test_float16_weights_stay_in_range(weight, factor, x, folds):
     feeds = {"x": np.full((1, 2), x, np.float16)}
     model = transformed(source, "fold_weights", feeds, rtol=2e-3, atol=0)
     assert ("mul" not in op_types(model)) == folds
+
+
+def test_a_chain_of_biases_takes_linear_work():
+    def chain(count):
+        steps = "".join(f"h{i + 1} = Add(h{i}, b{i})\n" for i in range(count))
+        text = f"g (float[N, 4] x) => (h{count}) {{ h0 = MatMul(x, w)  {steps} }}"
+        return with_weights(text, w=(4, 6), **{f"b{i}": (6,) for i in range(count)})
+
+    assert op_types(transformed(chain(100), "fold_weights")) == ["linear"]
+    assert_linear(chain, "fold_weights", 200)
