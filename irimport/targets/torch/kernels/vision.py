@@ -16,6 +16,7 @@ from irimport.ir import DType, dims
 from irimport.ops.channels import image_shape
 from irimport.targets.torch.kernels.conditions import first, given, is_filled
 from irimport.targets.torch.kernels.precision import Kernel, in_float32
+from irimport.targets.torch.kernels.strides import with_standard_strides
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Size, Traced, call
 
@@ -48,9 +49,16 @@ def _group_norm(
     scale, bias = map(for_each_channel, affine)
     if scale is None and bias is not None:  # PyTorch has no gradient for a bias alone.
         scale = torch.ones_like(bias)
-    return _in_either_layout(torch.group_norm)(
-        x, groups, scale, bias, epsilon, channels_last=channels_last
-    )
+    _, channels, *spatial = image_shape(x.value, channels_last)
+
+    @_in_either_layout
+    def normalized(images: Traced) -> Traced:
+        # With channels last in memory, the CPU's backward crashes if only the scale has a gradient.
+        if scale is not None:
+            images = with_standard_strides(images, channels, spatial)
+        return torch.group_norm(images, groups, scale, bias, epsilon)
+
+    return normalized(x, channels_last=channels_last)
 
 
 @TORCH.implement(ops.instance_norm, when=is_filled)

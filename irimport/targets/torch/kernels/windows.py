@@ -13,8 +13,12 @@ from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import Dim, DType, dims
 from irimport.targets.torch.kernels.conditions import first, given, is_filled
+from irimport.targets.torch.kernels.strides import with_standard_strides
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tracing import Operand, Size, Traced, inlined
+
+_CHANNEL_BLOCK = 16
+"""The most channels that oneDNN's float32 convolutions take at once, which is with AVX-512."""
 
 
 def _amounts(before: Sequence[Size], after: Sequence[Size]) -> tuple[Size, ...]:
@@ -41,8 +45,11 @@ def _pads_natively(
     count = len(_amounts(before, after)) // 2
     rows = zip(x.shape[-count:], before[-count:], after[-count:], strict=True)
     mirrors = all(dims.at_most(dims.maximum(low, high) + 1, size) for size, low, high in rows)
-    suits = x.dtype.is_float and 0 not in x.shape and count <= 3 and x.rank - count in (1, 2)
-    return suits and (mode == "edge" or (mode == "reflect" and mirrors))
+    # PyTorch lets only the batch be empty. An empty axis that is padded is an error anyway.
+    extents = zip(x.shape[1:], before[1:], after[1:], strict=True)
+    has_items = all(any(dims.at_most(1, dim) for dim in extent) for extent in extents)
+    suits = x.dtype.is_float and 0 not in x.shape and 0 < count <= 3 and x.rank - count in (1, 2)
+    return suits and has_items and (mode == "edge" or (mode == "reflect" and mirrors))
 
 
 @TORCH.implement(ops.pad, when=given(_pads_natively))
@@ -51,7 +58,11 @@ def _(
 ) -> Traced:
     if mode == "constant":
         return _padded(x, before, after, 0 if fill is None else inlined(fill))
-    return functional.pad(x, _amounts(before, after), "replicate" if mode == "edge" else mode)
+    amounts, name = _amounts(before, after), "replicate" if mode == "edge" else mode
+    if x.ndim - len(amounts) // 2 == 2 or dims.at_most(1, x.value.shape[0]):
+        return functional.pad(x, amounts, name)
+    # A single axis in front is taken for the channels, which may not be empty.
+    return functional.pad(x.unsqueeze(1), amounts, name).squeeze(1)
 
 
 def _is_spatial(node: CoreNode) -> bool:
@@ -87,6 +98,17 @@ def _fits_in_padding(
     )
 
 
+def _overruns_buffer(weight: Value, strides: Sequence[int]) -> bool:
+    """Whether oneDNN's backward would crash on images whose channels lie last in memory.
+
+    For a strided 1x1 convolution it gathers the pixels in a buffer, which is too small for less
+    than a block of channels.
+    """
+    _, channels, *window = weight.shape
+    is_pointwise = not any(dims.at_most(2, size) for size in window)
+    return is_pointwise and max(strides) > 1 and not dims.at_most(_CHANNEL_BLOCK, channels)
+
+
 @TORCH.implement(ops.conv, when=_has_filters)
 def _(
     x: Operand,
@@ -103,6 +125,8 @@ def _(
         x.value, weight.value, dilations, before
     )
     source, padding = (x, before) if pads_itself else (_padded(x, before, after), 0)
+    if _overruns_buffer(weight.value, strides):
+        source = with_standard_strides(source, x.value.shape[1], x.value.shape[2:])
     return _named("conv", x)(source, weight, bias, strides, padding, dilations, groups)
 
 
@@ -119,11 +143,14 @@ def _(
     groups: int,
 ) -> Traced:
     convolve, rows = _named("conv_transpose", x), list(zip(before, after, strides, strict=True))
+    source: Traced = x
+    if _overruns_buffer(weight.value, strides):
+        source = with_standard_strides(x, x.value.shape[1], x.value.shape[2:])
     are_fixed = all(isinstance(amount, int) for amount in (*before, *after))
     if are_fixed and all(low >= 0 and 0 <= low - high < stride for low, high, stride in rows):
         extra = [low - high for low, high, _ in rows]
-        return convolve(x, weight, bias, strides, before, extra, groups, dilations)
-    whole = convolve(x, weight, None, strides, 0, 0, groups, dilations)
+        return convolve(source, weight, bias, strides, before, extra, groups, dilations)
+    whole = convolve(source, weight, None, strides, 0, 0, groups, dilations)
     extended = _padded(whole, [-low for low in before], [-high for high in after])
     return extended if bias is None else extended + bias.reshape(-1, *[1] * len(strides))
 
