@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -33,6 +34,8 @@ def step(
 class Stateful:
     """It is called with the model's own inputs, and returns its own outputs.
 
+    Calls from several threads take turns, and each starts from the state that the last one left.
+
     Attributes:
         model: The callable that has the state as further inputs and outputs.
         state: The tensors that the next call starts with.
@@ -45,12 +48,22 @@ class Stateful:
         self._inputs = own_inputs(model)
         self._initial = [from_numpy(each.initial.numpy().copy()) for each in model.state]
         self.state: Sequence[Any] = self._initial
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A lock cannot be copied or pickled, so a copy makes its own."""
+        return {name: each for name, each in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, held: dict[str, Any]) -> None:
+        vars(self).update(held, _lock=threading.RLock())
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Run the model. A call that fails leaves the state as it was."""
-        results, self.state = step(self.model, self._inputs, self.state, args, named)
+        with self._lock:
+            results, self.state = step(self.model, self._inputs, self.state, args, named)
         return results
 
     def reset(self) -> None:
         """Go back to the state before the first call."""
-        self.state = self._initial
+        with self._lock:
+            self.state = self._initial
