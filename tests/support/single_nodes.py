@@ -42,11 +42,11 @@ def assert_node(data, op_type, inputs, expected=None, *, rtol=1e-4, atol=1e-5, *
     if expected is None:
         expected = oracle(*node_model(op_type, inputs, **options))
     kinds = ["fixed", "symbolic", "constant"]
-    forms = [data.draw(st.sampled_from(kinds * 2 + ["unranked"]), "form")]
+    forms = [data.draw(st.sampled_from(kinds * 2 + ["unranked"]), label="form")]
     # A list of axes or sizes whose length is open costs a branch for each length.
     for x in inputs[1:]:
         is_list = x is None or (np.ndim(x) == 1 and x.dtype == np.int64)
-        forms.append(data.draw(st.sampled_from(kinds[::2] if is_list else kinds), "form"))
+        forms.append(data.draw(st.sampled_from(kinds[::2] if is_list else kinds), label="form"))
     constants = [index for index, form in enumerate(forms) if form == "constant"]
     model, feeds = node_model(op_type, inputs, constants=constants, **options)
     sizes = {}
