@@ -1,4 +1,4 @@
-"""Reading an .irm file. The weights are mapped, not read."""
+"""Reading an .irm file. The weights are mapped, and each is checked when it is first read."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import hashlib
 import json
 import operator
 import re
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -39,8 +38,9 @@ from irimport.ir import (
 )
 from irimport.ir.errors import FileError, InvalidModelError
 from irimport.ir.quoting import quoted
-from irimport.ir.tensors import PackedTensor, checked_shape
+from irimport.ir.tensors import checked_shape
 from irimport.storage import container
+from irimport.storage.checksums import CheckedTensor, Checksum
 from irimport.storage.literals import decode_dim, decode_type
 
 _DAMAGE = (
@@ -57,17 +57,17 @@ _DAMAGE = (
 def read_irm(path: Path) -> CoreModel:
     """The model in an .irm file."""
     with _opened(path) as (document, header, data):
-        return _Decoder(document, header, data).model()
+        return _Decoder(document, _tensors(path, document, header, data)).model()
 
 
 def check_weights(path: Path) -> int:
     """Read every tensor of an .irm file against its checksum, and return how many there are."""
     with _opened(path) as (document, header, data):
-        recorded = header[container.METADATA][container.CRCS_KEY]
-        for index, (key, _, _) in enumerate(document["tensors"]):
-            if zlib.crc32(_bytes(header[key], data).data) != int(recorded[8 * index :][:8], 16):
-                raise ValueError(f"tensor {quoted(key)} does not match its checksum")
-        return len(document["tensors"])
+        tensors = _tensors(path, document, header, data)
+        for tensor in tensors:
+            if isinstance(tensor, CheckedTensor):  # The others are read already.
+                tensor.packed()
+        return len(tensors)
 
 
 @contextlib.contextmanager
@@ -111,11 +111,19 @@ def _bytes(entry: Any, data: Array) -> Array:
     return data[start:end]
 
 
-def _tensor(key: str, dtype: DType, dims: list[int], data: Array) -> IRTensor:
-    shape = checked_shape(map(operator.index, dims), key)
-    if dtype is DType.STRING:
-        return Tensor(np.array(json.loads(data.tobytes()), object).reshape(shape), key)
-    return PackedTensor(data, dtype, shape, key)
+def _tensors(path: Path, document: Any, header: Any, data: Array) -> list[IRTensor]:
+    recorded = header[container.METADATA][container.CRCS_KEY]
+    tensors: list[IRTensor] = []
+    for index, (key, dtype, dims) in enumerate(document["tensors"]):
+        shape, content = checked_shape(map(operator.index, dims), key), _bytes(header[key], data)
+        checksum = Checksum(path, key, recorded[8 * index : 8 * index + 8])
+        if DType(dtype) is DType.STRING:
+            checksum.verify(content)
+            texts = np.array(json.loads(content.tobytes()), object)
+            tensors.append(Tensor(texts.reshape(shape), key))
+        else:
+            tensors.append(CheckedTensor(content, DType(dtype), shape, key, checksum=checksum))
+    return tensors
 
 
 def _text(data: object) -> str:
@@ -125,12 +133,9 @@ def _text(data: object) -> str:
 
 
 class _Decoder:
-    def __init__(self, document: Any, header: Any, data: Array) -> None:
+    def __init__(self, document: Any, tensors: list[IRTensor]) -> None:
         self._document = document
-        self._tensors = [
-            _tensor(key, DType(dtype), shape, _bytes(header[key], data))
-            for key, dtype, shape in document["tensors"]
-        ]
+        self._tensors = tensors
         self._types = list(map(decode_type, document["types"]))
         self._incomplete_types = {
             t for t in self._types if isinstance(t, TensorType) and None in (t.shape or ())

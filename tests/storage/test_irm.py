@@ -1,7 +1,9 @@
 import errno
 import os
+import pickle
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -82,6 +84,40 @@ def test_a_changed_weight_fails_its_checksum(path):
     path.write_bytes(data)
     with pytest.raises(FileError, match='tensor ".*" does not match its checksum'):
         check_weights(path)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int4", "string"])
+@pytest.mark.parametrize("size", [2, 4096])
+def test_a_changed_weight_is_neither_run_nor_written_again(tmp_path, dtype, size):
+    builder = irimport.OnnxBuilder()
+    weight = np.full(size, "a" if dtype == "string" else 1, irimport.DType(dtype).numpy)
+    builder.output(builder.node("Identity", weight), "y")
+    irimport.save(builder.model(), path := tmp_path / "damaged.irm")
+    data = bytearray(path.read_bytes())
+    data[-3 if dtype == "string" else -1] ^= 1
+    path.write_bytes(data)
+    for use in [
+        lambda: irimport.build(path)(),
+        lambda: irimport.save(irimport.convert(path), tmp_path / "again.irm"),
+        lambda: irimport.save(irimport.convert(path), tmp_path / "again.onnx"),
+        lambda: pickle.dumps(irimport.load(path)),
+    ]:
+        with pytest.raises(FileError, match="damaged.irm: .* does not match its checksum"):
+            use()
+    assert not list(tmp_path.glob("again*"))
+
+
+def test_a_weight_is_summed_once_and_only_when_it_is_read(tmp_path, monkeypatch):
+    builder = irimport.OnnxBuilder()
+    x = builder.input("x", "float32", [1, 64])
+    builder.output(builder.node("MatMul", x, np.ones((64, 64), np.float32)), "y")
+    irimport.save(builder.model(), tmp_path / "m.irm")
+    sizes, crc32 = [], zlib.crc32
+    monkeypatch.setattr(zlib, "crc32", lambda data: sizes.append(len(data)) or crc32(data))
+    model = irimport.convert(tmp_path / "m.irm")
+    assert sizes == []
+    irimport.build(model), irimport.build(model)
+    assert sizes == [64 * 64 * 4]
 
 
 @pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
