@@ -51,6 +51,11 @@ class IRAttribute(abc.ABC):
     def reference(self) -> str | None:
         """In a function's body, the function's attribute that this one stands for."""
 
+    @property
+    def is_newer(self) -> bool:
+        """Whether it, or its value, is from a newer schema than the format's definitions."""
+        return False
+
     def expect(self, kind: Kind) -> Any:
         """The value, which must be of `kind`."""
         if self.reference is not None:

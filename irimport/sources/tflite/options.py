@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 
 from irimport.ir import Attribute, AttributeDef, Kind, Tensor
-from irimport.ir.errors import InvalidModelError
-from irimport.sources.tflite.schema import Field, layout, members, number_types
+from irimport.ir.errors import UnsupportedError
+from irimport.sources.tflite.schema import Field, layout, members, number_types, numbers
 from irimport.sources.tflite.tables import Table
 
 SUBGRAPH_SUFFIX = "_index"
@@ -39,6 +40,18 @@ _NOT_INTS = {
     "custom_attributes": Kind.TENSOR,
 }
 """The options behind an offset that are anything but a vector of ints."""
+
+_NEWER_FIELDS = {("FullyConnectedOptions", 5): "quant_spec"}
+"""By table and slot, the options that LiteRT 2.4 has and the `tflite` package may lack."""
+
+
+@attrs.frozen
+class _NewerAttribute(Attribute):
+    """An option, or a member of an enumeration, that the schema lacks."""
+
+    @property
+    def is_newer(self) -> bool:
+        return True
 
 
 def _kind(name: str, field: Field) -> Kind:
@@ -77,9 +90,8 @@ def find_options(operator: Table) -> Table | None:
     ]:
         if code := operator.scalar(f"{field}_type"):
             if code not in members(union):
-                raise InvalidModelError(
-                    f"its options are of the unknown type {code}: the model is damaged, "
-                    "or needs a newer irimport"
+                raise UnsupportedError(
+                    f"its options are of type {code}, from a newer schema. Upgrade irimport"
                 )
             return operator.table(field, members(union)[code])
     return None
@@ -104,9 +116,13 @@ def read_options(options: Table, *, defaults: bool) -> tuple[dict[str, Attribute
             subgraphs[name] = options.scalar(name + SUBGRAPH_SUFFIX)
         elif options.has(name) or (defaults and formal.default is not None):
             value = readers.get(formal.kind, options.scalar)(name)
-            attributes[name] = Attribute(name, formal.kind, value)
+            is_known = name not in ENUMERATIONS or value in numbers(ENUMERATIONS[name])
+            attributes[name] = (Attribute if is_known else _NewerAttribute)(
+                name, formal.kind, value
+            )
     for slot in options.newer_slots():
-        attributes[f"field_{slot}"] = Attribute(f"field_{slot}", Kind.BOOL, True)
+        name = _NEWER_FIELDS.get((options.name, slot), f"field_{slot}")
+        attributes[name] = _NewerAttribute(name, Kind.BOOL, True)
     return attributes, subgraphs
 
 

@@ -4,9 +4,10 @@ import random
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import irimport
-from irimport import FileError, InvalidModelError, LimitError
+from irimport import FileError, InvalidModelError, LimitError, UnsupportedError
 from tests.mappings.tflite.cases import layers, movement, stateful
 from tests.support import mutants
 from tests.support.tflite_files import Net, Op, T, drawn, file_of, result, stored, tables_of
@@ -72,6 +73,36 @@ def test_a_field_out_of_range(place, fields, cause, tmp_path):
     tables |= {"weight": graph.tensors[1], "scales": graph.tensors[1].quantization}
     vars((tables | {"buffer": model.buffers[1]})[place]).update(fields)
     with pytest.raises((FileError, InvalidModelError), match=cause):
+        load(file_of(model), tmp_path)
+
+
+def dense(**options):
+    x, y = T(drawn("float32", 2, 3)), result("float32")
+    model = tables_of(
+        Net([x], [y], [Op("FULLY_CONNECTED", [x, stored(drawn("float32", 4, 3))], [y])])
+    )
+    (operator,) = model.subgraphs[0].operators
+    operator.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
+    operator.builtinOptions = schema.FullyConnectedOptionsT(**options)
+    return model
+
+
+NEWER_OPTIONS = [
+    ({"quantSpec": [1, 2]}, "quant_spec"),
+    ({"fusedActivationFunction": 99}, "fused_activation_function"),
+]
+
+
+@pytest.mark.parametrize(("options", "name"), NEWER_OPTIONS)
+def test_an_option_of_a_newer_schema_can_be_inspected(options, name, tmp_path):
+    (node,) = load(file_of(dense(**options)), tmp_path).graph.nodes
+    assert [key for key, attribute in node.attributes.items() if attribute.is_newer] == [name]
+
+
+def test_options_of_a_newer_type_are_unsupported(tmp_path):
+    model = dense()
+    model.subgraphs[0].operators[0].builtinOptionsType = 250
+    with pytest.raises(UnsupportedError, match="newer schema"):
         load(file_of(model), tmp_path)
 
 
