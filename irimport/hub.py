@@ -1,4 +1,4 @@
-"""Files on the Hugging Face hub, which are named `hf://owner/repo/path`."""
+"""Files on the Hugging Face hub, which are named `hf://[type/]owner/repo[@revision]/path`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from pathlib import Path
+from types import ModuleType
 
 import attrs
 
@@ -13,16 +14,16 @@ from irimport.ir.errors import FileError
 from irimport.ir.quoting import printable, quoted
 
 _SCHEME = re.compile(r"hf:[/\\]+")  # A `Path` makes one slash of the two.
-_ADDRESS = re.compile(r"(?P<repo>[^/]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<path>.+)")
 
 
 @attrs.frozen
 class HubFile:
-    """A file of a model's repository, at a branch, tag or commit, or else on the main branch."""
+    """A file of a repository, at a branch, tag or commit, or else on the main branch."""
 
     repo: str
     path: str
     revision: str | None
+    repo_type: str = "model"
 
     def beside(self, location: str) -> HubFile:
         """The file at a relative `location`, which must lie in this one's folder or below it."""
@@ -33,13 +34,10 @@ class HubFile:
 
     def download(self) -> Path:
         """The file in the hub's cache, fetched unless it is current. A terminal shows progress."""
-        try:
-            import huggingface_hub
-        except ImportError as error:
-            raise FileError(f'{self}: the hub needs: pip install "irimport[hub]"') from error
+        fetch = _library(str(self)).hf_hub_download
         try:
             return Path(
-                huggingface_hub.hf_hub_download(self.repo, self.path, revision=self.revision)
+                fetch(self.repo, self.path, revision=self.revision, repo_type=self.repo_type)
             )
         except Exception as error:  # They come from the hub's library, and from its HTTP client.
             cause = printable(" ".join(str(error).split()))[:400]
@@ -47,7 +45,8 @@ class HubFile:
 
     def __str__(self) -> str:
         revision = f"@{self.revision}" if self.revision else ""
-        return printable(f"hf://{self.repo}{revision}/{self.path}")
+        prefix = "" if self.repo_type == "model" else f"{self.repo_type}s/"
+        return printable(f"hf://{prefix}{self.repo}{revision}/{self.path}")
 
 
 def hub_file(source: str | os.PathLike[str]) -> HubFile | None:
@@ -55,8 +54,26 @@ def hub_file(source: str | os.PathLike[str]) -> HubFile | None:
     text = os.fspath(source)
     if (scheme := _SCHEME.match(text)) is None:
         return None
-    if (parts := _ADDRESS.fullmatch(text[scheme.end() :].replace("\\", "/"))) is None:
-        raise FileError(
-            f"{quoted(text)} names no file. Write it like hf://owner/repo/onnx/model.onnx"
-        )
-    return HubFile(parts["repo"], parts["path"], parts["revision"])
+    address = "hf://" + text[scheme.end() :].replace("\\", "/")
+    advice = "Write it like hf://owner/repo/onnx/model.onnx"
+    try:
+        uri = _library(address).parse_hf_uri(address)
+    except ValueError as error:
+        cause = printable(str(getattr(error, "msg", error))).rstrip(".")[:400]
+        raise FileError(f"{quoted(address)} names no file: {cause}. {advice}") from error
+    if uri.type == "bucket":
+        raise FileError(f"{quoted(address)} is in a bucket, not a repository. Download it first")
+    if not uri.path_in_repo:
+        raise FileError(f"{quoted(address)} names no file. {advice}")
+    return HubFile(uri.id, uri.path_in_repo, uri.revision, uri.type)
+
+
+def _library(address: str) -> ModuleType:
+    needs = f'{printable(address)}: the hub needs: pip install "irimport[hub]"'
+    try:
+        import huggingface_hub
+    except ImportError as error:
+        raise FileError(needs) from error
+    if not hasattr(huggingface_hub, "parse_hf_uri"):  # Another package brought an old release.
+        raise FileError(needs)
+    return huggingface_hub

@@ -1,14 +1,19 @@
 """A model's file changes while the model is in use."""
 
+import gc
 import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import irimport
 from irimport import FileError
+from irimport.ir import mapped
 from tests.support.commands import command
 from tests.support.models import assert_same, with_weights
 
@@ -21,8 +26,13 @@ g (float[1, 64] x) => (float[1, 64] y) {
 }"""
 
 
+@pytest.fixture(params=[0, 10_000], ids=["no descriptor", "descriptor"])
+def descriptors(request, monkeypatch):
+    monkeypatch.setattr(mapped, "_MAX_DESCRIPTORS", request.param)
+
+
 @pytest.fixture(params=["onnx", "external", "irm"])
-def files(request, tmp_path):
+def files(request, tmp_path, descriptors):
     """The model's file, and the one that holds its weights."""
     path = tmp_path / ("m.irm" if request.param == "irm" else "m.onnx")
     model = irimport.load(with_weights(LAYER, w=(64, 64), s=(64,), b=(64,)))
@@ -77,6 +87,40 @@ def test_replacing_or_deleting_the_file_is_harmless(files):
     assert_same(built(X), expected)
     weights.unlink()
     assert_same(built(X), expected)
+
+
+def test_more_data_files_than_descriptors(tmp_path):
+    builder = irimport.OnnxBuilder()
+    weights = [np.full(2000, index, np.float32) for index in range(300)]
+    builder.output(builder.node("Sum", builder.input("x", "float32", [1]), *weights), "y")
+    proto, path = irimport.to_onnx(builder.model()), tmp_path / "m.onnx"
+    onnx.save(proto, path, save_as_external_data=True, all_tensors_to_one_file=False)
+    assert len(list(tmp_path.iterdir())) == 301
+    script = """
+import resource, sys, irimport
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+models = [irimport.build(sys.argv[1]) for _ in range(3)]
+irimport.save(irimport.load(sys.argv[1]), sys.argv[1])
+print([int(model([0.0])[-1]) for model in [*models, irimport.build(sys.argv[1])]])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, path], text=True)
+    assert output == f"{[sum(range(300))] * 4}\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_mapping_lasts_as_long_as_its_views(files):
+    def is_mapped():
+        gc.collect()
+        return str(files[1]) in Path("/proc/self/maps").read_text()
+
+    model = irimport.load(files[0])
+    view = max((v.initializer.numpy() for v in model.graph.initializers), key=np.size)[1:]
+    copy = view.copy()
+    del model
+    assert is_mapped() and not view.flags.writeable
+    assert_same(view, copy)
+    del view
+    assert not is_mapped()
 
 
 def test_a_system_that_cannot_replace_a_mapped_file(tmp_path, monkeypatch):

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from irimport import plugins
-from irimport.files import map_file
+from irimport.diagnosis import diagnose_folder
+from irimport.files import is_folder, map_file, record_input
 from irimport.hub import hub_file
 from irimport.ir import IRModel, SourceFormat
 from irimport.ir.errors import FileError, InputError, PluginError
@@ -94,9 +95,19 @@ def _opened_by(format: SourceFormat, model: IRModel) -> IRModel:
 
 
 def local_path(source: str | os.PathLike[str]) -> Path:
-    """The path of a file, which is downloaded first if it is on the hub."""
+    """The path of a model's file, which is downloaded first if it is on the hub."""
     remote = hub_file(source)
-    return Path(source) if remote is None else remote.download()
+    path = Path(source) if remote is None else remote.download()
+    check_not_folder(path)
+    record_input(path, is_model=True)
+    return path
+
+
+def check_not_folder(path: Path) -> None:
+    """Raise `FileError`, with what the folder holds, if `path` is one."""
+    if is_folder(path):
+        verdict = diagnose_folder(path) or "this is a folder. Pass the path of a file"
+        raise FileError(f"{path}: {verdict}")
 
 
 def _read_as(format: SourceFormat, source: str | os.PathLike[str], path: Path) -> IRModel:

@@ -23,7 +23,9 @@ from irimport.cli import (
     verifying,
 )
 from irimport.cli.terminal import escape_unencodable, show_error, show_warning
+from irimport.files import protected_inputs
 from irimport.ir.errors import IRImportError
+from irimport.plugins import missing_extra
 
 app = typer.Typer(
     help="Take ONNX and TFLite models to a framework, a chip, PyTorch code or clean ONNX.",
@@ -74,11 +76,21 @@ def main(arguments: list[str] | None = None) -> None:
         atexit.register(gc.freeze)
     escape_unencodable()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), protected_inputs():
             warnings.showwarning = lambda message, *_, **__: show_warning(str(message))
             app(arguments, prog_name="irimport")
     except IRImportError as error:
         show_error(str(error))
+        sys.exit(1)
+    except ImportError as error:
+        if (advice := missing_extra(error, metadata.distribution("irimport"))) is None:
+            raise
+        show_error(f"this command {advice}")
+        sys.exit(1)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        show_error(f"{error.filename}: {error.strerror}")
         sys.exit(1)
     except MemoryError:
         show_error("there is not enough memory for this model")

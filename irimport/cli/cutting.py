@@ -12,6 +12,7 @@ from irimport.api.drawing import SUFFIXES, renderer
 from irimport.api.extensions import load_with_rules
 from irimport.cli.options import ModelPath, RuleFiles, SignatureName
 from irimport.cli.terminal import show, show_table
+from irimport.files import check_not_input
 from irimport.ir import IRGraph
 
 ExternalData = Annotated[
@@ -94,6 +95,8 @@ def partition(
     if picture is not None:
         renderer(picture)  # What cannot be drawn is told before anything is written.
     result = api.partition(model, config, rules=rules or ())
+    if picture is not None:
+        check_not_input(picture)
     result.save(output, external_data=external_data or None)
     if picture is not None:
         result.draw(picture)

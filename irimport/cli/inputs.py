@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from irimport.files import map_file
+from irimport.files import is_folder, map_file, record_input
 from irimport.ir import Array, DType, IRValue, OptionalType, SequenceType, TensorType, Type
 from irimport.ir.casting import cast_without_loss
 from irimport.ir.errors import FileError, InputError
@@ -23,7 +23,7 @@ _Found: TypeAlias = Iterator[tuple[str | None, Any]]
 _KINDS = "Give an .npz, .npy, .pb or .json file, or a test_data_set folder"
 
 
-def input_paths(texts: Sequence[str], formals: Sequence[IRValue]) -> list[tuple[str | None, Path]]:
+def _input_paths(texts: Sequence[str], formals: Sequence[IRValue]) -> list[tuple[str | None, Path]]:
     """The path in each `FILE` or `NAME=FILE`, and that name. Both may hold "=" themselves."""
     names = sorted((formal.name for formal in formals), key=len, reverse=True)
 
@@ -32,7 +32,7 @@ def input_paths(texts: Sequence[str], formals: Sequence[IRValue]) -> list[tuple[
         if name is not None:
             return name, Path(text[len(name) + 1 :])
         name, _, path = text.partition("=")
-        if path and not Path(text).exists():
+        if path and not os.path.lexists(text):
             return name, Path(path)  # The call will say that there is no such input.
         return None, Path(text)
 
@@ -43,7 +43,7 @@ def read_inputs(texts: Sequence[str], formals: Sequence[IRValue]) -> dict[str, A
     """The values in the files by input name, in the model's types where only rounding is lost."""
     types = {formal.name: formal.type for formal in formals}
     given: dict[str, Any] = {}
-    paths = input_paths(texts, formals)
+    paths = _input_paths(texts, formals)
     for chosen, path in sorted(paths, key=lambda entry: entry[0] is None):
         free = [formal for formal in formals if formal.name not in given]
         if chosen is None:
@@ -77,7 +77,7 @@ def _only(path: Path, name: str, types: dict[str, Type | None]) -> Any:
 
 
 def _read(path: Path, free: Sequence[IRValue], types: dict[str, Type | None]) -> _Found:
-    if path.is_dir():
+    if is_folder(path):
         return _read_data_set(path, free)
     if path.suffix.lower() == ".pb":
         name, value = _read_proto(path, free[0].type if free else None)
@@ -123,17 +123,22 @@ def _read_json(path: Path) -> _Found:
 
 
 def _read_numpy(path: Path, types: dict[str, Type | None]) -> _Found:
+    record_input(path)
     try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            yield None, loaded
-            return
-        with loaded:
-            arrays = dict(loaded)
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise FileError(f"{path}: cannot be read: {error.strerror or error}") from error
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise FileError(f"{path}: not an .npz file of plain arrays. {_KINDS}") from error
+    except MemoryError as error:
+        raise FileError(f"{path}: damaged, or its arrays are too large for the memory") from error
+    except Exception as error:  # They come from zip, its codecs, and Python's parser for headers.
+        raise FileError(
+            f"{path}: damaged, or not an .npy or .npz file of plain arrays. {_KINDS}"
+        ) from error
+    if isinstance(arrays, np.ndarray):
+        yield None, arrays
+        return
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         is_torch = any(name.endswith("data.pkl") for name in arrays)
         what = "a PyTorch file, which is never unpickled" if is_torch else "a zip of other files"

@@ -15,6 +15,7 @@ from irimport.api.extensions import load_with_rules
 from irimport.cli.options import Json, ModelPath, RuleFiles, SignatureName
 from irimport.cli.terminal import show, show_table
 from irimport.core.state import as_called
+from irimport.files import check_not_input
 from irimport.hub import hub_file
 from irimport.ir import IRModel, IRValue, SparseTensorType, TensorType, dims
 from irimport.ir.quoting import qualified, quoted
@@ -35,6 +36,7 @@ def inspect(
     loaded, sets = load_with_rules(model, rules or ())
     loaded = api.load(loaded, signature=signature)
     if draw is not None:
+        check_not_input(draw)
         api.draw(loaded, draw, rules=sets)
     if as_json:
         print(json.dumps(_summary(loaded) | ({"graph": str(loaded)} if graph else {}), indent=2))

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from irimport.api.extensions import passes_of, rule_sets
+from irimport.api.loading import check_not_folder
 from irimport.cli.inputs import read_array
 from irimport.ir.errors import InputError
 from irimport.ir.quoting import quoted
@@ -16,10 +17,18 @@ from irimport.passes.pipeline import DEFAULT_PASSES, default_passes, find_passes
 
 T = TypeVar("T")
 
+
+def _model_file(path: Path) -> Path:
+    check_not_folder(path)  # Before a command derives a name from it: "." has none.
+    return path
+
+
 ModelPath = Annotated[
     Path,
     typer.Argument(
-        metavar="MODEL", help="An .onnx, .tflite or .irm file, or hf://owner/repo/path."
+        metavar="MODEL",
+        help="An .onnx, .tflite or .irm file, or hf://owner/repo/path.",
+        callback=_model_file,
     ),
 ]
 TargetName = Annotated[

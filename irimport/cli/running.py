@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from irimport.api.running import ArrayRunner
-from irimport.cli.inputs import input_paths, read_inputs
+from irimport.cli.inputs import read_inputs
 from irimport.cli.options import (
     AsInputs,
     Dims,
@@ -23,7 +23,7 @@ from irimport.cli.options import (
 )
 from irimport.cli.outputs import check_output_path, write_outputs
 from irimport.cli.terminal import progress_bar, show
-from irimport.ir.errors import FileError
+from irimport.files import check_not_input
 
 
 def run(
@@ -48,15 +48,9 @@ def run(
     with progress_bar("Running") as progress:
         runner = ArrayRunner(model, target or "numpy", progress=progress, **options)
         formals, names = runner.graph.inputs, [value.name for value in runner.graph.outputs]
-        _check_not_replaced(output, model, [path for _, path in input_paths(inputs or (), formals)])
+        feeds = read_inputs(inputs or (), formals)
+        check_not_input(output)
         check_output_path(output, names)
-        results = runner(read_inputs(inputs or (), formals))
+        results = runner(feeds)
     write_outputs(output, zip(names, results, strict=True))
     show(f"{output}: {', '.join(names)}")
-
-
-def _check_not_replaced(output: Path, model: Path, inputs: list[Path]) -> None:
-    for path in (model, *inputs):
-        if output.exists() and path.exists() and output.samefile(path):
-            what = "model" if path is model else "inputs"
-            raise FileError(f"{output}: the outputs would replace the {what}. Name another file")

@@ -23,6 +23,7 @@ from irimport.cli.options import (
     conversion_options,
 )
 from irimport.cli.terminal import progress_bar, show
+from irimport.files import is_folder
 from irimport.storage import check_weights
 from irimport.storage.partition_folder import read_manifest
 
@@ -49,7 +50,7 @@ def verify(
     A folder of parts is compared with its whole model, and an .irm with its checksums.
     """
     options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
-    if model.suffix.lower() == IRM_SUFFIX and not model.is_dir():
+    if model.suffix.lower() == IRM_SUFFIX and not is_folder(model):
         api.convert(model, target, **options)
         count = check_weights(local_path(model))
         show(f"passed: the graph and {count} tensors match their checksums")
@@ -58,7 +59,7 @@ def verify(
         return
     from irimport import testing  # The other commands start sooner without it.
 
-    whole = read_manifest(model).model if model.is_dir() else model
+    whole = read_manifest(model).model if is_folder(model) else model
     feeds = None
     if inputs and whole:
         formals = load_with_rules(whole, options["rules"])[0].graph.inputs

@@ -19,7 +19,8 @@ from typing import Any
 
 import attrs
 
-from irimport.files import map_file, replacing
+from irimport.diagnosis import diagnose_folder
+from irimport.files import check_not_input, map_file, replacing
 from irimport.ir import IRModel
 from irimport.ir.errors import FileError, InputError
 from irimport.ir.quoting import quoted
@@ -74,6 +75,8 @@ class Manifest:
 
 def read_manifest(folder: Path) -> Manifest:
     """The manifest of a partition's folder."""
+    if not os.path.lexists(folder / MANIFEST) and (verdict := diagnose_folder(folder)):
+        raise FileError(f"{folder}: {verdict}")
     content = _content(folder)
 
     def part(entry: Mapping[str, Any]) -> PartFile:
@@ -121,7 +124,7 @@ def write(
 
     `save` writes one part to a path that ends in `suffix`.
     """
-    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    created = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     stage = folder / f".{secrets.token_hex(8)}.partial"
     names = [f"part_{index:03}{suffix}" for index in range(len(parts))]
     try:
@@ -172,6 +175,8 @@ def _check_room(
             )
     if source is not None and source.resolve() in {folder.resolve() / file for file in earlier}:
         raise FileError(f"{source}: its own parts would take its place. Use another folder")
+    for file in earlier:
+        check_not_input(folder / file)
 
 
 def _manifest(
@@ -205,7 +210,7 @@ def _manifest(
 
 def _commit(folder: Path, manifest: dict[str, Any], prefix: str, files: Sequence[str]) -> None:
     parts = [entry | {"file": prefix + entry["file"]} for entry in manifest["parts"]]
-    with replacing(folder / MANIFEST) as file:
+    with replacing(folder / MANIFEST, is_update=True) as file:
         file.write(json.dumps(manifest | {"parts": parts, "files": files}, indent=2).encode())
         file.write(b"\n")
 

@@ -21,7 +21,7 @@ def requests(tmp_path, monkeypatch):
     irimport.save(irimport.load(SAMPLE), tmp_path / "hub/onnx/m.onnx", external_data=True)
     made = []
 
-    def download(repo, path, *, revision):
+    def download(repo, path, *, revision, repo_type):
         made.append((repo, path, revision))
         (tmp_path / "cache/onnx").mkdir(parents=True, exist_ok=True)
         cached = tmp_path / "cache" / path
@@ -39,6 +39,36 @@ def test_a_model_comes_with_its_external_data(requests):
         ("acme/digits", ".onnx", "v2"),
         ("acme/digits", ".data", "v2"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("address", "expected"),
+    [
+        ("models/acme/digits/m.onnx", ("acme/digits", "m.onnx", None, "model")),
+        ("datasets/acme/digits/a/m.onnx", ("acme/digits", "a/m.onnx", None, "dataset")),
+        ("spaces/acme/digits@v2/m.onnx", ("acme/digits", "m.onnx", "v2", "space")),
+        ("acme/digits@refs/pr/1/a/m.onnx", ("acme/digits", "a/m.onnx", "refs/pr/1", "model")),
+        ("acme/digits@fix%2Fpads/m.onnx", ("acme/digits", "m.onnx", "fix/pads", "model")),
+    ],
+)
+def test_addresses_mean_what_they_mean_to_the_hub(address, expected, monkeypatch):
+    def download(repo, path, *, revision, repo_type):
+        assert (repo, path, revision, repo_type) == expected
+        return SAMPLE
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    for source in (f"hf://{address}", Path(f"hf://{address}")):
+        assert irimport.load(source).format == "onnx"
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [("acme", "names no file"), ("datasets/a/b", "names no file"), ("buckets/a/b/m", "bucket")],
+)
+def test_addresses_of_other_things(address, message, requests):
+    with pytest.raises(FileError, match=message):
+        irimport.load(f"hf://{address}")
+    assert not requests
 
 
 def test_the_commands_take_an_address(requests, tmp_path, monkeypatch):

@@ -72,7 +72,7 @@ def test_a_cast_that_loses_more_than_rounding_is_refused(name, array):
         ("x.npy n.json n.json", "o.npz", "more arrays than the 2 inputs"),
         ("null.json n.json", "o.npz", 'input "x" holds a null'),
         (".", "o.npz", "has no input_0.pb"),
-        ("in.npz", "./in.npz", "would replace the inputs"),
+        ("in.npz", "./in.npz", "would replace a file that this command reads"),
         ("in.npz", "o.pt", "written as .npz, .npy or .json"),
     ],
 )

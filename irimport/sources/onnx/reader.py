@@ -25,8 +25,13 @@ def read_file(path: Path) -> OnnxModel:
     data = map_file(path)
     form = serialization.registry.get_format_from_file_extension(path.suffix.lower())
     if form in (None, "protobuf"):
-        return _from_binary(data, path)
-    return OnnxModel(_from_text(data.data, form, path), TensorReader(path))
+        model = _from_binary(data, path)
+    else:
+        model = OnnxModel(_from_text(data.data, form, path), TensorReader(path))
+    for unread in (*model.proto.functions, *model.proto.training_info):
+        for tensor in tensors_in(unread):
+            model.tensors.map_early(tensor)
+    return model
 
 
 def read_object(source: object) -> OnnxModel | None:

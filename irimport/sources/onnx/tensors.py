@@ -24,9 +24,6 @@ from irimport.sources.onnx.external import locate
 
 _EXTERNAL = onnx.TensorProto.EXTERNAL
 
-_MAX_EARLY_FILES = 64
-"""Each mapping holds a file descriptor, and a model may have a file for every tensor."""
-
 
 class TensorReader:
     """Makes the tensors of one model, and finds the bytes that lie outside their protos.
@@ -39,17 +36,23 @@ class TensorReader:
         self._model_path = path and path.absolute()
         self._cut = cut or {}
         self._files: dict[str, Array] = {}
+        self._real_files: dict[Path, Array] = {}
         self._tried: set[str] = set()
 
     def dense(self, proto: onnx.TensorProto) -> IRTensor:
         """The tensor that `proto` describes."""
-        if proto.data_location == _EXTERNAL:
-            self._map_early(_entries(proto).get("location", ""))
+        self.map_early(proto)
         return OnnxTensor(proto, self)
 
-    def _map_early(self, location: str) -> None:
-        """So a later change of the file is noticed. A fault waits until the data is wanted."""
-        if location not in self._tried and len(self._tried) < _MAX_EARLY_FILES:
+    def map_early(self, proto: onnx.TensorProto) -> None:
+        """Map the file of an external tensor. A fault waits until the data is wanted.
+
+        So a later change of the file is noticed, and no command takes it for a file to replace.
+        """
+        if proto.data_location != _EXTERNAL:
+            return
+        location = _entries(proto).get("location", "")
+        if location not in self._tried:
             self._tried.add(location)
             with contextlib.suppress(FileError):
                 self._mapped(location)
@@ -58,7 +61,10 @@ class TensorReader:
         if self._model_path is None:
             raise FileError(f"the model has external data in {quoted(location)}: load it by path")
         if location not in self._files:
-            self._files[location] = map_file(locate(self._model_path, location))
+            path = locate(self._model_path, location)
+            if path not in self._real_files:  # One file has any number of spellings.
+                self._real_files[path] = map_file(path)
+            self._files[location] = self._real_files[path]
         check_unchanged(self._files[location])
         return self._files[location]
 

@@ -1,14 +1,15 @@
 """Writing a model and its external data, streamed from wherever the weights lie.
 
 Two files cannot be replaced at once. So the data file is named after its content, and never
-takes the place of another: the one rename of the model's file commits both.
+takes the place of another: the one rename of the model's file commits both. The earlier data
+file stays, since a copy of the earlier model may need it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
-import re
+import os
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import TypeAlias
 import attrs
 import onnx
 
-from irimport.files import map_file, replacing
+from irimport.files import replacing
 from irimport.ir import IRModel, IRTensor
 from irimport.ir.errors import FileError
 from irimport.sources.onnx.encoding import Encoder, Weight
@@ -130,35 +131,30 @@ def _commit(
 
     def write(target: Path, content: Iterable[_Piece]) -> None:
         nonlocal done
-        with replacing(target) as file:
+        # A data file of this name has this content, so a model that reads it loses nothing.
+        with replacing(target, is_update=target == data_path) as file:
             for piece in map(_bytes_of, content):
                 for start in range(0, len(piece), _CHUNK_BYTES):
                     done += file.write(piece[start : start + _CHUNK_BYTES])
                     if progress:
                         progress(done, total)
 
-    candidates = _data_files(path)
-    if data_path is not None and not data_path.exists():
-        candidates.append(data_path)
-    try:
-        if data_path is not None:
-            write(data_path, data)
+    if data_path is None:
         write(path, pieces)
-    finally:
-        # Whichever model is there now, the earlier or the new, keeps its data.
-        with contextlib.suppress(OSError, FileError):
-            for unused in set(candidates).difference(_data_files(path) if candidates else ()):
-                unused.unlink()
-
-
-def _data_files(path: Path) -> list[Path]:
-    """The data files that this writer named for `path`, and that the model there refers to."""
-    ours = re.compile(re.escape(path.name) + r"\.[0-9a-f]{16}\.data")
+        return
+    is_new, earlier = not os.path.lexists(data_path), _inode(path)
     try:
-        found = [file for file in path.parent.iterdir() if ours.fullmatch(file.name)]
-    except OSError:
-        return []
-    if not found or not path.is_file():
-        return []
-    content = map_file(path).data
-    return [file for file in found if re.search(re.escape(file.name.encode()), content)]
+        write(data_path, data)
+        write(path, pieces)
+    except BaseException:
+        if is_new and _inode(path) == earlier:  # An interrupt may come just after the rename.
+            with contextlib.suppress(OSError, ValueError):
+                data_path.unlink()
+        raise
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.lstat().st_ino
+    except (OSError, ValueError):
+        return None

@@ -16,7 +16,7 @@ try:
     import tflite
     from flatbuffers import number_types as number_types
 except ImportError as error:
-    raise PluginError('TensorFlow Lite models need the extra "tflite": install it') from error
+    raise PluginError('TensorFlow Lite models need: pip install "irimport[tflite]"') from error
 
 
 @attrs.frozen

@@ -104,6 +104,54 @@ def test_the_hugging_face_cache(tmp_path):
     assert_works(snapshot / "m.onnx")
 
 
+def hub_cache(cache, model_blob, data_blob):
+    """A snapshot's links lead to the repository's blobs, and those to the given files."""
+    repository = cache / "models--acme--net"
+    snapshot = repository / "snapshots" / "0123" / "onnx"
+    snapshot.mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    for name, etag, blob in [("m.onnx", "e1", model_blob), ("m.onnx_data", "e2", data_blob)]:
+        real = cache / blob if blob else repository / "blobs" / etag
+        real.parent.mkdir(parents=True, exist_ok=True)
+        write_external(real, "m.onnx_data") if name == "m.onnx" else WEIGHT.tofile(real)
+        if blob:
+            (repository / "blobs" / etag).symlink_to(f"../../{blob}")
+        (snapshot / name).symlink_to(f"../../../blobs/{etag}")
+    return snapshot / "m.onnx"
+
+
+@pytest.mark.parametrize("model_blob", [None, f"blobs/aa/{'a' * 64}"])
+@pytest.mark.parametrize("data_blob", [None, f"blobs/bb/{'b' * 64}"])
+def test_the_caches_shared_blobs(tmp_path, model_blob, data_blob):
+    hub_cache(tmp_path / "cache", model_blob, data_blob)
+    (tmp_path / "linked").symlink_to("cache")
+    for cache in ("cache", "linked"):
+        assert_works(tmp_path / cache / "models--acme--net/snapshots/0123/onnx/m.onnx")
+
+
+@pytest.mark.parametrize(
+    "data_blob",
+    [
+        "token",
+        "blobs/bb/token",
+        f"blobs/cc/{'b' * 64}",
+        f"../blobs/bb/{'b' * 64}",
+        "other/blobs/e2",
+    ],
+)
+def test_other_links_out_of_the_cache_are_refused(tmp_path, data_blob):
+    with pytest.raises(FileError, match="outside the model's folder"):
+        irimport.convert(hub_cache(tmp_path / "cache", None, data_blob))
+
+
+def test_a_link_in_place_of_the_shared_blobs_is_refused(tmp_path):
+    path = hub_cache(tmp_path / "cache", None, f"blobs/bb/{'b' * 64}")
+    (tmp_path / "cache/blobs").rename(tmp_path / "private")
+    (tmp_path / "cache/blobs").symlink_to("../private")
+    with pytest.raises(FileError, match="outside the model's folder"):
+        irimport.convert(path)
+
+
 def test_a_linked_model_has_data_beside_its_real_file(tmp_path):
     (tmp_path / "link.onnx").symlink_to(write_external(tmp_path / "real" / "m.onnx", "data"))
     WEIGHT.tofile(tmp_path / "real" / "data")

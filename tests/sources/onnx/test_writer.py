@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import subprocess
 import sys
 
@@ -126,7 +127,7 @@ def test_weights_go_outside_on_request_and_come_back(tmp_path):
     stored = onnx.load(path, load_external_data=False).graph.initializer[0]
     assert stored.data_location == TensorProto.EXTERNAL and not stored.raw_data
     irimport.save(irimport.load(path), path, external_data=False)
-    assert list(tmp_path.iterdir()) == [path]
+    data.unlink()
     assert onnx.load(path).graph.initializer == original.graph.initializer
 
 
@@ -159,7 +160,16 @@ def test_writing_over_the_source_keeps_it_readable_and_leaves_other_files(tmp_pa
     irimport.save(adder(5), path, external_data=True)
     assert added(path) == 5
     assert irimport.build(source)(X)[0] == 4
-    assert (tmp_path / "x.onnx.data").exists() and len(list(tmp_path.iterdir())) == 3
+    assert (tmp_path / "x.onnx.data").exists() and len(list(tmp_path.iterdir())) == 4
+
+
+@pytest.mark.parametrize("external_data", [True, False])
+def test_a_copy_of_the_earlier_model_keeps_its_data(external_data, tmp_path):
+    path = tmp_path / "x.onnx"
+    irimport.save(adder(3), path, external_data=True)
+    backup = shutil.copy(path, tmp_path / "backup.onnx")
+    irimport.save(adder(5), path, external_data=external_data)
+    assert (added(path), added(backup)) == (5, 3)
 
 
 @pytest.mark.parametrize("step", [0, 1])
