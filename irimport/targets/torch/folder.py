@@ -11,6 +11,7 @@ import torch
 from torch import fx
 
 from irimport.ir.errors import InputError
+from irimport.targets.code_folder import replacing_code
 
 _MODULE = """\
 import pathlib
@@ -44,11 +45,12 @@ def write_folder(module: fx.GraphModule, folder: Path, name: str) -> None:
     used = [(key, held) for key, held in code.globals.items() if key != "torch" and key in forward]
     imports = "\n".join(_import(key, held) for key, held in used)
     text = _MODULE.format(imports=imports, name=name, forward=textwrap.indent(forward, " " * 4))
-    folder.mkdir(parents=True, exist_ok=True)
     state = module._parameters, module._buffers, module._non_persistent_buffers_set, module._modules
-    torch.save(state, folder / "state.pt")
-    (folder / "module.py").write_text(text, encoding="utf-8")
-    (folder / "__init__.py").write_text(f"from .module import {name}\n", encoding="utf-8")
+    with replacing_code(folder / "module.py") as stage:
+        with (stage / "state.pt").open("wb") as file:
+            torch.save(state, file)
+        (stage / "module.py").write_text(text, encoding="utf-8")
+        (stage / "__init__.py").write_text(f"from .module import {name}\n", encoding="utf-8")
 
 
 def _import(key: str, held: Any) -> str:
