@@ -16,9 +16,10 @@ from irimport.api.extensions import (
 )
 from irimport.api.loading import ModelSource, known_format, load
 from irimport.api.lowering import lowered
-from irimport.core.graph import CORE, CoreGraph, CoreModel
+from irimport.core.builder import Builder
+from irimport.core.graph import CORE, CoreGraph, CoreModel, all_nodes
 from irimport.core.rebuild import rebuild
-from irimport.ir import IRModel, IRTensor, Model
+from irimport.ir import IRModel, IRTensor, IRValue, Model, Type
 from irimport.ir.errors import InputError, OperandError, UnsupportedError
 from irimport.ir.quoting import quoted
 from irimport.passes.cleanup.ranks import recover_ranks
@@ -33,6 +34,7 @@ from irimport.passes.pipeline import (
     simplify,
 )
 from irimport.passes.redefining import redefine
+from irimport.rules.assumptions import import_with_assumptions
 from irimport.rules.importer import Progress, import_graph
 from irimport.rules.refusals import Refusals
 from irimport.surgery.redeclaring import with_initializers_as_inputs
@@ -91,6 +93,7 @@ def convert(
     core = as_core(model)
 
     def imported(pins: Pins | None) -> CoreGraph:
+        nonlocal refusals
         types, fixed = (pins.input_types(model.graph.inputs), pins.values) if pins else (None, None)
         if core is not None:
             graph = redefine(core.graph, target.ops) if target else core.graph
@@ -99,18 +102,26 @@ def convert(
             graph = rebuild(graph, input_types=types) if types else graph
             return fix_inputs(graph, fixed) if fixed else graph
         lookup = lookup_for(model, rules, target)
-        graph = import_graph(
-            model,
-            lookup,
-            refusals,
-            input_types=types,
-            values=fixed,
-            progress=progress,
-            importer_type=getattr(target, "_importer", None),
-        )
-        return recover_ranks(graph)
 
-    graph = _pinned(imported, pins) if pins else imported(None)
+        def emit(
+            builder: Builder, given: Mapping[str, Type], refused: Refusals, report: Progress
+        ) -> CoreGraph:
+            return import_graph(
+                model,
+                lookup,
+                refused,
+                builder=builder,
+                input_types=given,
+                values=fixed,
+                progress=report,
+                importer_type=getattr(target, "_importer", None),
+            )
+
+        found = import_with_assumptions(model, types or {}, emit, _nodes_left, progress)
+        refusals = found.refusals
+        return recover_ranks(found.graph)
+
+    graph = _pinned(imported, pins, model.graph.inputs) if pins else imported(None)
     converted = (
         with_graph(core, graph)
         if core
@@ -161,10 +172,18 @@ def with_open_inputs(
     return with_initializers_as_inputs(model, names) if names else model
 
 
-def _pinned(imported: Callable[[Pins | None], CoreGraph], pins: Pins) -> CoreGraph:
+def _nodes_left(graph: CoreGraph) -> int:
+    """How many nodes the default passes leave of `graph`."""
+    return len(all_nodes(simplify(Model(CORE, graph), default_passes()).graph))
+
+
+def _pinned(
+    imported: Callable[[Pins | None], CoreGraph], pins: Pins, inputs: Sequence[IRValue]
+) -> CoreGraph:
     try:
         return imported(pins)
     except OperandError as error:
         contradiction = error
     imported(None)  # If this fails too, the fault is the model's own.
+    pins.input_types(inputs, apart=False)  # Two sizes for one name are the likeliest cause.
     raise InputError(f"the model cannot run with {pins}: {contradiction}") from contradiction

@@ -13,6 +13,7 @@ from irimport.core.folding import MAX_COMPLEXITY, fold_constants, is_small
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value
 from irimport.core.naming import assign_names, stored_values
 from irimport.core.op import ACTIVE_BUILDER, CORE_OPS, AnyOp, active_builder
+from irimport.core.ties import Ties
 from irimport.core.typer import Typer
 from irimport.ir import (
     Array,
@@ -58,16 +59,27 @@ class Builder:
     """Collects the nodes of a graph and of its subgraphs.
 
     With `accepts`, a node that it rejects is replaced by its op's decomposition, if there is one.
-    Each new node gets the builder's `sources` and `scope`.
+    Each new node gets the builder's `sources` and `scope`. `ties` is told where dimensions meet.
+    With `may_assume`, `assume_positive` makes its assumption.
     """
 
     def __init__(
-        self, accepts: Callable[[CoreNode], bool] | None = None, first_symbol: int = 0
+        self,
+        accepts: Callable[[CoreNode], bool] | None = None,
+        first_symbol: int = 0,
+        *,
+        ties: Ties | None = None,
+        may_assume: bool = False,
     ) -> None:
         self.nodes: list[CoreNode] = []
         self.sources: tuple[SourceNode, ...] = ()
         self.scope: tuple[Scope, ...] = ()
+        self.has_assumed = False
         self._accepts = accepts
+        self._ties = ties
+        self._may_assume = may_assume
+        self._assumed: dict[Dim, tuple[str, tuple[SourceNode, ...]]] = {}
+        self._depth = 0
         self._traced = 0
         self._trace_budget = MAX_TRACED_NODES
         self._next_symbol = first_symbol
@@ -174,15 +186,37 @@ class Builder:
                 f"branches and loops multiply into more than {self._trace_budget:,} nodes. "
                 "Declaring the rank of every input may help"
             )
-        outer = self.nodes, self.sources, self.scope
-        self.nodes = []
+        outer = self.nodes, self.sources, self.scope, self._assumed
+        self.nodes, self._assumed = [], {}
+        self._depth += 1
         try:
             inputs = [self.new_value(type_) for type_ in types]
             outputs = list(body(*inputs))
+            self._check_assumptions()
             return Graph(inputs, outputs, self.nodes)
         finally:
             self._traced += 1 + len(self.nodes)
-            self.nodes, self.sources, self.scope = outer
+            self._depth -= 1
+            self.nodes, self.sources, self.scope, self._assumed = outer
+
+    def note_meeting(self, a: Expr, b: Expr, *, is_required: bool) -> None:
+        """Two dimensions meet in the op that is being emitted. A subgraph may never run."""
+        if self._ties is not None:
+            self._ties.note(a, b, is_required=is_required and not self._depth)
+
+    def assume_positive(self, dim: Dim, message: str) -> bool:
+        """Whether `dim` may count as positive. If so, this graph fails with `message` otherwise."""
+        if self._may_assume:
+            self.has_assumed = True
+            self._assumed.setdefault(dim, (message, self.sources))
+        return self._may_assume
+
+    def _check_assumptions(self) -> None:
+        """Each is checked once, and last, since an importer may take a rule's nodes back."""
+        for dim, (message, sources) in self._assumed.items():
+            self.sources, self.scope = sources, ()
+            CORE_OPS["check"](self.as_value(dim, DType.INT64) > 0, message=message)
+        self._assumed = {}
 
     def allow_for(self, nodes: int) -> None:
         """Raise the limit on the work spent in subgraphs, for a model of so many nodes."""
@@ -192,6 +226,7 @@ class Builder:
         self, inputs: Sequence[Value], outputs: Iterable[tuple[str, Value]], name: str = ""
     ) -> CoreGraph:
         """The whole graph, with its outputs called as given and every value uniquely named."""
+        self._check_assumptions()
         named: dict[str, Value] = {}
         claimed: set[Value] = set()
         results = []

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 
 from irimport.core.graph import Value
-from irimport.ir import Dim, DType, TensorType, dims
+from irimport.core.op import ACTIVE_BUILDER
+from irimport.ir import Dim, DType, Expr, TensorType, dims
 from irimport.ir.errors import OperandError
 from irimport.ir.types import shape_text
 
@@ -38,10 +39,17 @@ def common_dtype(*operands: Value | None, among: Collection[DType] = ANY) -> DTy
     return dtype
 
 
+def note_meeting(a: Dim, b: Dim, *, is_required: bool) -> None:
+    """Tell the builder that an op needs two dimensions to be equal, or else to broadcast."""
+    if type(a) is Expr and type(b) is Expr and a != b and (builder := ACTIVE_BUILDER.get(None)):
+        builder.note_meeting(a, b, is_required=is_required)
+
+
 def same_dim(a: Dim, b: Dim, what: str = "dimensions") -> Dim:
     """The better known of two dimensions that must be equal."""
     if dims.differ(a, b):
         raise OperandError(f"{what} are {a} and {b}, but must be equal")
+    note_meeting(a, b, is_required=True)
     return b if isinstance(b, int) else a
 
 
@@ -52,6 +60,8 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
         sizes = {size for size in column if size != 1}
         if len(sizes) > 1 and sum(isinstance(size, int) for size in sizes) > 1:
             raise OperandError(f"shapes {' and '.join(map(shape_text, shapes))} do not broadcast")
+        for a, b in itertools.combinations(sizes, 2):
+            note_meeting(a, b, is_required=False)
         result.append(dims.broadcast(*sizes) if len(sizes) > 1 else next(iter(sizes), 1))
     return tuple(reversed(result))
 
@@ -75,7 +85,9 @@ def broadcast_type(dtype: DType, operands: Iterable[Value | None]) -> TensorType
 def expect_broadcasts_to(operand: Value | None, shape: Sequence[Dim], what: str) -> None:
     """Raise `OperandError` if `operand` provably cannot be broadcast to `shape`."""
     if operand is not None:
-        pairs = zip(reversed(operand.shape), reversed(shape), strict=False)
+        pairs = list(zip(reversed(operand.shape), reversed(shape), strict=False))
+        for have, want in pairs:
+            note_meeting(have, want, is_required=False)
         clash = any(dims.differ(have, 1) and dims.differ(have, want) for have, want in pairs)
         if clash or operand.rank > len(shape):
             raise OperandError(f"{what} {operand.type} does not broadcast to {shape_text(shape)}")

@@ -6,6 +6,7 @@ be the same; `<` and `if` cannot be answered before run time, and the functions 
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 
@@ -128,7 +129,15 @@ def if_zero(test: Dim, then: Dim, otherwise: Dim) -> Dim:
     """`then if test == 0 else otherwise`."""
     if differ(test, 0) or otherwise - then == test:
         return otherwise
+    if isinstance(test, Expr) and otherwise == test and _vanishes_with(then, test):
+        return otherwise
     return then if test == 0 else _choice("if_zero", test, then, otherwise)
+
+
+def _vanishes_with(dim: Dim, test: Expr) -> bool:
+    """Whether `dim` is provably 0 whenever `test` is."""
+    factor = math.gcd(*(coefficient for _, coefficient in test.terms))
+    return dim % from_terms((monomial, c // factor) for monomial, c in test.terms) == 0
 
 
 def broadcast(*dims: Dim) -> Dim:

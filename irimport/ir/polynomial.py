@@ -18,6 +18,9 @@ from irimport.ir.quoting import printable
 ANONYMOUS = "?"
 """The prefix of symbols that stand for a size that the model did not name."""
 
+_NAMESAKE = "\x1f"
+"""Between a name and a number, in the symbol of an axis that shares only its name with another."""
+
 MAX_TERMS = 4096
 """Multiplying sums out can double the number of terms with each factor."""
 
@@ -36,7 +39,9 @@ class Atom:
 
     def __str__(self) -> str:
         if not self.arguments:
-            return printable(self.name)
+            return printable(declared_name(self.name))
+        if self.name == "broadcast" and len(set(map(str, self.arguments))) == 1:
+            return _as_factor(self.arguments[0])
         if self.name == "floordiv":
             return " // ".join(_as_factor(argument) for argument in self.arguments)
         return f"{self.name}({', '.join(map(str, self.arguments))})"
@@ -221,6 +226,17 @@ def symbol(name: str, *, signed: bool = False) -> Expr:
     """The symbol `name`: a size, or any int64 if it is `signed`."""
     low = -_INT64_MAX - 1 if signed else 0
     return Expr((((Atom(json.dumps(name), name, (), low, _INT64_MAX),), 1),))
+
+
+def namesake(name: str, number: int) -> str:
+    """The name of another symbol that is shown, written and pinned as `name` is."""
+    return f"{declared_name(name)}{_NAMESAKE}{number}"
+
+
+def declared_name(name: str) -> str:
+    """What the model calls the symbol `name`."""
+    declared, separator, number = name.rpartition(_NAMESAKE)
+    return declared if separator and number.isdecimal() else name
 
 
 def call(function: str, arguments: Iterable[Dim], low: int, high: int) -> Dim:

@@ -12,7 +12,7 @@ from irimport.core.declaring import primitive
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_values
 from irimport.core.op import CORE_OPS
 from irimport.core.rebuild import Rebuilder
-from irimport.core.type_rules import expect
+from irimport.core.type_rules import expect, note_meeting
 from irimport.ir import Array, Dim, DType, Expr, TensorType, Type, dims
 from irimport.ir.errors import OperandError
 from irimport.ir.types import join, map_dims
@@ -22,6 +22,7 @@ from irimport.ops.logic import equal
 from irimport.ops.reductions import reduce_max
 
 __all__ = [
+    "assume_positive",
     "check",
     "cond",
     "identity",
@@ -69,7 +70,16 @@ def require_equal(a: Dim, b: Dim, message: str) -> None:
     """Fail with `message` unless two dimensions are equal: now if that is known."""
     if a != b:
         expect(not dims.differ(a, b), f"{message} ({a} is not {b})")
+        note_meeting(a, b, is_required=True)
         check(equal(as_value(a), b), message=message)
+
+
+def assume_positive(dim: Dim, message: str) -> bool:
+    """Whether a rule may take `dim` to be positive. The model then fails with `message` if not.
+
+    The importer says no where the exact form, which the rule must then emit, costs no more nodes.
+    """
+    return current_builder().assume_positive(dim, message)
 
 
 def is_empty(x: Value) -> bool:

@@ -16,6 +16,7 @@ from irimport.core.type_rules import (
     common_dtype,
     expect,
     expect_broadcasts_to,
+    note_meeting,
     replaced,
     same_dim,
 )
@@ -46,8 +47,11 @@ __all__ = [
 @primitive.having(view=True)
 def reshape(x: Value, *, shape: Sequence[Dim]) -> TensorType:
     """The elements of `x`, in row-major order, in `shape`. No dimension has a special meaning."""
-    if x.has_rank and dims.differ(x.size, dims.product(shape)):
-        raise OperandError(f"{x.type} does not have the size of {shape_text(shape)}")
+    if x.has_rank:
+        before, after = x.size, dims.product(shape)
+        if dims.differ(before, after):
+            raise OperandError(f"{x.type} does not have the size of {shape_text(shape)}")
+        note_meeting(before, after, is_required=False)  # A reshape may be merged away.
     return TensorType(x.dtype, shape)
 
 

@@ -21,6 +21,7 @@ from irimport.ir import (
 )
 from irimport.ir.dims import is_anonymous, symbol
 from irimport.ir.errors import InputError
+from irimport.ir.polynomial import declared_name, namesake
 from irimport.ir.quoting import listed, quoted
 from irimport.ir.types import map_dims, shape_text
 
@@ -50,13 +51,16 @@ class Pins:
         said += [f"the value of input {quoted(name)}" for name in self.values]
         return " and ".join(said)
 
-    def input_types(self, inputs: Iterable[IRValue]) -> dict[str, Type]:
-        """The pinned type of each tensor input. Raises `InputError` if the pins do not fit."""
+    def input_types(self, inputs: Iterable[IRValue], *, apart: bool = True) -> dict[str, Type]:
+        """The pinned type of each tensor input. Raises `InputError` if the pins do not fit.
+
+        With `apart`, axes of one name in a source model may be given different sizes or names.
+        """
         formals = [v for v in inputs if v.initializer is None]
         types = {v.name: _dense(v.type) for v in formals if v.type}
         # A converted model has relied on the dimensions of one name being equal.
         is_converted = any(isinstance(v, Value) for v in formals)
-        if not is_converted:
+        if apart and not is_converted:
             types |= self._told_apart(types)
         named = _named_dimensions(types.values())
         pinned: dict[str, tuple[Dim, str]] = {}
@@ -79,29 +83,36 @@ class Pins:
             declared = _resizable(types[name], shape) if self.resizes else types[name]
             types[name] = _with_shape(name, declared, shape, pinned)
 
+        apart: dict[Dim | None, int] = {}
+
         def replace(dim: Dim | None) -> Dim | None:
             renamed = pinned[name][0] if (name := _name_of(dim)) in pinned else dim
+            is_apart = isinstance(dim, Expr) and dim.name != name
             # To take the name of a dimension that is given a size is to take that size.
             size = pinned[name][0] if (name := _name_of(renamed)) in pinned else None
-            return size if isinstance(size, int) else renamed
+            if isinstance(size, int) or not is_apart or not isinstance(renamed, Expr):
+                return size if isinstance(size, int) else renamed
+            # Sizes that only share a name still do under a new one.
+            number = apart.setdefault(dim, len(apart) + 1)
+            return dim if name == _name_of(dim) else symbol(namesake(str(name), number))
 
         return {name: map_dims(t, replace) for name, t in types.items() if _tensor_in(t)}
 
     def _told_apart(self, types: Mapping[str, Type]) -> dict[str, Type]:
-        """The types in which dimensions of one name, being given different names, have those."""
+        """The types in which axes of one name, being given different names or sizes, have those."""
         renamed = {
-            (name, axis): (old, new)
+            (name, axis): (old, _as_dim(new, f"axis {axis} of input {quoted(name)}"))
             for name, shape in self.shapes.items()
             if isinstance(type_ := types.get(name), TensorType) and isinstance(shape, Sequence)
             for axis, (old, new) in enumerate(zip(type_.shape or (), shape, strict=False))
-            if _name_of(old) and isinstance(new, str) and new.isidentifier()
+            if _name_of(old) and (type(new) is int or (type(new) is str and new.isidentifier()))
         }
         counts = collections.Counter(old for old, _ in set(renamed.values()))
         result: dict[str, Type] = {}
         for (name, axis), (old, new) in renamed.items():
             type_ = result.get(name, types[name])
             if counts[old] > 1 and isinstance(type_, TensorType) and type_.shape:
-                shape = [symbol(new) if i == axis else dim for i, dim in enumerate(type_.shape)]
+                shape = [new if i == axis else dim for i, dim in enumerate(type_.shape)]
                 result[name] = TensorType(type_.dtype, shape)
         return result
 
@@ -163,12 +174,12 @@ def _as_dim(given: object, what: str) -> Dim:
 
 
 def _name_of(dim: Dim | None) -> str | None:
-    return dim.name if isinstance(dim, Expr) else None
+    return declared_name(dim.name) if isinstance(dim, Expr) and dim.name is not None else None
 
 
 def _named_dimensions(types: Iterable[Type]) -> list[str]:
     found = [dim for type_ in types if (tensor := _tensor_in(type_)) for dim in tensor.shape or ()]
-    return [name for d in dict.fromkeys(found) if (name := _name_of(d)) and not is_anonymous(d)]
+    return [*dict.fromkeys(name for d in found if (name := _name_of(d)) and not is_anonymous(d))]
 
 
 def _tensor_in(type_: Type) -> TensorType | None:

@@ -80,6 +80,7 @@ def import_graph(
     lookup: Lookup,
     refusals: Refusals,
     *,
+    builder: Builder | None = None,
     input_types: Mapping[str, Type] | None = None,
     values: Mapping[str, IRTensor] | None = None,
     progress: Progress | None = None,
@@ -87,7 +88,8 @@ def import_graph(
 ) -> CoreGraph:
     """The model's graph in core ops. If `refusals` gains any, it is only the part that could be."""
     graph, frame = model.graph, Frame(model.opsets)
-    with Builder().active() as builder:
+    builder = builder or Builder()
+    with builder.active():
         importer = (importer_type or Importer)(model, builder, lookup, refusals, progress)
         inputs = []
         for formal in graph.inputs:

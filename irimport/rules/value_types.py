@@ -21,7 +21,7 @@ def infer_types(model: IRModel, lookup: Lookup, fallback: Fallback) -> dict[IRVa
 
     After a node of the main graph that cannot be imported, it goes on from what `fallback` says.
     """
-    with Builder().active() as builder:
+    with Builder(may_assume=True).active() as builder:
         recorder, frame = _TypeRecorder(model, builder, lookup, fallback), Frame(model.opsets)
         for formal in model.graph.inputs:
             known = formal.type is not None

@@ -11,6 +11,7 @@ import numpy as np
 from irimport.core.graph import Value
 from irimport.ir import DType, Expr, IRValue, MapType, OptionalType, SequenceType, TensorType, Type
 from irimport.ir.errors import InputError
+from irimport.ir.polynomial import declared_name
 from irimport.ir.quoting import listed, quoted
 from irimport.ir.tensors import as_array
 from irimport.ir.types import shape_text
@@ -138,11 +139,12 @@ class InputChecker:
             if isinstance(dim, Expr) and (symbol := dim.name) is not None:
                 origin = self._origins.setdefault(symbol, name)
                 if self.sizes.setdefault(symbol, size) != size:
+                    given = declared_name(symbol)
                     raise InputError(
                         f"dimension {dim} is {size} in input {quoted(name)}, "
-                        f"but {self.sizes[symbol]} in input {quoted(origin)}. If the model uses "
-                        "one name for different sizes, convert the source file with "
-                        f"dims={{{quoted(symbol)}: None}}, or --dim {quoted(f'{symbol}=?')}, "
+                        f"but {self.sizes[symbol]} in input {quoted(origin)}. If the model lets "
+                        "them differ, as by broadcasting, convert the source file with "
+                        f"dims={{{quoted(given)}: None}}, or --dim {quoted(f'{given}=?')}, "
                         "or with shapes that name them apart"
                     )
 

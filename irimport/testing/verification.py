@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
@@ -21,6 +22,7 @@ from irimport.ir import Array, Expr, IRModel, IRValue
 from irimport.ir.errors import FileError, InputError, RunError
 from irimport.ir.formats import Oracle
 from irimport.ir.quoting import quoted
+from irimport.ir.types import shape_text
 from irimport.passes.fixing import fixed_tensors
 from irimport.storage.partition_folder import read_manifest
 from irimport.surgery.queries import op_name
@@ -29,7 +31,7 @@ from irimport.targets.inputs import InputChecker, in_order
 from irimport.targets.numpy import NUMPY
 from irimport.testing.comparison import mismatch
 from irimport.testing.deviation import largest_error
-from irimport.testing.generating import candidate_inputs
+from irimport.testing.generating import candidate_inputs, unequal_inputs
 from irimport.testing.localizing import Divergence, Localizer
 
 
@@ -87,11 +89,20 @@ def verify(
     values = options.get("values") or {}
     model = with_open_inputs(load_unconverted(model), options.pop("as_inputs", ()), values)
     runner, oracle = ArrayRunner(model, target, **options), format_of(model).oracle(model)
-    inputs, expected = _expected(model, oracle, runner.graph.inputs, inputs, values)
+    trials = [_expected(model, oracle, runner.graph.inputs, inputs, values)]
+    if inputs is None:
+        trials += _unequal_trials(model, oracle, runner.graph.inputs, trials[0][0])
     remark = getattr(oracle, "remark", "")
     del oracle  # It holds a copy of the weights.
-    localizer = functools.partial(Localizer, model, inputs, runner.graph, target, options)
-    verdict = _verdict(model, runner, inputs, expected, localizer, tolerance, each_node, progress)
+
+    def judge(feeds: Mapping[str, Any], expected: Sequence[Any], each_node: bool) -> Verification:
+        localizer = functools.partial(Localizer, model, feeds, runner.graph, target, options)
+        return _verdict(model, runner, feeds, expected, localizer, tolerance, each_node, progress)
+
+    verdict = judge(*trials[0], each_node)
+    for feeds, expected in trials[1:]:
+        if verdict.passed and not (other := judge(feeds, expected, False)).passed:
+            verdict = attrs.evolve(other, explanation=f"{_at(feeds)}, {other.explanation}")
     return attrs.evolve(
         verdict, explanation="\n  ".join(filter(None, [verdict.explanation, remark]))
     )
@@ -104,24 +115,87 @@ def verify_simplified(
     tolerance: float,
     options: Mapping[str, Any],
 ) -> Verification:
-    """Compare a model with what `simplify` made of it under `options`, each in its own runtime."""
+    """Compare a model with what `simplify` made of it under `options`, each in its own runtime.
+
+    The simplified one runs both with onnxruntime's optimizations off and in a default session.
+    """
     values = options.get("values") or {}
     model = with_open_inputs(load_unconverted(source), options.get("as_inputs", ()), values)
     formals = [value for value in simplified.graph.inputs if value.initializer is None]
     oracle, differs = format_of(model).oracle(model), _within(tolerance)
+    is_made_up = inputs is None
     inputs, expected = _expected(model, oracle, formals, inputs, values)
+    apart = _unequal_trials(model, oracle, formals, inputs) if is_made_up else []
+    tied = _unequal_trials(model, oracle, formals, inputs, tied=True) if is_made_up else []
     is_random = not model.state and _compare(model, oracle(inputs), expected, differs)[1]
     del oracle  # It holds a copy of the weights.
-    actual = format_of(simplified).oracle(simplified)({v.name: inputs[v.name] for v in formals})
-    errors, difference = _compare(model, actual[: len(expected)], expected, differs)  # No state.
+    feeds = {value.name: inputs[value.name] for value in formals}
+    run = format_of(simplified).oracle(simplified)
+
+    def compare(
+        given: Mapping[str, Any], wanted: Sequence[Any]
+    ) -> tuple[dict[str, float], str | None]:
+        actual = run({name: given[name] for name in feeds})
+        return _compare(model, actual[: len(wanted)], wanted, differs)  # No state.
+
+    errors, difference = compare(inputs, expected)
+    for index, (given, wanted) in enumerate([*apart, *tied] if difference is None else ()):
+        try:
+            found, text = compare(given, wanted)
+        except RunError as error:  # Sizes that the result takes to be equal may be refused.
+            found, text = errors, str(error) if index < len(apart) else None
+        if text is not None:
+            return Verification(False, found, None, f"{_at(given)}, {text}")
     if difference is None:
-        return Verification(True, errors, None, f"the two models match within {tolerance:g}")
+        passed, remark = _in_default_session(model, inputs, expected, simplified, feeds, differs)
+        matched = f"the two models match within {tolerance:g}"
+        return Verification(passed, errors, None, f"{matched}{remark}")
     advice = (
         "The source differs from itself from run to run: give inputs that turn its noise off"
         if is_random
         else "If the model amplifies rounding, `verify` tells so node by node"
     )
     return Verification(False, errors, None, f"{difference}. {advice}")
+
+
+def _in_default_session(
+    source: IRModel,
+    inputs: Mapping[str, Any],
+    expected: Sequence[Any],
+    written: IRModel,
+    feeds: Mapping[str, Any],
+    differs: Callable[[Any, Any], str | None],
+) -> tuple[bool, str]:
+    """Whether onnxruntime's optimizations leave `written` no worse than its source, and why."""
+    from irimport.sources.onnx.oracle import Session  # It imports onnx.
+
+    def outcome(model: IRModel, given: Mapping[str, Any]) -> tuple[list[Any] | None, str | None]:
+        try:
+            outputs = Session(model, optimized=True)(given)[: len(expected)]
+        except RunError as error:
+            return None, str(error)
+        return outputs, _compare(source, outputs, expected, differs)[1]
+
+    actual, problem = outcome(written, feeds)
+    if problem is None:
+        return True, ", in a default session too"
+    failure = False, f" with optimizations off, but not in a default session: {problem}"
+    if source.format != written.format:
+        return failure
+    own, own_problem = outcome(source, inputs)
+    if own_problem is None or (actual is None and own is not None):
+        return failure
+    if own is None:
+        return (
+            True,
+            f" with optimizations off. A default session fails on the source: {own_problem}",
+        )
+    if actual is not None and _compare(source, actual, own, differs)[1] is None:
+        return True, ", in a default session too"
+    return True, (
+        " with optimizations off. A default session cannot tell, since its optimizations change "
+        f"the source's own results: {own_problem}"
+    )
 
 
 def _verdict(
@@ -194,6 +268,27 @@ def _expected(
         except RunError as error:
             failures.append(error)
     raise InputError(f"made-up inputs do not suit this model, so give real ones ({failures[0]})")
+
+
+def _unequal_trials(
+    model: IRModel,
+    oracle: Oracle,
+    formals: Sequence[IRValue],
+    inputs: Mapping[str, Any],
+    *,
+    tied: bool = False,
+) -> list[tuple[Mapping[str, Any], list[Any]]]:
+    """Those of `unequal_inputs` that the reference runtime takes, each with its outputs."""
+    trials: list[tuple[Mapping[str, Any], list[Any]]] = []
+    for feeds in () if model.state else unequal_inputs(formals, inputs, tied=tied):
+        with contextlib.suppress(RunError):
+            trials.append((feeds, oracle(feeds)))
+    return trials
+
+
+def _at(feeds: Mapping[str, Array]) -> str:
+    shapes = ", ".join(f"{quoted(name)} {shape_text(x.shape)}" for name, x in feeds.items())
+    return f"with the shapes {shapes}"
 
 
 def _pinned_sizes(

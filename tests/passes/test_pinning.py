@@ -180,8 +180,6 @@ def test_a_slice_to_a_billion_goes_only_if_no_tensor_could_be_longer(width, node
 def test_dimensions_of_one_name_can_be_named_apart():
     model = parse("untidy (float[n, n] x, float[n] y) => (float[] z) { z = MatMul(x, y) }")
     given = {"x": random_array((2, 3)), "y": random_array((3,))}
-    with pytest.raises(InputError, match="name them apart"):
-        irimport.build(model)(**given)
     for shapes in ({"x": ["rows", "k"], "y": ["k"]}, {"x": ["rows", "n"]}):
         converted = irimport.convert(model, shapes=shapes)
         assert str(converted.graph.outputs[0].type) == "float32[rows]"
@@ -196,10 +194,8 @@ merged (float[batch, length] encoded, float[batch, length] keys, float[batch, le
 """
 
 
-def test_the_error_names_the_one_option_that_lets_a_name_be_several_sizes(tmp_path):
+def test_each_axis_of_a_name_can_be_made_a_dimension_of_its_own(tmp_path):
     encoded, empty = np.ones((2, 3), np.float32), np.ones((2, 0), np.float32)
-    with pytest.raises(InputError, match='dims={"length": None}, or --dim "length=\\?"'):
-        irimport.build(parse(MERGED))(encoded, empty, empty)
     irimport.save(irimport.load(parse(MERGED)), tmp_path / "m.onnx")
     assert command("convert", tmp_path / "m.onnx", "--dim", "length=?").code == 0
     model = irimport.build(tmp_path / "m.irm")

@@ -107,9 +107,10 @@ class Sizes:
     def _read(self, values: tuple[Dim, ...]) -> Term | None:
         if len(values) == 1 or (holder := self._holder(values)) is None:
             return None
-        return self._axes_of(*holder)
+        return self.axes_of(*holder)
 
-    def _axes_of(self, term: Term, axes: int | list[int]) -> Term:
+    def axes_of(self, term: Term, axes: int | list[int]) -> Term:
+        """The sizes that `term` has at `axes`: a vector for a list, and else a scalar."""
         out = self._out
         if isinstance(axes, list) and axes == [*range(term.rank)]:
             return out.emit("Shape", _ints(term.rank), term)
@@ -117,7 +118,7 @@ class Sizes:
         if isinstance(axes, list) and out.opset >= 15 and axes == [*range(axes[0], axes[-1] + 1)]:
             return out.emit("Shape", type_, term, start=axes[0], end=axes[-1] + 1)
         return out.emit(
-            "Gather", type_, self._axes_of(term, [*range(term.rank)]), out.constant(axes)
+            "Gather", type_, self.axes_of(term, [*range(term.rank)]), out.constant(axes)
         )
 
     def _one(self, dim: Dim, shape: tuple[int, ...]) -> Term:
@@ -144,7 +145,7 @@ class Sizes:
         if offset and ("size", dim - offset, shape) in memo:
             return self._apply("Add", shape, dim - offset, offset)
         if place := memo.get(("axis", dim)):
-            return self._axes_of(place[0], [place[1]] if shape else place[1])
+            return self.axes_of(place[0], [place[1]] if shape else place[1])
         near = memo.get(("near", dim - offset))
         if near is not None and ("axis", dim - offset) not in memo:
             return self._apply("Add", shape, near, dim - near)

@@ -7,14 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_nodes
-from irimport.ir import Graph, Kind, OptionalType, Scope, TensorType, Type
+from irimport.ir import Dim, Graph, Kind, OptionalType, Scope, TensorType, Type
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.graph import Attribute
 from irimport.ir.types import map_dims
 from irimport.rules.refusals import Refusals
 from irimport.targets.onnx.emitter import Emitter, NeedsOpsetError, Term, stored_term
+from irimport.targets.onnx.guards import name_apart, positive_sizes, write_guard
 from irimport.targets.onnx.sizes import Sizes
 from irimport.targets.onnx.table import channels_first
+from irimport.targets.ties import unchecked_ties
 
 
 class Writer(Emitter):
@@ -24,6 +26,7 @@ class Writer(Emitter):
         node: The core node that is being written.
         refusals: The nodes that cannot be.
         needed_opset: The newest opset that one of those asked for.
+        positive: The dimensions that the graph being written checks to be positive.
     """
 
     node: CoreNode
@@ -35,6 +38,8 @@ class Writer(Emitter):
         self.sizes = Sizes(self)
         self.refusals = Refusals()
         self.needed_opset = opset
+        self.positive: set[Dim] = set()
+        self._graph = graph
         self._find = find
         self._readers: dict[Value | None, list[CoreNode | None]] = collections.defaultdict(list)
         for node in all_nodes(graph):
@@ -103,6 +108,9 @@ class Writer(Emitter):
     def inline(self, graph: CoreGraph) -> None:
         """Write the nodes of `graph`, whose inputs have their terms."""
         outer = getattr(self, "node", None), self._source
+        if graph is self._graph:
+            write_guard(self, self.sizes, unchecked_ties(graph), self._terms)
+        positive, self.positive = self.positive, self.positive | positive_sizes(graph)
         for node in graph.nodes:
             self.node, self._source = node, (node.sources[-1] if node.sources else None, node.scope)
             try:
@@ -113,6 +121,9 @@ class Writer(Emitter):
             for value, term in zip(node.outputs, results, strict=True):
                 self[value] = term
         self.node, self._source = outer  # type: ignore[assignment]
+        self.positive = positive
+        if graph is self._graph:
+            name_apart(self.nodes, graph.inputs)
 
     def _results(self, node: CoreNode) -> Sequence[Term]:
         write = self._find(node)

@@ -30,23 +30,25 @@ def size_of(data: Value) -> Value:
 def reshape(data: Value, shape: Value, *, allowzero: bool = False) -> Value:
     """A 0 copies the input's dimension, and a -1 takes up what is left."""
     given = ops.as_dims(shape)
-    if not allowzero and not _zero_means_empty(data, given):
-        copied = [dims.if_zero(dim, old, dim) for dim, old in zip(given, data.shape, strict=False)]
-        given = (*copied, *given[len(copied) :])
+    if not allowzero and not all(dims.differ(dim, 0) for dim in given):
+        given = tuple(_size_or_copy(data, given, axis) for axis in range(len(given)))
     return ops.reshape(data, shape=with_rest(data, given))
 
 
-def _zero_means_empty(data: Value, given: Sequence[Dim]) -> bool:
-    """Whether a dimension of `given` can be 0 only if `data` is empty, as when it is one of data's.
-
-    Such a 0 is taken as a size. Reading it as "copy" could only fail, or misshape an empty tensor.
-    """
-    if all(isinstance(dim, int) for dim in given):
-        return 0 not in given
-    sizes = [dim for dim in given if dim != -1]
-    if not all(dims.at_most(0, size) and size != 0 for size in sizes):
-        return False
-    return all(isinstance(size, int) or data.size % size == 0 for size in sizes)
+def _size_or_copy(data: Value, given: Sequence[Dim], axis: int) -> Dim:
+    """The size of `axis`: the one that is given, or that of `data` in place of a 0."""
+    dim = given[axis]
+    if axis >= data.rank:
+        return dim
+    old = data.shape[axis]
+    exact = dims.if_zero(dim, old, dim)
+    if exact == dim or isinstance(dim, int) or not dims.at_most(0, dim) or data.size % dim != 0:
+        return exact
+    # Here a 0 means that `data` is empty, so a copy fails unless another axis is empty too.
+    if all(dims.at_most(1, other) for index, other in enumerate(given) if index != axis):
+        return dim
+    message = f"the computed size {dim} is 0, which would copy another: pin it with dims or --dim"
+    return dim if ops.assume_positive(dims.if_zero(old, 1, dim), message) else exact
 
 
 @rules.lower("Flatten")

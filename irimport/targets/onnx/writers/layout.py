@@ -131,12 +131,31 @@ def _reshaped_at_run_time(out: Writer, x: Term, old: Sequence[Dim], type_: Tenso
         return expanded(out, out.constant("" if x.dtype is DType.STRING else 0, x.dtype), shape)
     # What an ONNX source has left open, "this size, or the old one if it is 0", stays so.
     spelt = [_unless_zero(dim, old[axis : axis + 1]) for axis, dim in enumerate(shape)]
-    may_be_empty = any(
-        dim == was and not dims.at_most(1, dim) for dim, was in zip(spelt, shape, strict=True)
-    )
+    may_be_empty = [
+        axis for axis, dim in enumerate(shape) if spelt[axis] == dim and not dims.at_most(1, dim)
+    ]
     if may_be_empty and out.opset >= 14:
         return out.emit("Reshape", type_, x, out.sizes.vector(shape), allowzero=1)
-    return out.emit("Reshape", type_, x, out.sizes.vector(spelt))
+    if all(_copies_zero(out, shape[axis], old[axis : axis + 1]) for axis in may_be_empty):
+        return out.emit("Reshape", type_, x, out.sizes.vector(spelt))
+    # Without `allowzero` a 0 is a copy, so the operand is first made empty on the same axes.
+    sizes, ones = out.sizes.vector(shape), [1] * (len(shape) - 1)
+    column = TensorType(x.dtype, [dims.product(shape), *ones])
+    x = out.emit("Reshape", column, x, out.constant([-1, *ones]))
+    kept = out.emit("Sign", TensorType(DType.INT64, [len(shape)]), sizes)
+    emptied = [dims.product(shape), *(dims.minimum(dim, 1) for dim in shape[1:])]
+    x = out.emit("Expand", TensorType(x.dtype, emptied), x, kept)
+    return out.emit("Reshape", type_, x, sizes)
+
+
+def _copies_zero(out: Writer, dim: Dim, old: Sequence[Dim]) -> bool:
+    """Whether it makes no difference that Reshape copies the `old` size where `dim` is 0."""
+    if dim in out.positive:
+        return True
+    return any(
+        dims.if_zero(dim, size, dim) == dim or dims.if_zero(size, 1, dim) in out.positive
+        for size in old
+    )
 
 
 def _unless_zero(dim: Dim, old: Sequence[Dim]) -> Dim:
