@@ -11,22 +11,36 @@ _8, _16 = {DType.INT8, DType.UINT8}, {DType.INT16, DType.UINT16}
 _UNSIGNED = {DType.UINT32, DType.UINT64}
 _NARROW = {dtype for dtype in DType if 0 < dtype.bits < 8 or (dtype.is_float and dtype.bits == 8)}
 
+_WITHOUT_FLOAT64 = (
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "AveragePool", "Conv", "ConvTranspose"),
+    *("Cosh", "Det", "Elu", "Gelu", "GridSample", "GRU", "HardSigmoid", "HardSwish", "LeakyRelu"),
+    *("LRN", "LSTM", "Mish", "PRelu", "RNN", "Sinh", "Softplus", "Softsign", "Tan"),
+)
+_NO_IMAGES = _16 | _UNSIGNED | {DType.BOOL, DType.INT64, DType.BFLOAT16, DType.STRING}
+
 _UNIMPLEMENTED = {
+    **{op_type: {DType.FLOAT64} for op_type in _WITHOUT_FLOAT64},
     "ArgMax": _16 | _UNSIGNED,
     "ArgMin": _16 | _UNSIGNED,
     "Clip": _16,
     "CumSum": _UNSIGNED,
+    "DepthToSpace": _NO_IMAGES | {DType.INT32},
     "Einsum": _8 | _16 | _UNSIGNED,
+    "Expand": {DType.BFLOAT16},
     "Gemm": _UNSIGNED,
     "Max": _16,
     "Min": _16,
-    "Pad": _16,
+    "Pad": _16 | {DType.BFLOAT16},
+    "Pow": _8 | _16 | _UNSIGNED,
     "ReduceMax": _UNSIGNED,
+    "ReduceMean": _UNSIGNED,
     "ReduceMin": _UNSIGNED,
     "ReduceProd": _UNSIGNED,
     "ReduceSum": _UNSIGNED,
-    "Relu": {DType.INT16},
-    "Resize": _16,
+    "Relu": {DType.INT16, DType.INT64},
+    "Resize": _NO_IMAGES | {DType.FLOAT64},
+    "SpaceToDepth": _NO_IMAGES | {DType.INT32},
+    "Tile": {DType.BFLOAT16},
     "TopK": {DType.UINT16, *_UNSIGNED},
     "Where": _16 | {DType.BOOL, DType.UINT64, DType.BFLOAT16},
 }
@@ -39,6 +53,11 @@ _SIGN_BLIND = {"Where", "CumSum", "ReduceSum", "ReduceProd", "Neg", "Gemm", "Ein
 """These give the same bits for int64 as for uint64."""
 
 _WIDER = (DType.UINT8, DType.INT8, DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
+
+
+def has_kernel(op_type: str, dtype: DType) -> bool:
+    """Whether onnxruntime runs an operator on `dtype`. If not, a composite is better decomposed."""
+    return dtype not in _UNIMPLEMENTED.get(op_type, ())
 
 
 @functools.cache

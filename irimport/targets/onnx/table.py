@@ -9,6 +9,7 @@ import attrs
 
 from irimport.core.graph import CoreNode
 from irimport.core.op import AnyOp
+from irimport.targets.onnx.carriers import has_kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -64,3 +65,10 @@ def channels_first(params: Mapping[str, Any]) -> Mapping[str, Any]:
 def operand(node: CoreNode, index: int = 0) -> Any:
     """An operand of `node`, for a condition to look at."""
     return node.inputs[index]
+
+
+def runs_as(op_type: str, when: Condition | None = None) -> Condition:
+    """The condition that onnxruntime has `op_type` for the first operand's type, and `when`."""
+    return lambda node, opset: (
+        has_kernel(op_type, operand(node).dtype) and (when is None or when(node, opset))
+    )

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from irimport import ops
 from irimport.core.graph import CoreNode
 from irimport.ir import DType, TensorType
+from irimport.ir.dtypes import float_info
 from irimport.targets.onnx.emitter import Term
 from irimport.targets.onnx.table import operand, writes
 from irimport.targets.onnx.writer import Writer
@@ -33,6 +36,21 @@ def _packed(x: Term) -> Term | None:
     return whole if whole.shape == (batch, length, heads * size) else None
 
 
+def _above_lowest(out: Writer, mask: Term) -> Term:
+    """`mask`, with the next number in place of the lowest, which onnxruntime takes for -inf.
+
+    It would give zeros for a row that is all padding, and not the mean of the values.
+    """
+    lowest = np.array(float_info(mask.dtype).min, mask.dtype.numpy)
+    raised = np.nextafter(lowest, np.zeros_like(lowest))
+    if (known := mask.known) is not None:
+        return out.constant(np.where(known == lowest, raised, known), mask.dtype)
+    is_lowest = out.emit("Equal", mask.as_type(DType.BOOL), mask, out.constant(lowest, mask.dtype))
+    return out.emit(
+        "Where", mask.as_type(mask.dtype), is_lowest, out.constant(raised, mask.dtype), mask
+    )
+
+
 @writes(ops.attention, since=23, when=_is_native)
 def _(
     out: Writer,
@@ -49,6 +67,8 @@ def _(
 ) -> Term:
     options = {"scale": scale, "is_causal": causal, "softcap": softcap}
     batch, heads, length, size = out.result.shape
+    if mask is not None and mask.dtype.is_float:
+        mask = _above_lowest(out, mask)
     if mask is not None:  # Runtimes broadcast a mask only over the batch and the heads.
         scores = (*mask.shape[:-2], length, key.shape[2])
         mask = mask if mask.shape == scores else expanded(out, mask, scores)

@@ -12,13 +12,15 @@ from irimport.core.op import AnyOp
 from irimport.ir import Dim, DType
 from irimport.sources.onnx.codes import DTYPE_CODES
 from irimport.targets.onnx.emitter import Term
-from irimport.targets.onnx.table import Condition, operand, writes
+from irimport.targets.onnx.table import Condition, operand, runs_as, writes
 from irimport.targets.onnx.writer import Writer
 from irimport.targets.onnx.writers.layout import expanded
 
 
 def same_as(op: AnyOp, op_type: str, *, since: int = 0, when: Condition | None = None) -> None:
     """Write an op that has no parameters as an operator that takes the same operands."""
+    if op.decompose is not None:
+        when = runs_as(op_type, when)
     writes(op, since=since, when=when)(lambda out, *terms: out.op(op_type, *terms))
 
 
@@ -46,8 +48,6 @@ same_as(ops.hard_swish, "HardSwish", since=14)
 same_as(ops.is_nan, "IsNaN")
 same_as(ops.less_equal, "LessOrEqual")
 same_as(ops.log1p, "Log1p", since=29)
-same_as(ops.maximum, "Max")
-same_as(ops.minimum, "Min")
 same_as(ops.mish, "Mish", since=18)
 same_as(ops.mod, "Mod", when=lambda node, opset: opset >= 28 or operand(node).dtype.is_integer)
 same_as(ops.power, "Pow")
@@ -64,6 +64,16 @@ for _op, _name in (
 ):
     same_as(_op, f"Bitwise{_name}", since=18)
     same_as(_op, _name, when=_on_bools)
+
+
+@writes(ops.maximum)
+def _(out: Writer, x: Term, y: Term) -> Term:
+    return out.op("Max", x, y)
+
+
+@writes(ops.minimum)
+def _(out: Writer, x: Term, y: Term) -> Term:
+    return out.op("Min", x, y)
 
 
 @writes(ops.rem)
@@ -101,17 +111,17 @@ def _(out: Writer, x: Term, low: Term | None, high: Term | None) -> Term:
     return out.op("Clip", x, low, high)
 
 
-@writes(ops.elu)
+@writes(ops.elu, when=runs_as("Elu"))
 def _(out: Writer, x: Term, *, alpha: float) -> Term:
     return out.op("Elu", x, alpha=alpha)
 
 
-@writes(ops.leaky_relu)
+@writes(ops.leaky_relu, when=runs_as("LeakyRelu"))
 def _(out: Writer, x: Term, *, slope: float) -> Term:
     return out.op("LeakyRelu", x, alpha=slope)
 
 
-@writes(ops.hard_sigmoid)
+@writes(ops.hard_sigmoid, when=runs_as("HardSigmoid"))
 def _(out: Writer, x: Term, *, alpha: float, beta: float) -> Term:
     return out.op("HardSigmoid", x, alpha=alpha, beta=beta)
 
@@ -135,7 +145,7 @@ def _(out: Writer, gate: Term, x: Term, *, activation: str) -> Term:
     return out.op("GeGLU", gate, x, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 
-@writes(ops.gelu, since=20)
+@writes(ops.gelu, since=20, when=runs_as("Gelu"))
 def _(out: Writer, x: Term, *, approximate: bool) -> Term:
     return out.op("Gelu", x, approximate="tanh" if approximate else "none")
 

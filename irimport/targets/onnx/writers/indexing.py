@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from irimport import ops
 from irimport.core.graph import CoreNode
 from irimport.core.op import AnyOp
-from irimport.ir import Dim, DType, TensorType
+from irimport.ir import Dim, DType, TensorType, dims
 from irimport.targets.onnx.emitter import Term
 from irimport.targets.onnx.table import operand, writes
 from irimport.targets.onnx.writer import Writer
@@ -67,12 +67,29 @@ def _is_over_an_image(node: CoreNode, _: int) -> bool:
     return is_spatial and params["keep"] and x.dtype in (DType.FLOAT32, DType.FLOAT16)
 
 
-@writes(ops.reduce_mean, when=_is_over_an_image)
+def _was(node: CoreNode, op_type: str) -> bool:
+    return bool(node.sources) and node.sources[-1].op_type == op_type
+
+
+def _is_global_average_pool(node: CoreNode, opset: int) -> bool:
+    """onnxruntime's refuses an empty image, which ReduceMean takes."""
+    if not _is_over_an_image(node, opset):
+        return False
+    is_filled = all(dims.at_most(1, size) for size in operand(node).shape[1:])
+    return is_filled or _was(node, "GlobalAveragePool")
+
+
+def _is_global_max_pool(node: CoreNode, opset: int) -> bool:
+    """onnxruntime's gives the lowest finite number for -inf, so only a source's own is written."""
+    return _is_over_an_image(node, opset) and _was(node, "GlobalMaxPool")
+
+
+@writes(ops.reduce_mean, when=_is_global_average_pool)
 def _(out: Writer, x: Term, **_: object) -> Term:
     return out.op("GlobalAveragePool", x)
 
 
-@writes(ops.reduce_max, when=_is_over_an_image)
+@writes(ops.reduce_max, when=_is_global_max_pool)
 def _(out: Writer, x: Term, **_: object) -> Term:
     return out.op("GlobalMaxPool", x)
 

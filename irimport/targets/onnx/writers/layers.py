@@ -11,7 +11,7 @@ from irimport import ops
 from irimport.core.graph import CoreNode
 from irimport.ir import Dim, DType, TensorType
 from irimport.targets.onnx.emitter import Term
-from irimport.targets.onnx.table import operand, writes
+from irimport.targets.onnx.table import operand, runs_as, writes
 from irimport.targets.onnx.writer import Writer
 from irimport.targets.onnx.writers import layout
 from irimport.targets.onnx.writers.layout import expanded, reshaped
@@ -116,17 +116,17 @@ def _has_fixed_size(node: CoreNode, _: int) -> bool:
     return all(isinstance(dim, int) for dim in operand(node, 2).shape)
 
 
-@writes(ops.rnn, when=_has_fixed_size)
+@writes(ops.rnn, when=runs_as("RNN", _has_fixed_size))
 def _(out: Writer, *operands: Term | None, activation: str, reverse: bool) -> list[Term]:
     return _recurrent(out, "RNN", operands, reverse, activations=[activation.capitalize()])
 
 
-@writes(ops.gru, when=_has_fixed_size)
+@writes(ops.gru, when=runs_as("GRU", _has_fixed_size))
 def _(out: Writer, *operands: Term | None, reverse: bool) -> list[Term]:
     return _recurrent(out, "GRU", operands, reverse, linear_before_reset=1)
 
 
-@writes(ops.lstm, when=_has_fixed_size)
+@writes(ops.lstm, when=runs_as("LSTM", _has_fixed_size))
 def _(out: Writer, *operands: Term | None, reverse: bool) -> list[Term]:
     return _recurrent(out, "LSTM", operands, reverse)
 

@@ -11,27 +11,27 @@ from irimport import ops
 from irimport.core.graph import CoreNode
 from irimport.ir import DType, TensorType
 from irimport.targets.onnx.emitter import Term
-from irimport.targets.onnx.table import operand, writes
+from irimport.targets.onnx.table import operand, runs_as, writes
 from irimport.targets.onnx.writer import Writer
 from irimport.targets.onnx.writers.layout import reshaped
 
 
 def _on_images(node: CoreNode, _: int) -> bool:
-    """Runtimes do not rearrange images of wide integers."""
-    x = operand(node)
-    return bool(x.rank == 4 and (x.dtype.is_float or x.dtype.bits == 8))
+    return bool(operand(node).rank == 4)
 
 
-@writes(ops.depth_to_space, when=_on_images)
+@writes(ops.depth_to_space, when=runs_as("DepthToSpace", _on_images))
 def _(out: Writer, x: Term, *, block: int, order: str) -> Term:
     return out.op(
         "DepthToSpace", x, blocksize=block, mode="DCR" if order == "block_major" else "CRD"
     )
 
 
-@writes(
-    ops.space_to_depth, when=lambda n, o: _on_images(n, o) and n.params["order"] == "block_major"
-)
+def _is_block_major(node: CoreNode, opset: int) -> bool:
+    return _on_images(node, opset) and node.params["order"] == "block_major"
+
+
+@writes(ops.space_to_depth, when=runs_as("SpaceToDepth", _is_block_major))
 def _(out: Writer, x: Term, *, block: int, **_: str) -> Term:
     return out.op("SpaceToDepth", x, blocksize=block)
 
@@ -63,7 +63,11 @@ def _(out: Writer, x: Term, *affine: Term | None, groups: int, epsilon: float) -
     return out.op("GroupNormalization", x, *vectors, num_groups=groups, epsilon=epsilon)
 
 
-@writes(ops.local_response_norm, when=lambda n, o: _on_images(n, o) and n.params["size"] % 2 == 1)
+def _has_centred_window(node: CoreNode, opset: int) -> bool:
+    return _on_images(node, opset) and node.params["size"] % 2 == 1
+
+
+@writes(ops.local_response_norm, when=runs_as("LRN", _has_centred_window))
 def _(out: Writer, x: Term, **params: float) -> Term:
     return out.op("LRN", x, **params)
 
@@ -74,7 +78,7 @@ def _has_grid_sample(node: CoreNode, opset: int) -> bool:
     return (x.rank == 4 or is_volume) and x.dtype is operand(node, 1).dtype
 
 
-@writes(ops.grid_sample, since=16, when=_has_grid_sample)
+@writes(ops.grid_sample, since=16, when=runs_as("GridSample", _has_grid_sample))
 def _(out: Writer, x: Term, grid: Term, *, mode: str, padding: str, align_corners: bool) -> Term:
     mode = mode if out.opset >= 20 or mode == "nearest" else f"bi{mode}"
     return out.op(

@@ -9,10 +9,11 @@ from typing import Any
 from irimport import ops
 from irimport.core.graph import CoreNode
 from irimport.ir import Dim, DType, dims
+from irimport.targets.onnx.carriers import has_kernel
 from irimport.targets.onnx.emitter import Term
 from irimport.targets.onnx.table import operand, writes
 from irimport.targets.onnx.writer import Writer
-from irimport.targets.onnx.writers.layout import padded
+from irimport.targets.onnx.writers.layout import expanded, padded
 
 
 def are_fixed(*sizes: Dim) -> bool:
@@ -27,13 +28,14 @@ def padding(
     before, after = how["before"], how["after"]
     if are_fixed(*before, *after):
         return {"pads": (*before, *after)}
-    totals = []
-    for size, span, stride in zip(sizes, window, how["strides"], strict=True):
-        total = (dims.ceil_div(size, stride) - 1) * stride + span - size
-        totals.append(
-            0 if span == 1 else total if dims.at_most(stride, span) else dims.maximum(total, 0)
-        )
-    for odd, name in enumerate(("SAME_UPPER", "SAME_LOWER")) if max(how["dilations"]) == 1 else ():
+    # Where a stride exceeds its window, onnxruntime takes the negative total as a crop.
+    if max(how["dilations"]) > 1 or not all(map(dims.at_most, how["strides"], window)):
+        return None
+    totals = [
+        (dims.ceil_div(size, stride) - 1) * stride + span - size
+        for size, span, stride in zip(sizes, window, how["strides"], strict=True)
+    ]
+    for odd, name in enumerate(("SAME_UPPER", "SAME_LOWER")):
         lows = [(total + odd) // 2 for total in totals]
         if [*before, *after] == [*lows, *(t - low for t, low in zip(totals, lows, strict=True))]:
             return {"auto_pad": name}
@@ -64,6 +66,15 @@ def _on_floats(node: CoreNode, _: int) -> bool:
     return bool(x.dtype.is_float and x.rank > 2)
 
 
+def _fits_no_window(node: CoreNode, _: int) -> bool:
+    """ONNX's inference rounds toward zero, and may count one window where there is none."""
+    return 0 in node.outputs[0].shape[2:]
+
+
+def _empty(out: Writer, *_: Term | None, **__: Any) -> Term:
+    return expanded(out, out.constant(0, out.result.dtype), out.result.shape)
+
+
 def _adds_zeros(node: CoreNode | None) -> bool:
     """Whether `node` pads an image as a convolution can by itself."""
     if node is None or node.op is not ops.pad or node.params["mode"] != "constant":
@@ -73,7 +84,11 @@ def _adds_zeros(node: CoreNode | None) -> bool:
     return is_zero and are_fixed(*before, *after) and not any((*before[:2], *after[:2]))
 
 
-@writes(ops.conv, when=_on_floats)
+def _has_conv(node: CoreNode, opset: int) -> bool:
+    return _on_floats(node, opset) and has_kernel("Conv", operand(node).dtype)
+
+
+@writes(ops.conv, when=_has_conv)
 def _(out: Writer, x: Term, weight: Term, bias: Term | None, *, groups: int, **how: Any) -> Term:
     window, data = weight.shape[2:], operand(out.node)
     if _adds_zeros(pad := data.producer) and are_fixed(*how["before"], *how["after"]):
@@ -90,8 +105,8 @@ def _crops_natively(node: CoreNode, opset: int) -> bool:
     room = [
         after + stride - 1 for after, stride in zip(params["after"], params["strides"], strict=True)
     ]
-    has_kernel = _on_floats(node, opset) and operand(node).dtype is not DType.FLOAT64
-    return has_kernel and are_fixed(*params["before"], *room)
+    runs = _on_floats(node, opset) and has_kernel("ConvTranspose", operand(node).dtype)
+    return runs and are_fixed(*params["before"], *room)
 
 
 @writes(ops.conv_transpose, when=_crops_natively)
@@ -125,7 +140,8 @@ def _(out: Writer, x: Term, *, window: Sequence[int], **how: Any) -> Term:
 
 def _has_average_pool(node: CoreNode, opset: int) -> bool:
     params = node.params
-    if not _on_floats(node, opset) or operand(node).rank > 5:
+    x = operand(node)
+    if not _on_floats(node, opset) or x.rank > 5 or not has_kernel("AveragePool", x.dtype):
         return False
     is_paddable = params["count_padding"] or _pool_padding(node) is not None
     return is_paddable and (opset >= 19 or max(params["dilations"]) == 1)
@@ -135,6 +151,10 @@ def _has_average_pool(node: CoreNode, opset: int) -> bool:
 def _(out: Writer, x: Term, *, window: Sequence[int], count_padding: bool, **how: Any) -> Term:
     x, attributes = sliding(out, x, None, window, how, _pool_padding(out.node))
     return out.op("AveragePool", x, count_include_pad=count_padding, **attributes)
+
+
+for _op in (ops.conv, ops.max_pool, ops.average_pool):
+    writes(_op, when=_fits_no_window)(_empty)
 
 
 _NEAREST = {
@@ -155,7 +175,7 @@ def _has_resize(node: CoreNode, _: int) -> bool:
         spatial = set(range(x.rank)) if x.rank == 2 or (is_linear and x.rank == 3) else spatial
         if not x.dtype.is_float or not axes <= spatial:
             return False
-    return x.dtype is not DType.FLOAT64 and (scales is None or _scales_give_sizes(node))
+    return has_kernel("Resize", x.dtype) and (scales is None or _scales_give_sizes(node))
 
 
 def _scales_give_sizes(node: CoreNode) -> bool:
