@@ -8,6 +8,7 @@ from typing import Any
 from irimport.api.converting import convert
 from irimport.api.extensions import load_with_rules
 from irimport.api.loading import ModelSource
+from irimport.api.saving import in_onnx
 from irimport.ir import IRGraph, IRModel
 from irimport.ir.quoting import qualified
 from irimport.passes.pipeline import FUSION
@@ -17,14 +18,25 @@ _CHANGING = ("dims", "shapes", "values", "as_inputs", "passes")
 """The options of `convert` that ask for a model unlike the source."""
 
 
-def simplify(source: ModelSource, *, opset: int | None = None, **options: Any) -> IRModel:
+def simplify(
+    source: ModelSource,
+    *,
+    opset: int | None = None,
+    exact: bool = False,
+    value_info: bool = True,
+    **options: Any,
+) -> IRModel:
     """A model in ONNX with as few nodes as can be found, for `save` or `to_onnx`.
 
-    Operators that have no rule, or that would only grow, are kept as they are.
+    Operators that have no rule, that would only grow, or that onnxruntime may compute otherwise are
+    kept as they are. An initializer that is also an input becomes a constant, unless `as_inputs`
+    names it.
 
     Args:
         source: What `load` takes, or a loaded or converted model.
         opset: By default that of an ONNX source, or 13 if it is older; for any other as in `save`.
+        exact: As in `save`. An ONNX source keeps its quantized operators either way.
+        value_info: Whether the file declares the types and shapes of inner values.
         **options: Those of `convert`, but for the target.
     """
     from irimport.targets.onnx import declarations, keeping, target  # They import onnx.
@@ -33,7 +45,7 @@ def simplify(source: ModelSource, *, opset: int | None = None, **options: Any) -
     model, rules = load_with_rules(source, options.pop("rules", ()))
     if model.format != ONNX.name:
         folded = convert(model, keeping.KeepingTarget(None), rules=rules, **options)
-        return target.as_onnx(folded, opset)
+        return in_onnx(folded, opset, exact=exact, value_info=value_info)
     own = model.opsets.get("", 0)
     chosen = opset or max(own, target.OLDEST_OPSET)
     target.check_opset(chosen)
@@ -44,7 +56,8 @@ def simplify(source: ModelSource, *, opset: int | None = None, **options: Any) -
     def attempt(*skipped: str) -> IRModel:
         wanted = keeping.KeepingTarget(chosen)
         converted = convert(model, wanted, rules=rules, skip=[*skip, *skipped], **options)
-        return declarations.with_declarations(target.as_onnx(converted, chosen), model, is_changed)
+        written = target.as_onnx(converted, chosen, value_info=value_info)
+        return declarations.with_declarations(written, model, is_changed)
 
     before, candidates = operator_counts(model), [attempt()]
     after = operator_counts(candidates[0])
@@ -54,7 +67,7 @@ def simplify(source: ModelSource, *, opset: int | None = None, **options: Any) -
     ) and FUSION.name not in skip:
         candidates.append(attempt(FUSION.name))
     if not is_changed and own in (chosen, 0) and not _is_ahead_of(model, own):
-        candidates.append(model)
+        candidates.append(model if value_info else declarations.without_value_info(model))
     return min(candidates, key=lambda each: operator_counts(each).total())
 
 

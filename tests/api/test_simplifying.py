@@ -2,13 +2,17 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import irimport
 from irimport import UnsupportedError
+from irimport.targets.onnx.declarations import without_value_info
+from irimport.testing.verification import verify_simplified
+from tests.support.cases import FAULTS, read_case
 from tests.support.commands import command
 from tests.support.models import SAMPLE, parse, random_array, with_weights
-from tests.support.writing import checked, counts, simplified
+from tests.support.writing import assert_runs, checked, counts, simplified
 
 X = random_array((2, 4))
 
@@ -232,3 +236,86 @@ def test_a_model_that_fails_verification_is_not_written(tmp_path):
         rules,
     )
     assert (result.code, "FAILED" in result.out, (tmp_path / "o.onnx").exists()) == (1, True, False)
+
+
+def simplified_case(name):
+    """The proto that `simplify` makes of a stored case, whose results it still gives."""
+    case = read_case(FAULTS / name)
+    proto = checked(irimport.simplify(case.model))
+    for inputs, expected in case.data_sets:
+        names = [value.name for value in proto.graph.input]
+        assert_runs(proto, dict(zip(names, inputs, strict=True)), expected)
+    return proto
+
+
+def test_equal_kept_nodes_merge_after_their_operands_have():
+    found = counts(simplified_case("simplify_kept_node_after_merge"))
+    assert (found["NonZero"], found["Selu"]) == (1, 1)
+
+
+def test_equal_qdq_pairs_stay_apart(tmp_path):
+    def optimized(model):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        return counts(tmp_path / "optimized.onnx")
+
+    proto = simplified_case("simplify_merges_qdq_pairs")
+    assert counts(proto)["QuantizeLinear"] == 4
+    assert optimized(proto) == optimized(onnx.load(FAULTS / "simplify_merges_qdq_pairs/model.onnx"))
+
+
+def test_a_constant_output_keeps_its_name():
+    proto = simplified_case("constant_output_renamed")
+    assert [value.name for value in proto.graph.output] == ["size", "y"]
+    converted = irimport.convert(FAULTS / "constant_output_renamed" / "model.onnx")
+    assert [value.name for value in converted.graph.outputs] == ["size", "y"]
+
+
+def test_inner_shapes_can_be_left_out(tmp_path):
+    source = parse(
+        """g (float[n, 4] x0) => (float[n, 4] y) <float[n, 4] e> { e = Exp(x0)\n y = Trilu(e) }"""
+    )
+    assert simplified(source, {"x0": X}).graph.value_info
+    proto = simplified(source, {"x0": X}, value_info=False)
+    assert (list(proto.graph.value_info), proto.graph.output) == ([], source.graph.output)
+    assert irimport.to_onnx(without_value_info(irimport.load(source))).graph.value_info == []
+    onnx.save(source, path := tmp_path / "m.onnx")
+    assert command("simplify", path, "-o", path, "--no-value-info").code == 0
+    assert not onnx.load(path).graph.value_info
+
+
+def test_the_command_names_the_initializers_that_it_takes_off_the_inputs(tmp_path):
+    source = parse("""g (float[2] x, float[2] w, float[2] b) => (float[2] y)
+        <float[2] w = {1, 2}, float[2] b = {3, 4}> { p = Mul(x, w)\n y = Add(p, b) }""")
+    onnx.save(source, path := tmp_path / "m.onnx")
+
+    def printed(*options):
+        return command("simplify", path, "-o", tmp_path / "o.onnx", *options).out
+
+    assert '2 initializers are no longer among the inputs: "w", "b"' in printed()
+    assert '1 initializer is no longer among the inputs: "b"' in printed("--as-input", "w")
+    assert "no longer" not in printed("--as-input", "w", "--as-input", "b")
+
+
+def test_verification_fails_where_only_a_default_session_differs():
+    """At a fixed size it takes the slice's shape from ONNX's inference, against its own kernel."""
+
+    def model(size):
+        return irimport.load(
+            parse(f"""g (float[{size}] x) => (int64[1] length)
+            <int64[1] last = {{-1}}, int64[1] end = {{{2**63 - 1}}}, int64[1] axis = {{0}}> {{
+                y = Slice(x, last, end, axis, last)
+                length = Shape(y)
+            }}""")
+        )
+
+    def verdict(source, written):
+        return verify_simplified(source, written, {"x": np.ones(5, np.float32)}, 1e-3, {})
+
+    sound, unsound = model("n"), model(5)
+    failure = verdict(sound, unsound)
+    assert (failure.passed, "not in a default session" in failure.explanation) == (False, True)
+    assert verdict(unsound, unsound).passed
+    assert verdict(unsound, sound).passed

@@ -118,6 +118,12 @@ class Rewriter(Builder):
         result = self._rewrite(node, self._table.candidates(node))
         return tuple(outputs) if result is None else (result,)
 
+    def withdraw(self, nodes: Sequence[CoreNode]) -> None:
+        """Forget the newest `nodes`, which the caller removes, so that none is merged with them."""
+        self._retire([value for node in nodes for value in node.outputs])
+        for node in nodes:
+            self._earlier.forget(node)
+
     def _rewrite(self, node: CoreNode, candidates: Iterable[Pattern]) -> Value | None:
         """The value that takes the place of the result of `node`, the newest one."""
         for pattern in candidates:

@@ -18,7 +18,9 @@ from irimport.sources.onnx.writer import write_file
 
 
 class Session:
-    """A model in onnxruntime, whose graph optimizations are off.
+    """A model in onnxruntime, whose graph optimizations are off unless it is `optimized`.
+
+    An optimized session has the default options, and is given the model as it is.
 
     Attributes:
         remark: Where onnxruntime was kept from rounding, if anywhere.
@@ -26,20 +28,22 @@ class Session:
 
     remark = ""
 
-    def __init__(self, model: IRModel) -> None:
+    def __init__(self, model: IRModel, *, optimized: bool = False) -> None:
         try:
             import onnxruntime
         except ImportError as error:
             raise PluginError('comparing needs onnxruntime: install the extra "verify"') from error
         options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not optimized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
         # A copy of our own: the model may be in memory, or have data behind links that are refused.
         self._folder = tempfile.TemporaryDirectory()
         path = Path(self._folder.name, "model.onnx")
         write_file(model, path)
         providers = ["CPUExecutionProvider"]
-        if any((node.domain, node.op_type) in ROUNDING_OPERATORS for node in model.graph.walk()):
+        operators = ((node.domain, node.op_type) for node in model.graph.walk())
+        if not optimized and any(operator in ROUNDING_OPERATORS for operator in operators):
             proto, exact = onnx.load(path, load_external_data=False), path.with_name("exact.onnx")
             if places := make_exact(proto):
                 with contextlib.suppress(Exception):  # The model as it is may still load.

@@ -6,7 +6,9 @@ from typing import Any
 
 import attrs
 
-from irimport.ir import Dim, Expr, IRModel, Model, TensorType, Type, dims
+from irimport.ir import Dim, Expr, GraphValue, IRModel, Model, TensorType, Type, dims
+from irimport.sources.onnx.format import ONNX
+from irimport.surgery.copying import Copier
 
 
 def with_declarations(model: Model[Any], source: IRModel, is_pinned: bool) -> IRModel:
@@ -26,6 +28,19 @@ def with_declarations(model: Model[Any], source: IRModel, is_pinned: bool) -> IR
     # The IR version is taken from an origin, and may be too old for another opset.
     origins = [source] if source.opsets.get("") == model.opsets[""] else []
     return attrs.evolve(model, graph=graph, origins=origins)
+
+
+def without_value_info(source: IRModel) -> IRModel:
+    """A copy of a source that declares no inner types but those of its custom operators."""
+    graph = Copier().graph(source.graph)
+    inner = (subgraph for node in graph.walk() for subgraph in node.subgraphs)
+    outputs = {value for each in (graph, *inner) for value in each.outputs}
+    for node in graph.walk():
+        if ONNX.definitions(node.domain, node.op_type):
+            for value in node.outputs:
+                if isinstance(value, GraphValue) and value not in outputs:
+                    value.type, value.origins = None, ()
+    return Model(source.format, graph, source.opsets, source.functions, source.metadata, [source])
 
 
 def _merged(ours: Type | None, theirs: Type, is_pinned: bool) -> Type:

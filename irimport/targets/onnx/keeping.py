@@ -32,6 +32,7 @@ from irimport.ir import (
 from irimport.ir.errors import InvalidModelError, UnsupportedError
 from irimport.ir.types import map_dims
 from irimport.ops.control import seen_outside
+from irimport.passes.rewrite.rewriter import Rewriter
 from irimport.passes.weights import FOLD_WEIGHTS
 from irimport.rules.applying import apply_rule, result_at
 from irimport.rules.context import NodeContext
@@ -42,12 +43,14 @@ from irimport.rules.plan import Plan
 from irimport.rules.refusals import REFUSED, Refusals
 from irimport.sources.onnx.format import ONNX
 from irimport.sources.onnx.shape_inference import result_types
+from irimport.targets.onnx.divergence import Divergence, divergence
 from irimport.targets.onnx.growth import grows
 from irimport.targets.onnx.operators import KEPT, KEPT_APART, UNTYPED, Operator, is_valid_at
 from irimport.targets.target import Target
 
-_ALWAYS_KEPT = ("QuantizeLinear", "DequantizeLinear")
-"""They tell a runtime where to use integers, even on a constant."""
+_QDQ = ("QuantizeLinear", "DequantizeLinear")
+"""They tell a runtime where to use integers, even on a constant. So they are always kept, and never
+merged: a runtime fuses an operator only with those that it has to itself."""
 
 _COUNTER_NODES = 3
 """A loop counts in core nodes, which are gone again when it is written."""
@@ -115,7 +118,7 @@ class _KeepingImporter(Importer):
 
         def keep_as_declared(kept: Operator) -> Values:
             types = [self._declared(y, operands, frame) for y in node.outputs if y]
-            return _keep(kept, operands, types, is_pure=False)
+            return _keep(kept, operands, types, may_merge=False)
 
         if isinstance(handler, Missing) or is_untyped:
             if (kept := operator()) is not None:
@@ -128,11 +131,16 @@ class _KeepingImporter(Importer):
             return dissolve(inputs)
         start = len(self.builder.nodes)
         try:
-            return self._dissolve_or_keep(node, lambda: dissolve(inputs), operands, operator)
+            differs = functools.partial(
+                divergence, node, attributes=self._attributes(node, frame), version=opset
+            )
+            return self._dissolve_or_keep(
+                node, lambda: dissolve(inputs), operands, operator, differs
+            )
         except UnsupportedError:
             if (kept := operator()) is None:
                 raise
-            del self.builder.nodes[start:]
+            _roll_back(start)
             return keep_as_declared(kept)
 
     def _dissolve_or_keep(
@@ -141,24 +149,29 @@ class _KeepingImporter(Importer):
         dissolve: Callable[[], Values],
         operands: Values,
         operator: Callable[[], Operator | None],
+        differs: Callable[[Values], Divergence | None],
     ) -> Values:
         builder = current_builder()
         start = len(builder.nodes)
         results = dissolve()
         emitted: CoreGraph = Graph((), (), builder.nodes[start:])
         wanted = [result_at(results, index) for index, y in enumerate(node.outputs) if y]
-        if not self._is_better_kept(node, operands, emitted, wanted):
+        difference = differs(operands)
+        if not difference and not self._is_better_kept(node, operands, emitted, wanted):
             return results
         if (kept := operator()) is None or not self._is_sound(kept, operands):
             return results
-        del builder.nodes[start:]
+        _roll_back(start)
         types = seen_outside((value.type for value in wanted), emitted)
-        return _keep(kept, operands, types, all(each.op.pure for each in all_nodes(emitted)))
+        if difference:
+            types = [*map(difference.certain_part, types)]
+        may_merge = node.op_type not in _QDQ and all(each.op.pure for each in all_nodes(emitted))
+        return _keep(kept, operands, types, may_merge)
 
     def _is_better_kept(
         self, node: IRNode, operands: Values, emitted: Any, results: Sequence[Value]
     ) -> bool:
-        if node.op_type in _ALWAYS_KEPT:
+        if node.op_type in _QDQ:
             return True
         nodes = all_nodes(emitted)
         if all(y.known is not None or y.symbolic is not None for y in results):
@@ -214,11 +227,12 @@ class _KeepingImporter(Importer):
             at = handler.definition.version if handler.definition else version
             context = NodeContext(node, at, functools.partial(self._recompute, frame))
             dissolve = functools.partial(apply_rule, handler, node, operands, resolved, context)
+            differs = functools.partial(divergence, node, attributes=resolved, version=version)
             start = len(current_builder().nodes)
             try:
-                return self._dissolve_or_keep(node, dissolve, operands, lambda: operator)
+                return self._dissolve_or_keep(node, dissolve, operands, lambda: operator, differs)
             except UnsupportedError:
-                del current_builder().nodes[start:]
+                _roll_back(start)
                 return None
 
         again = import_again if isinstance(handler, Plan) and not node.subgraphs else None
@@ -287,10 +301,18 @@ def _can_be_stored(nodes: Sequence[CoreNode], operands: Values, results: Sequenc
     return is_computable and (after <= before or all(is_small(y.type) for y in results))
 
 
-def _keep(operator: Operator, operands: Values, types: Any, is_pure: bool) -> Values:
+def _roll_back(start: int) -> None:
+    """Take back the nodes that were emitted after the first `start`."""
+    builder = current_builder()
+    if isinstance(builder, Rewriter):
+        builder.withdraw(builder.nodes[start:])
+    del builder.nodes[start:]
+
+
+def _keep(operator: Operator, operands: Values, types: Any, may_merge: bool) -> Values:
     builder = current_builder()
     outputs = [builder.new_value(type_) for type_ in types]
-    op = KEPT if is_pure else KEPT_APART
+    op = KEPT if may_merge else KEPT_APART
     results = iter(builder.append(op, tuple(operands), {"operator": operator}, outputs))
     return [next(results) if output else None for output in operator.source.outputs]
 

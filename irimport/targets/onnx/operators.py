@@ -44,8 +44,11 @@ _GREW_ONLY = frozenset(
 )
 """Operators whose newer versions have more attributes, with defaults that keep the old meaning."""
 
-_CHANGED_AT = {"OneHot": 11, "Resize": 11, "HammingWindow": 29}
-"""Versions that changed an operator's meaning, which its inputs and attributes do not show."""
+_CHANGED_AT = {"Resize": 11, "HammingWindow": 29}
+"""Versions that changed an operator's meaning, which its inputs and attributes do not show.
+
+OneHot-11 is not among them: onnxruntime counts negative indices from the end in version 9 too.
+"""
 
 _NEWEST_THAT_ONLY_ADDS_TYPES = 27
 
@@ -81,7 +84,7 @@ def _kept(name: str, pure: bool) -> AnyOp:
 
 
 KEPT, KEPT_APART = _kept("kept", True), _kept("kept_apart", False)
-"""The second is for a node that may be random, and so is never merged with its like."""
+"""The second is for a node that is never merged with its like, such as a random one."""
 
 
 @functools.cache
@@ -122,7 +125,11 @@ def is_valid_at(
         return False
     if old is new:
         return True
-    texts = [attribute.value for attribute in attributes.values() if attribute.kind is Kind.STRING]
+    texts = [
+        attribute.value
+        for name, attribute in attributes.items()
+        if attribute.kind is Kind.STRING and name != "auto_pad"  # Its choices have never changed.
+    ]
     if (texts and new.version < old.version) or "tf_half_pixel_for_nn" in texts:
         return False  # The choices of a string attribute are in no schema.
     fits = attributes.keys() <= {*new.attributes, _moved_to_input(old, new)}
@@ -138,6 +145,8 @@ def _(out: Writer, *operands: Term | None, operator: Operator) -> Sequence[Term]
     out.opsets.update((domain, version) for domain, version in operator.opsets.items() if domain)
     terms = dict(zip(operator.captures, operands[count:], strict=True))
     inputs, attributes = _adapted(out, source, operands[:count], operator.attributes, terms)
+    if source.op_type == "QuantizeLinear":
+        inputs = _unlike_earlier_quantizers(out, inputs)
     types = iter(value.type for value in out.node.outputs)
     wanted = [next(types) if output else None for output in source.outputs]
     made = len(out.nodes)
@@ -155,6 +164,19 @@ def _(out: Writer, *operands: Term | None, operator: Operator) -> Sequence[Term]
             out.nodes[-1], outputs=outputs, doc=source.doc, overload=source.overload
         )
     return [term for term in outputs if term]
+
+
+def _unlike_earlier_quantizers(out: Writer, inputs: list[Term | None]) -> list[Term | None]:
+    """A repeated QuantizeLinear gets constants of its own, or onnxruntime would merge the two."""
+    key = ("QuantizeLinear", *inputs)
+    if key not in out.memo:
+        out.memo[key] = inputs
+        return inputs
+    x, *parameters = inputs
+    return [
+        x,
+        *(stored_term(p.initializer, p.name) if p and p.initializer else p for p in parameters),
+    ]
 
 
 def _adapted(
