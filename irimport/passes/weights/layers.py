@@ -179,7 +179,7 @@ def _pays(chain: _Chain, uses: Mapping[Value | None, int]) -> bool:
     if uses[weight] > 1 and not is_small(weight.type) and not chain.normalizes:
         return False
     sizes = abs(affine.factor[affine.factor != 0])
-    is_harmless = ((1 / _HARMLESS_FACTOR < sizes) & (sizes < _HARMLESS_FACTOR)).all()
+    is_harmless = ((sizes > 1 / _HARMLESS_FACTOR) & (sizes < _HARMLESS_FACTOR)).all()
     if weight.dtype.bits >= 32 and is_harmless:
         return True
     return scales_safely(*_by_channel(layer, np.asarray(weight.constant), affine.factor))

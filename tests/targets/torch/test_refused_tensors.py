@@ -69,7 +69,7 @@ def test_gradients_behind_images_whose_channels_lie_last(target, kind, shape):
     layer, weight, bias = layer_of(kind, shape[-1], rank)
     perm = [0, rank + 1, *range(1, rank + 1)]
     text = f"""g (float[n, {", ".join(map(str, shape))}] x) => (y) {{
-        t = Transpose <perm = {perm}> (x)  y = {layer} (t, w, b) }}"""
+        t = Transpose <perm = {perm}> (x)  r = Tanh (t)  y = {layer} (r, w, b) }}"""
     model, x = with_weights(text, w=weight, b=bias), torch.tensor(random_array((2, *shape)))
 
     def gradients(module, x):
@@ -80,3 +80,17 @@ def test_gradients_behind_images_whose_channels_lie_last(target, kind, shape):
     expected = gradients(irimport.build(model, target).double(), x.double().requires_grad_())
     assert len(expected) == 2
     assert_same(gradients(irimport.build(model, target), x), expected, rtol=1e-3, atol=1e-3)
+
+
+@both_targets
+@pytest.mark.parametrize("kind", ["groups", "conv"])
+def test_gradients_behind_an_input_that_the_caller_transposed(target, kind):
+    layer, weight, bias = layer_of(kind, 3, 2)
+    text = f"g (float[n, 3, h, w] x) => (y) {{ y = {layer} (x, weight, bias) }}"
+    module = irimport.build(with_weights(text, weight=weight, bias=bias), target)
+    x = torch.tensor(random_array((2, 32, 32, 3))).permute(0, 3, 1, 2)
+    actual, expected = (
+        torch.autograd.grad(module(each).square().mean(), list(module.parameters()))
+        for each in (x, x.contiguous())
+    )
+    torch.testing.assert_close(actual, expected)

@@ -49,13 +49,12 @@ def _group_norm(
     scale, bias = map(for_each_channel, affine)
     if scale is None and bias is not None:  # PyTorch has no gradient for a bias alone.
         scale = torch.ones_like(bias)
-    _, channels, *spatial = image_shape(x.value, channels_last)
 
     @_in_either_layout
     def normalized(images: Traced) -> Traced:
         # With channels last in memory, the CPU's backward crashes if only the scale has a gradient.
         if scale is not None:
-            images = with_standard_strides(images, channels, spatial)
+            images = with_standard_strides(images, x.value, channels_last)
         return torch.group_norm(images, groups, scale, bias, epsilon)
 
     return normalized(x, channels_last=channels_last)

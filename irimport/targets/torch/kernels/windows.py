@@ -126,7 +126,7 @@ def _(
     )
     source, padding = (x, before) if pads_itself else (_padded(x, before, after), 0)
     if _overruns_buffer(weight.value, strides):
-        source = with_standard_strides(source, x.value.shape[1], x.value.shape[2:])
+        source = with_standard_strides(source, x.value)
     return _named("conv", x)(source, weight, bias, strides, padding, dilations, groups)
 
 
@@ -145,7 +145,7 @@ def _(
     convolve, rows = _named("conv_transpose", x), list(zip(before, after, strides, strict=True))
     source: Traced = x
     if _overruns_buffer(weight.value, strides):
-        source = with_standard_strides(x, x.value.shape[1], x.value.shape[2:])
+        source = with_standard_strides(x, x.value)
     are_fixed = all(isinstance(amount, int) for amount in (*before, *after))
     if are_fixed and all(low >= 0 and 0 <= low - high < stride for low, high, stride in rows):
         extra = [low - high for low, high, _ in rows]
