@@ -12,6 +12,7 @@ from irimport.api.loading import IRM_SUFFIX, format_of, load
 from irimport.core.graph import CORE
 from irimport.ir import IRModel
 from irimport.ir.errors import FileError, InputError
+from irimport.passes.pipeline import CLEANUP, run_passes
 from irimport.sources.onnx.format import ONNX
 from irimport.storage import write_irm
 
@@ -21,6 +22,7 @@ def save(
     path: str | os.PathLike[str],
     *,
     opset: int | None = None,
+    exact: bool = False,
     value_info: bool = True,
     external_data: bool | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -34,6 +36,8 @@ def save(
         path: The file. Its suffix decides the format.
         opset: That of an .onnx, from 13 on. By default a loaded ONNX model stays as it is, and any
             other is written at 18, or at the oldest opset after it that can express the model.
+        exact: Whether an .onnx computes a quantized model's integers step for step. By default it
+            has QDQ form, which is small and fast, and may round a layer's result the other way.
         value_info: Whether an .onnx has the types and shapes of its inner values. False converts a
             loaded ONNX model and writes it anew.
         external_data: Whether the weights of an .onnx go to a file beside it. By default they do
@@ -46,11 +50,11 @@ def save(
     model, path = load(model), Path(path)
     suffix = path.suffix.lower()
     if suffix in ONNX.suffixes:
-        model = in_onnx(model, opset, value_info=value_info)
+        model = in_onnx(model, opset, exact=exact, value_info=value_info)
     elif opset is not None:
         raise FileError(f"{path}: only an .onnx file has an opset")
-    elif not value_info:
-        raise FileError(f"{path}: only an .onnx file has value_info")
+    elif exact or not value_info:
+        raise FileError(f"{path}: exact and value_info are only for an .onnx file")
     if suffix == IRM_SUFFIX:
         if external_data:
             raise FileError(f"{path}: an .irm file holds its weights, and has no external data")
@@ -64,7 +68,9 @@ def save(
     format.write(model, path, **{k: v for k, v in options.items() if v is not None})
 
 
-def to_onnx(model: IRModel, *, opset: int | None = None, value_info: bool = True) -> Any:
+def to_onnx(
+    model: IRModel, *, opset: int | None = None, exact: bool = False, value_info: bool = True
+) -> Any:
     """A model as a `ModelProto`, with a copy of all its weights inside. See `save` for options."""
     if not isinstance(model, IRModel):
         raise InputError(
@@ -73,14 +79,18 @@ def to_onnx(model: IRModel, *, opset: int | None = None, value_info: bool = True
         )
     from irimport.sources.onnx.encoding import model_proto  # It imports onnx.
 
-    return model_proto(in_onnx(model, opset, value_info=value_info))
+    return model_proto(in_onnx(model, opset, exact=exact, value_info=value_info))
 
 
-def in_onnx(model: IRModel, opset: int | None, *, value_info: bool = True) -> IRModel:
+def in_onnx(
+    model: IRModel, opset: int | None, *, exact: bool = False, value_info: bool = True
+) -> IRModel:
     """`model` in ONNX's operators, at `opset` if that is given."""
     if model.format == ONNX.name and opset in (None, model.opsets.get("")) and value_info:
         return model
-    from irimport.targets.onnx.target import as_onnx, check_opset  # It imports onnx.
+    from irimport.targets.onnx import quantized_models, target  # They import onnx.
 
-    check_opset(opset)
-    return as_onnx(as_core(model) or convert(model), opset, value_info=value_info)
+    target.check_opset(opset)
+    passes = quantized_models.quantization_passes(exact)
+    prepared = run_passes(as_core(model) or convert(model), passes, CLEANUP)
+    return target.as_onnx(prepared, opset, value_info=value_info)

@@ -1,5 +1,6 @@
 """The commands `convert` and `check`."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,9 @@ from irimport.hub import hub_file
 Opset = Annotated[
     int | None, typer.Option(metavar="N", min=13, help="The opset of the .onnx that is written.")
 ]
+Exact = Annotated[
+    bool, typer.Option("--exact", help="Write a quantized .onnx in exact integers, not as QDQ.")
+]
 NoValueInfo = Annotated[
     bool, typer.Option("--no-value-info", help="Leave the shapes of inner values out of the .onnx.")
 ]
@@ -43,6 +47,7 @@ def convert(
         ),
     ] = None,
     opset: Opset = None,
+    exact: Exact = False,
     no_value_info: NoValueInfo = False,
     target: TargetName = None,
     rules: RuleFiles = None,
@@ -56,18 +61,36 @@ def convert(
 ) -> None:
     """Convert a model to core ops, or to a target's, and write it as an .irm or .onnx file."""
     options = conversion_options(rules, dim, shape, skip_pass, passes, values, as_input, signature)
-    output = output or (Path(model.name) if hub_file(model) else model).with_suffix(".irm")
+    output = output or _default_output(model)
     is_onnx = output.suffix.lower() == ".onnx"
-    if opset is not None and not is_onnx:
-        raise typer.BadParameter("only an .onnx file has an opset", param_hint="--opset")
-    if no_value_info and not is_onnx:
-        raise typer.BadParameter("only an .onnx file has value_info", param_hint="--no-value-info")
+    for flag, given in {
+        "--opset": opset,
+        "--exact": exact,
+        "--no-value-info": no_value_info,
+    }.items():
+        if given and not is_onnx:
+            raise typer.BadParameter("it is only for an .onnx file", param_hint=flag)
     with progress_bar("Converting") as progress:
         converted = api.convert(model, target, progress=progress, **options)
-    written = in_onnx(converted, opset, value_info=not no_value_info) if is_onnx else converted
+    written = (
+        in_onnx(converted, opset, exact=exact, value_info=not no_value_info)
+        if is_onnx
+        else converted
+    )
     with progress_bar("Writing") as progress:
         api.save(written, output, progress=progress)
     show(f"{output}: {sum(1 for _ in written.graph.walk())} nodes")
+
+
+def _default_output(model: Path) -> Path:
+    """An .irm beside the model. Only `-o` may name the model itself."""
+    source = Path(model.name) if hub_file(model) else model
+    output = source.parent / f"{source.stem}.irm"
+    with contextlib.suppress(OSError, ValueError):  # Loading or saving says what is wrong.
+        if output.samefile(model):
+            problem = "the default output is the model itself. Name a file to write"
+            raise typer.BadParameter(problem, param_hint="-o")
+    return output
 
 
 def check(

@@ -52,6 +52,12 @@ def test_a_network_matches_litert(name, target):
             assert_close([actual], [expected], tolerance=1e-3)
 
 
+@pytest.mark.parametrize("name", [name for name in FILES if "-int" in name])
+def test_a_quantized_network_has_at_most_six_onnx_nodes_for_each_operator(name):
+    model = irimport.load(converted(name))
+    assert len(irimport.to_onnx(model).graph.node) <= 6 * len(model.graph.nodes)
+
+
 def is_hybrid(node):
     weights = [value.initializer for value in node.inputs if value and value.initializer]
     return any(weight.dtype is irimport.DType.INT8 for weight in weights)

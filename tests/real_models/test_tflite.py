@@ -63,6 +63,15 @@ def test_a_wake_word_has_the_same_logits_at_each_call(name, target):
     assert_matches(data, target)
 
 
+@pytest.mark.parametrize("name", STATEFUL)
+def test_a_quantized_model_has_at_most_six_onnx_nodes_for_each_operator(name):
+    model = irimport.load(tflite_model(name))
+    assert len(irimport.to_onnx(model).graph.node) <= 6 * len(model.graph.nodes)
+    run = running(model, "qdq")
+    for inputs, expected in expected_of(tflite_model(name)):
+        assert_close(run(inputs), expected, steps=1)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", IMAGES)
 def test_transposes_are_only_at_the_ends_or_gone(name):

@@ -277,17 +277,20 @@ def assert_matches_litert(case, targets=("numpy", "primitives")):
 
 
 def running(model, target, **options):
-    """A function from inputs by name to outputs. The target "onnx" is a file in onnxruntime."""
-    if target == "onnx":
-        return _in_onnxruntime(irimport.convert(model, **options))
+    """A function from inputs by name to outputs.
+
+    The target "onnx" is an exact file in onnxruntime, and "qdq" is the default one.
+    """
+    if target in ("onnx", "qdq"):
+        return _in_onnxruntime(irimport.convert(model, **options), exact=target == "onnx")
     if target.startswith("torch"):
         needs("torch")
     return ArrayRunner(model, target, **options)
 
 
-def _in_onnxruntime(converted):
+def _in_onnxruntime(converted, exact):
     """The state is further inputs and outputs of the file, and is fed back here."""
-    data = irimport.to_onnx(converted).SerializeToString()
+    data = irimport.to_onnx(converted, exact=exact).SerializeToString()
     session = needs("onnxruntime").InferenceSession(data)
     state = {each.before: each.initial.numpy().copy() for each in converted.state}
 

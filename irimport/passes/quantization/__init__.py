@@ -1,4 +1,4 @@
-"""The passes `quantized` and `dequantize`. docs/quantization.md says what each does."""
+"""The passes `quantized`, `qdq` and `dequantize`. docs/quantization.md says what each does."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from irimport.passes.definition import Pass, with_graph
 from irimport.passes.quantization import blocks, bounds
 from irimport.passes.quantization.floats import dequantize_weights
 from irimport.passes.quantization.integers import fuse_integer_ops
+from irimport.passes.quantization.qdq import lower_to_qdq
 from irimport.passes.rewrite.precedence import apply_patterns
 
 
@@ -16,4 +17,5 @@ def _quantized(model: CoreModel) -> CoreModel:
 
 
 QUANTIZED = Pass("quantized", _quantized)
+QDQ = Pass("qdq", lambda model: with_graph(model, lower_to_qdq(model.graph)))
 DEQUANTIZE = Pass("dequantize", lambda model: with_graph(model, dequantize_weights(model.graph)))

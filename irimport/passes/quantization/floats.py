@@ -13,6 +13,7 @@ from irimport.ir import DType
 from irimport.ops.block_quantization import decoded_weight
 from irimport.ops.requantization import along_channels
 from irimport.passes.cleanup.dead_code import remove_dead_code
+from irimport.passes.quantization.operands import viewed
 from irimport.passes.quantization.tables import with_decoded_table
 from irimport.passes.rewrite.matching import call, var
 from irimport.passes.rewrite.pattern import rewrite
@@ -40,6 +41,8 @@ def _transposed_filters(
     weight: Value, scale: Value, zero: Value, params: Mapping[str, Any]
 ) -> Value:
     groups, (channels, out, *window) = params["groups"], weight.shape
+    if groups == 1 or scale.size == zero.size == 1:
+        return _reals(weight, scale, zero, len(window))
     grouped = ops.reshape(weight, shape=(groups, channels // groups, out, *window))
     each = (groups, 1, out)
     scale, zero = (v if v.size == 1 else ops.reshape(v, shape=each) for v in (scale, zero))
@@ -77,12 +80,15 @@ def _block_quantized_linear(*operands: Any, **how: int) -> Value:
     return ops.linear(x, decoded_weight(weight, scales, zero_points, **how), bias, transposed=True)
 
 
+FLOAT_LAYERS: Mapping[AnyOp, tuple[Callable[..., Value], Callable[..., Value]]] = {
+    ops.quantized_conv: (ops.conv, lambda w, s, z, _: _reals(w, s, z, w.rank - 1)),
+    ops.quantized_conv_transpose: (ops.conv_transpose, _transposed_filters),
+    ops.quantized_matmul: (_product, lambda w, s, z, how: _reals(w, s, z, int(how["transposed"]))),
+}
+"""For each integer layer, the float one and the function that dequantizes its weight."""
+
 _FLOAT_FORMS: Mapping[AnyOp, Callable[..., Value]] = {
-    ops.quantized_conv: _in_floats(ops.conv, lambda w, s, z, _: _reals(w, s, z, w.rank - 1)),
-    ops.quantized_conv_transpose: _in_floats(ops.conv_transpose, _transposed_filters),
-    ops.quantized_matmul: _in_floats(
-        _product, lambda w, s, z, params: _reals(w, s, z, int(params["transposed"]))
-    ),
+    **{op: _in_floats(*functions) for op, functions in FLOAT_LAYERS.items()},
     ops.scaled_matmul: _scaled_matmul,
     ops.block_quantized_linear: _block_quantized_linear,
 }
@@ -93,9 +99,7 @@ def _has_stored_weight(node: CoreNode) -> bool:
     if node.op not in _FLOAT_FORMS:
         return False
     (weight,) = operands_named(node, ["weight"])
-    while weight.producer and weight.producer.op.traits.view and weight.producer.inputs[0]:
-        weight = weight.producer.inputs[0]
-    return weight.initializer is not None
+    return viewed(weight).initializer is not None
 
 
 def _with_float_layers(graph: CoreGraph) -> CoreGraph:

@@ -209,7 +209,7 @@ class _Fuser:
             return fuse(operands, params, result)
         # What `max_pool` gives for a window of padding is the least code, whatever the bounds.
         inner = result if node.op.traits.view else _Result(result.scale, result.zero)
-        for index, each in enumerate(selected := _selected_from(node)):
+        for index, each in enumerate(selected := selected_from(node)):
             builder.sources = ()
             if (part := self._codes_of(each, inner, new, depth - 1)) is None:
                 return None
@@ -225,7 +225,7 @@ class _Fuser:
         return y if inner is result else ops.clip(y, result.low, result.high)
 
 
-def _selected_from(node: CoreNode) -> list[Value]:
+def selected_from(node: CoreNode) -> list[Value]:
     """The operands of which `node` only repeats elements, padding aside; none if it computes."""
     op, traits = node.op, node.op.traits
     is_nearest = op is ops.resize and node.params["mode"] not in ("linear", "cubic")

@@ -9,7 +9,7 @@ import numpy as np
 
 from irimport import ops
 from irimport.core.builder import current_builder, stored
-from irimport.core.graph import Value
+from irimport.core.graph import CoreNode, Value
 from irimport.ir import Array, Dim, DType, Tensor, TensorType
 from irimport.ops.requantization import CODES, is_zero, sum_dtype
 from irimport.passes.weights.computed import folded, folded_name
@@ -45,6 +45,19 @@ def codes_behind(x: Value, axis: int | None = None, depth: int = MAX_DEPTH) -> C
         return None
     views = current_builder().apply(node.op, (inner.codes, *node.inputs[1:]), dict(node.params))
     return inner._replace(codes=views[node.outputs.index(x)])
+
+
+def viewed(x: Value) -> Value:
+    """What `x` is a view of, or else `x`."""
+    while x.producer and x.producer.op.traits.view and x.producer.inputs[0]:
+        x = x.producer.inputs[0]
+    return x
+
+
+def dequantizer_of(x: Value) -> CoreNode | None:
+    """The `dequantize` that gives `x`, or what `x` is a view of."""
+    node = viewed(x).producer
+    return node if node is not None and node.op is ops.dequantize else None
 
 
 def _along(parameter: Value, x: Value, axis: int | None) -> Value | None:
@@ -108,11 +121,11 @@ def may_overflow(x: Codes, weight: Codes, axis: int | None, depth: Dim) -> bool:
     """Whether sums of `depth` products could wrap around, as floats do not.
 
     The weight, whose channels lie along `axis`, is read only if its type leaves that open. A depth
-    that is open is taken to be small.
+    that is open may be anything below 2 ** 31.
     """
     room = 2.0 ** (sum_dtype(x.codes, weight.codes).bits - 1)
     reach, weight_reach = (2**each.codes.dtype.bits - 1 for each in (x, weight))
-    if not isinstance(depth, int) or depth * reach * weight_reach < room:
+    if (depth if isinstance(depth, int) else 2**31) * reach * weight_reach < room:
         return False
     codes, zero = weight.codes.constant, weight.zero.constant
     if codes is None or zero is None:

@@ -31,6 +31,7 @@ from irimport.ir import (
     topological_order,
 )
 from irimport.ir.tensors import encode_text
+from irimport.sources.onnx.annotations import annotate_quantization
 from irimport.sources.onnx.codes import DTYPE_CODES
 from irimport.sources.onnx.graph import KINDS, OnnxAttribute, OnnxGraph, OnnxNode, OnnxValue
 from irimport.sources.onnx.model import OnnxModel
@@ -118,6 +119,7 @@ class Encoder:
         proto.ir_version = max([4, *(s.ir_version for s in sources)]) if sources else _ir(proto)
         proto.configuration.extend({c.name: c for s in sources for c in s.configuration}.values())
         self.graph(proto.graph, model.graph)
+        annotate_quantization(proto.graph, model.graph)
         for function in model.functions:
             self._function(proto.functions.add(), function)
         return proto

@@ -9,16 +9,18 @@ import attrs
 from irimport.ir import Graph, Node
 from irimport.ir.naming import Names
 from irimport.sources.onnx.format import ONNX
+from irimport.targets.onnx.int8_movement import dequantize_last
 
 CHECK = "fails unless"
 """How the doc string begins of a node that runs for its failure alone."""
 
 
-def finished(graph: Graph[Any, Any], value_info: bool = True) -> Graph[Any, Any]:
+def finished(graph: Graph[Any, Any], opset: int, value_info: bool) -> Graph[Any, Any]:
     """`graph` ready to be stored. Its inputs and outputs keep their names first, then weights.
 
     Without `value_info`, the values inside it lose their types.
     """
+    dequantize_last(graph, opset)
     used: dict[Any, None] = {}
     _prune(graph, used)
     stored = [value for value in reversed(used) if value is not None and value.initializer]

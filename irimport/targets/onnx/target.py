@@ -16,6 +16,7 @@ from irimport.sources.onnx.format import ONNX
 from irimport.targets.onnx import operators, spellings, writers  # noqa: F401 (they fill the tables)
 from irimport.targets.onnx.emitter import Term
 from irimport.targets.onnx.finishing import finished
+from irimport.targets.onnx.narrow_types import opset_for_quantization, refuser_of, with_byte_weights
 from irimport.targets.onnx.table import SPELLINGS, WRITERS, Entry, channels_first
 from irimport.targets.onnx.writer import Writer
 from irimport.targets.target import Target
@@ -41,7 +42,7 @@ def as_onnx(model: CoreModel, opset: int | None = None, *, value_info: bool = Tr
     """A converted model in ONNX's operators. By default the opset is 18, or as new as it needs."""
     if opset is not None:
         return _written(model, opset, value_info)
-    opset = USUAL_OPSET
+    opset = opset_for_quantization(model, USUAL_OPSET)
     while True:
         try:
             return _written(model, opset, value_info)
@@ -102,8 +103,8 @@ def _lowered(model: CoreModel, opset: int) -> CoreModel:
 
 
 def _written(model: CoreModel, opset: int, value_info: bool) -> Model[Any]:
-    lowered = _lowered(model, opset).graph
-    out = Writer(lowered, opset, lambda node: writer_of(node, opset))
+    lowered = _lowered(with_byte_weights(model, opset), opset).graph
+    out = Writer(lowered, opset, lambda node: refuser_of(node, opset) or writer_of(node, opset))
     graph = _main_graph(out, lowered)
     if refused := out.refusals.summary():
         count = "1 operator" if len(refused) == 1 else f"{len(refused)} operators"
@@ -113,7 +114,7 @@ def _written(model: CoreModel, opset: int, value_info: bool) -> Model[Any]:
         error = OpsetTooOldError(problem, refused)
         error.needed = out.needed_opset
         raise error
-    return Model(ONNX.name, finished(graph, value_info), out.opsets, metadata=model.metadata)
+    return Model(ONNX.name, finished(graph, opset, value_info), out.opsets, metadata=model.metadata)
 
 
 def _main_graph(out: Writer, graph: CoreGraph) -> Graph[Any, Any]:

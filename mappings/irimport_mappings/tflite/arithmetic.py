@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from irimport import DType, NodeContext, RuleSet, Value, ops
 from irimport_mappings.tflite import codes
 from irimport_mappings.tflite.complex_numbers import complex_of, parts_of
@@ -108,6 +110,18 @@ def add_n(*terms: Value, node: NodeContext) -> Value:
     return codes.as_result(node, functools.reduce(ops.add, reals))
 
 
+def _in_256ths(node: NodeContext, index: int, x: Value) -> Value:
+    def of(values: Value) -> Value:
+        steps = codes.centred(node, index, values)
+        return codes.rescaled(steps * 256, codes.input_scale(node, index)[0])
+
+    if x.dtype.bits != 8:
+        return of(x)
+    # The table is a constant. Negative values index it from its end.
+    table = of(ops.constant(np.arange(256).astype(x.dtype.numpy)))
+    return ops.gather(table, ops.cast(x, dtype=DType.INT32), axis=0)
+
+
 def _comparison(op_type: str, compare: Callable[[Any, Any], Value]) -> None:
     @rules.lower(op_type)
     def comparison(x: Value, y: Value, *, node: NodeContext) -> Value:
@@ -115,9 +129,7 @@ def _comparison(op_type: str, compare: Callable[[Any, Any], Value]) -> None:
             """Kernels compare codes in steps of 1/256, whatever their scales."""
             if not codes.takes_codes(node, index):
                 return v
-            return codes.rescaled(
-                codes.centred(node, index, v) * 256, codes.input_scale(node, index)[0]
-            )
+            return _in_256ths(node, index, v)
 
         return compare(comparable(0, x), comparable(1, y))
 

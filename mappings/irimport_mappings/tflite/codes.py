@@ -170,5 +170,8 @@ def centred(node: NodeContext, index: int, x: Value) -> Value:
 
 
 def rescaled_result(node: NodeContext, x: Value, multiplier: Any, **ends: Any) -> Value:
-    """`rescaled`, to the zero point and the type of the first output."""
-    return rescaled(x, multiplier, output_scale(node)[1], result_dtype(node), **ends)
+    """`rescaled`, to the scale, the zero point and the type of the first output."""
+    y_scale, y_zero = coded_result(node)
+    x_scale = ops.constant(float(multiplier) * float(output_scale(node)[0]), DType.FLOAT64)
+    ends = {"rounding": "fixed32", **ends}
+    return ops.requantize(x, x_scale, None, y_scale, y_zero, **ends)

@@ -1,5 +1,6 @@
 """Each operator, in each type that it has, against LiteRT's reference kernels."""
 
+import attrs
 import numpy as np
 import pytest
 
@@ -44,6 +45,18 @@ def test_a_node_matches_litert_on_other_targets(case, target):
     if target == "onnx" and case.net.nodes[-1].op_type == "ATAN2" and np.dtype(float) in dtypes:
         pytest.skip("onnxruntime lacks the kernel")
     assert_matches_litert(case, [target])
+
+
+def is_quantized(case):
+    tensors = (x for node in case.net.nodes for x in node.inputs + node.outputs)
+    return any(getattr(x, "scale", None) is not None for x in tensors)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [*filter(is_quantized, CASES)], ids=lambda case: case.id)
+def test_a_node_in_qdq_form_is_within_one_more_step(case):
+    is_integer = case.net.outputs[0].data.dtype.kind in "iu"
+    assert_matches_litert(attrs.evolve(case, steps=case.steps + is_integer), ["qdq"])
 
 
 @pytest.mark.parametrize("radius", [0, 2, 9])

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from irimport import ops
 from irimport.core.graph import CoreNode
@@ -12,7 +15,7 @@ from irimport.sources.onnx.constraints import constraints_of
 from irimport.targets.onnx.emitter import Term
 from irimport.targets.onnx.table import operand, writes
 from irimport.targets.onnx.writer import Writer
-from irimport.targets.onnx.writers.layout import expanded, reshaped, transposed
+from irimport.targets.onnx.writers.layout import expanded, reshaped
 
 
 def _aligned(node: CoreNode) -> tuple[Dim, ...]:
@@ -34,7 +37,8 @@ def _block_axis(node: CoreNode) -> int | None:
     return shared[0] if is_blocked else None
 
 
-def _is_native(node: CoreNode, opset: int) -> bool:
+def is_native(node: CoreNode, opset: int) -> bool:
+    """Whether a `quantize` or a `dequantize` is one operator at `opset`."""
     is_forward = node.op is ops.quantize
     taken = constraints_of("", "QuantizeLinear" if is_forward else "DequantizeLinear", opset)
     codes = (node.outputs[0] if is_forward else operand(node)).dtype
@@ -58,6 +62,10 @@ def _rescaled(out: Writer, op_type: str, x: Term, *given: Term | None, **attribu
 
     def fitted(term: Term | None, wanted: Sequence[Dim]) -> Term | None:
         if term is not None and _varying(term.shape[::-1]) != _varying(shape[::-1]):
+            if term.known is not None and all(isinstance(size, int) for size in shape):
+                sizes: Any = shape, wanted
+                whole = np.broadcast_to(term.known, sizes[0])
+                return out.constant(whole.reshape(sizes[1]), term.dtype)
             term = expanded(out, term, shape)
         return term and reshaped(out, term, wanted)
 
@@ -75,7 +83,7 @@ def _rescaled(out: Writer, op_type: str, x: Term, *given: Term | None, **attribu
     return reshaped(out, y, sizes)
 
 
-@writes(ops.quantize, when=_is_native)
+@writes(ops.quantize, when=is_native)
 def _(out: Writer, x: Term, scale: Term, zero_point: Term | None, *, dtype: DType) -> Term:
     if zero_point is None and dtype is not DType.UINT8:
         if out.opset >= 21:
@@ -84,27 +92,6 @@ def _(out: Writer, x: Term, scale: Term, zero_point: Term | None, *, dtype: DTyp
     return _rescaled(out, "QuantizeLinear", x, scale, zero_point)
 
 
-@writes(ops.dequantize, when=_is_native)
+@writes(ops.dequantize, when=is_native)
 def _(out: Writer, x: Term, scale: Term, zero_point: Term | None) -> Term:
     return _rescaled(out, "DequantizeLinear", x, scale, zero_point)
-
-
-@writes(ops.transpose, when=lambda node, _: _is_of_int8(operand(node).producer))
-def _(out: Writer, x: Term, *, perm: Sequence[int]) -> Term:
-    """The codes are transposed, unless this stands between a pair that a runtime may fuse.
-
-    From opset 21, onnxruntime's optimizer fails on a lone Transpose of dequantized int8.
-    """
-    readers = out.readers(out.node.outputs[0])
-    node = x.made_by("DequantizeLinear")
-    if node is None or any(reader and reader.op is ops.quantize for reader in readers):
-        return transposed(out, x, perm=perm)
-    codes, *rest = node.inputs
-    return out.op("DequantizeLinear", transposed(out, codes, perm=perm), *rest)
-
-
-def _is_of_int8(node: CoreNode | None) -> bool:
-    """Whether `node` dequantizes an int8 activation that has one scale."""
-    if node is None or node.op is not ops.dequantize or operand(node).initializer is not None:
-        return False
-    return operand(node).dtype is DType.INT8 and operand(node).has_rank and not _aligned(node)
