@@ -134,7 +134,7 @@ def _read_numpy(path: Path, types: dict[str, Type | None]) -> _Found:
         raise FileError(f"{path}: damaged, or its arrays are too large for the memory") from error
     except Exception as error:  # They come from zip, its codecs, and Python's parser for headers.
         raise FileError(
-            f"{path}: damaged, or not an .npy or .npz file of plain arrays. {_KINDS}"
+            f"{path}: not an .npz file of plain arrays, or a damaged array file. {_KINDS}"
         ) from error
     if isinstance(arrays, np.ndarray):
         yield None, arrays
