@@ -158,7 +158,7 @@ def _rectifier(node: CoreNode, new: Rebuilder) -> Value | None:
         y = ops.prelu(x, reals.scaled(product.inputs[1], ratio))
     else:
         return None
-    return reals.quantized(y, *ending[1:], above.params["low"], above.params["high"])
+    return reals.quantized(y, ending[1], ending[2], above.params["low"], above.params["high"])
 
 
 def _visit(node: CoreNode, new: Rebuilder) -> Value | None:

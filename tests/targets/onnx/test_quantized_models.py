@@ -112,7 +112,8 @@ def test_a_product_of_two_computed_tensors_does_not_saturate():
     x, other = T(np.ones((8, 32), np.float32)), T(drawn("int8", 32, 8, low=100), 1 / 127)
     q, y = result("int8", 1 / 255, -128), result("int8", 32 / 255, -128)
     nodes = [Op("QUANTIZE", [x], [q]), Op("BATCH_MATMUL", [q, other], [y])]
-    assert_like_litert(Net([x, other], [y], nodes))
+    out = result("int8", 40 / 255, -128)
+    assert_like_litert(Net([x, other], [out], [*nodes, Op("QUANTIZE", [y], [out])]))
 
 
 @pytest.mark.parametrize(
