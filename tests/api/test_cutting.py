@@ -4,7 +4,7 @@ import pytest
 
 import irimport
 from irimport import InputError, UnsupportedError
-from tests.support.models import assert_gives, assert_same, oracle, parse
+from tests.support.models import assert_gives, assert_same, parse, run_written
 
 X = np.float32([[1, -2], [-3, 4]])
 WHOLE = parse("""m (float[n, 2] x, bool c) => (float[n, 2] y) <float[2] w = {10, 20}> {
@@ -22,7 +22,7 @@ def assert_runs(model, feeds, expected):
     proto = irimport.to_onnx(model)
     onnx.checker.check_model(proto, full_check=True)
     assert [value.name for value in proto.graph.input] == list(feeds)
-    assert_same(oracle(proto, feeds), expected)
+    assert_same(run_written(proto, feeds), expected)
     assert_gives(model, feeds, expected, targets=["numpy"])
 
 
@@ -62,7 +62,9 @@ def test_what_a_subgraph_captures_is_needed():
     with pytest.raises(InputError, match='also depend on "x"'):
         irimport.extract(WHOLE, ["d", "c"])
     part = irimport.extract(WHOLE, ["d", "a", "c"])
-    assert_same(oracle(irimport.to_onnx(part), {"d": 3 * X, "a": X, "c": np.array(True)}), [2 * X])
+    assert_same(
+        run_written(irimport.to_onnx(part), {"d": 3 * X, "a": X, "c": np.array(True)}), [2 * X]
+    )
 
 
 def test_a_weight_or_one_result_of_a_node_can_become_an_input():

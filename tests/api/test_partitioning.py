@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import irimport
 from irimport import Device, DType, OnnxBuilder, Target, TensorType, UnsupportedError, ops
-from tests.support.models import assert_same, oracle, parse, random_array
+from tests.support.models import assert_same, oracle, parse, random_array, run_written
 from tests.support.partitions import chained, layout
 
 CPU = Device("CPU")
@@ -25,7 +25,7 @@ def chain(*op_types):
 
 
 def assert_runs(partition, feeds):
-    expected = oracle(irimport.to_onnx(partition.model), feeds)
+    expected = run_written(irimport.to_onnx(partition.model), feeds)
     values = chained(partition.parts, feeds)
     assert_same([values[value.name] for value in partition.model.graph.outputs], expected)
 
@@ -93,7 +93,7 @@ def test_parts_of_random_graphs_chain_and_merge_to_the_whole(model, lists, slow,
     merged = irimport.merge([part.model for part in parts], outputs=["y0", "y1", "y2"])
     onnx.checker.check_model(irimport.to_onnx(merged), full_check=True)
     needed = {value.name: feeds[value.name] for value in merged.graph.inputs}
-    assert_same(oracle(irimport.to_onnx(merged), needed), oracle(model.proto, feeds))
+    assert_same(run_written(irimport.to_onnx(merged), needed), oracle(model.proto, feeds))
 
 
 def test_a_detour_through_another_device_splits_a_part():

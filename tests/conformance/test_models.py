@@ -11,7 +11,7 @@ import irimport
 from irimport.testing import run_case
 from tests.support.cases import TRICKY_CASES, read_case
 from tests.support.corpus import needs
-from tests.support.models import assert_same, oracle
+from tests.support.models import assert_same, run_written
 
 DATA = Path(onnx.backend.test.__file__).with_name("data")
 
@@ -60,5 +60,5 @@ def test_the_logits_of_an_ill_conditioned_model():
     model = irimport.build(logits)
     (image,) = model.graph.inputs
     ramp = (np.arange(image.size) / image.size).astype(np.float32).reshape(image.shape)
-    expected = oracle(irimport.to_onnx(logits), {image.name: ramp})
+    expected = run_written(irimport.to_onnx(logits), {image.name: ramp})
     assert_same([model(ramp)], expected, rtol=1e-3, atol=1e-7)

@@ -5,7 +5,7 @@ import pytest
 
 import irimport
 from tests.support.corpus import needs
-from tests.support.models import assert_gives, assert_same, oracle, parse
+from tests.support.models import assert_gives, assert_same, oracle, parse, run_written
 
 PROGRAMS = {
     "product": "r = Mul (a, b)",
@@ -50,7 +50,7 @@ def test_shapes_wrap_around_as_data_does(name, dtype):
         else:
             expected = oracle(model, feeds)
         assert_gives(model, feeds, expected, targets=["numpy", "torch"])
-        assert_same(oracle(irimport.to_onnx(irimport.convert(model)), feeds), expected)
+        assert_same(run_written(irimport.to_onnx(irimport.convert(model)), feeds), expected)
         assert irimport.build(model, dims={"n": n, "m": m})(**feeds) == expected[0]
 
 

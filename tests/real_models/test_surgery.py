@@ -8,7 +8,7 @@ from irimport.storage.partition_folder import read_manifest
 from tests.support.commands import command
 from tests.support.corpus import CORPUS, corpus_inputs, corpus_model
 from tests.support.exports import resnet18
-from tests.support.models import assert_same, oracle, random_array
+from tests.support.models import assert_same, oracle, random_array, run_written
 
 DENSE = ["Conv", "MatMul", "Gemm", "Add", "Sub", "Mul", "Div", "Relu", "Reshape", "Equal"]
 SIZES = {"minilm": 46_000, "resnet18": 10_240, "silero": 2300, "ocr_cls": 128}
@@ -62,4 +62,4 @@ def test_parts_chain_and_merge_to_the_whole(name, kind, tmp_path):
     for feeds in inputs:
         expected = oracle(path, feeds)
         assert_same(manifest.run(feeds, oracle), expected)
-        assert_same(oracle(tmp_path / "merged.onnx", feeds), expected)
+        assert_same(run_written(tmp_path / "merged.onnx", feeds), expected)

@@ -8,7 +8,7 @@ import onnx
 import irimport
 from irimport.api.running import ArrayRunner
 from irimport.surgery.scheduling import Limits, Task
-from tests.support.models import oracle
+from tests.support.models import run_written
 
 
 def chained(parts, feeds):
@@ -17,7 +17,7 @@ def chained(parts, feeds):
     for part in parts:
         proto = irimport.to_onnx(part.model)
         onnx.checker.check_model(proto, full_check=True)
-        results = oracle(proto, {name: values[name] for name in part.inputs})
+        results = run_written(proto, {name: values[name] for name in part.inputs})
         values.update(zip(part.outputs, results, strict=True))
     return values
 

@@ -5,7 +5,7 @@ import irimport
 from irimport import ops
 from irimport.ir import Tensor
 from irimport.testing import verify
-from tests.support.models import assert_same, oracle, random_array, with_weights
+from tests.support.models import assert_same, oracle, random_array, run_written, with_weights
 from tests.support.simplifying import only, op_types, simplified, transformed, weight_names
 
 IMAGES = 4 * random_array((2, 8, 4, 6))
@@ -136,4 +136,4 @@ def test_folding_leaves_the_group_norm_of_pytorch_one_node(passes):
 def test_the_group_norm_of_pytorch_is_written_as_onnx(opset, tmp_path):
     irimport.save(irimport.convert(pytorch_group_norm()), tmp_path / "m.onnx", opset=opset)
     feeds = {"x": IMAGES}
-    assert_same(oracle(tmp_path / "m.onnx", feeds), oracle(pytorch_group_norm(), feeds))
+    assert_same(run_written(tmp_path / "m.onnx", feeds), oracle(pytorch_group_norm(), feeds))

@@ -4,7 +4,7 @@ import pytest
 
 import irimport
 from irimport import DType, InvalidModelError, OnnxBuilder, SequenceType, TensorType
-from tests.support.models import assert_gives, assert_same, oracle
+from tests.support.models import assert_gives, assert_same, run_written
 
 X = np.array([[1, -2, 3], [-4, 5, -6]], np.float32)
 
@@ -17,7 +17,7 @@ def started(**options):
 def assert_builds(builder, feeds, expected):
     proto = irimport.to_onnx(builder.model())
     onnx.checker.check_model(proto, full_check=True)
-    assert_same(oracle(proto, feeds), expected)
+    assert_same(run_written(proto, feeds), expected)
     assert_gives(builder.model(), feeds, expected, targets=["numpy"])
     return proto
 

@@ -14,7 +14,7 @@ from irimport import FileError, OnnxBuilder
 from irimport.sources.onnx import writer
 from irimport.testing import node_cases
 from tests.support.cases import TRICKY_CASES
-from tests.support.models import oracle, parse
+from tests.support.models import parse, run_written
 
 X = np.ones(1000, np.float32)
 
@@ -28,7 +28,7 @@ def adder(amount):
 
 
 def added(path):
-    return oracle(path, {"x": X})[0][0] - 1
+    return run_written(path, {"x": X})[0][0] - 1
 
 
 def laden():

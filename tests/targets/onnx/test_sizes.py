@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import irimport
 from irimport import DType, Model, TensorType, dims, ops
-from tests.support.models import assert_same, oracle, parse, random_array
+from tests.support.models import assert_same, parse, random_array, run_written
 from tests.support.writing import checked, counts, simplified, written
 
 A, B = dims.symbol("a"), dims.symbol("b")
@@ -37,7 +37,7 @@ def test_a_reshape_is_right_for_empty_tensors_too(old, new, expected):
     for a, b in itertools.product(range(3), repeat=2):
         before, after = ([dims.evaluate(d, {"a": a, "b": b}) for d in s] for s in (old, new))
         x = random_array(before)
-        assert_same(oracle(proto, {"x0": x}), [x.reshape(after)])
+        assert_same(run_written(proto, {"x0": x}), [x.reshape(after)])
 
 
 def test_each_size_is_computed_once():
@@ -75,7 +75,7 @@ def test_any_expression(values, opset):
     for a, b in [(0, 0), (1, 4), (5, 2)]:
         sizes = [dims.evaluate(dim, {"a": a, "b": b}) for dim in values]
         assert_same(
-            oracle(proto, {"x0": random_array((a, b))}), [np.array(sizes), np.array(sizes[0])]
+            run_written(proto, {"x0": random_array((a, b))}), [np.array(sizes), np.array(sizes[0])]
         )
 
 

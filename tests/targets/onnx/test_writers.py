@@ -3,12 +3,11 @@
 import math
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import irimport
 from irimport import DType, ops
-from tests.support.models import node_model, oracle, parse, random_array
+from tests.support.models import node_model, parse, random_array, run_written
 from tests.support.writing import assert_writes, counts, written
 
 X = random_array((2, 4, 3, 6))
@@ -199,17 +198,16 @@ def test_a_check_still_fails():
 
     graph = ops.trace(function, irimport.TensorType(DType.FLOAT32, [2]))
     proto = irimport.to_onnx(irimport.Model("core", graph))
-    assert oracle(proto, {"x0": np.ones(2, np.float32)})[0].tolist() == [0, 0]
+    assert run_written(proto, {"x0": np.ones(2, np.float32)})[0].tolist() == [0, 0]
     with pytest.raises(Exception, match="x must be positive"):
-        oracle(proto, {"x0": np.array([1, -1], np.float32)})
+        run_written(proto, {"x0": np.array([1, -1], np.float32)})
 
 
-def test_a_transpose_of_dequantized_int8_loads_in_an_optimizing_session():
+@pytest.mark.parametrize("opset", [13, 18, 21, 23])
+def test_a_transpose_of_dequantized_int8_loads_in_an_optimizing_session(opset):
     source = parse("""g (float[2, 3] x) => (float[3, 2] y) <float s = {0.1}, int8 z = {-3}> {
         q = QuantizeLinear(x, s, z)
         d = DequantizeLinear(q, s, z)
         y = Transpose(d)
     }""")
-    proto = written(source, {"x": random_array((2, 3))})
-    assert proto.graph.node[-1].op_type == "DequantizeLinear"
-    onnxruntime.InferenceSession(proto.SerializeToString())
+    written(source, {"x": random_array((2, 3))}, opset=opset)
