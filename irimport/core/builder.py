@@ -200,9 +200,9 @@ class Builder:
             self.nodes, self.sources, self.scope, self._assumed = outer
 
     def note_meeting(self, a: Expr, b: Expr, *, is_required: bool) -> None:
-        """Two dimensions meet in the op that is being emitted. A subgraph may never run."""
+        """Two dimensions meet in the op that is being emitted."""
         if self._ties is not None:
-            self._ties.note(a, b, is_required=is_required and not self._depth)
+            self._ties.note(a, b, is_required=is_required, in_subgraph=self._depth > 0)
 
     def assume_positive(self, dim: Dim, message: str) -> bool:
         """Whether `dim` may count as positive. If so, this graph fails with `message` otherwise."""

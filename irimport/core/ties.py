@@ -56,7 +56,7 @@ class Ties:
         types: Those of the inputs, with no symbol twice.
         namesakes: For each symbol of the given types, those that have taken its place.
         required: The sizes that are equal whenever the graph runs without an error.
-        likely: Also those that broadcast together, or are required to be equal in a subgraph.
+        likely: Also those that broadcast together, or are alike and meet in a subgraph.
     """
 
     def __init__(self, types: Mapping[str, Type]) -> None:
@@ -80,17 +80,24 @@ class Ties:
 
         self.types = _with_dims(types, own)
         self.required, self.likely = Partition(self._origins), Partition(self._origins)
-        self._seen: set[tuple[Expr, Expr, bool]] = set()
+        self._seen: set[tuple[Expr, Expr, bool, bool]] = set()
+        self._places = {
+            dim.name: (axis, getattr(types[name], "shape", None))
+            for name, type_ in self.types.items()
+            for axis, dim in enumerate(getattr(type_, "shape", None) or ())
+            if isinstance(dim, Expr)
+        }
 
     def is_whole(self, partition: Partition) -> bool:
         """Whether `partition` keeps no namesakes apart."""
         return len(partition) == len(self.namesakes)
 
-    def note(self, a: Expr, b: Expr, *, is_required: bool) -> None:
+    def note(self, a: Expr, b: Expr, *, is_required: bool, in_subgraph: bool) -> None:
         """Two dimensions meet in an op, which may fail unless they are equal."""
-        if (a, b, is_required) in self._seen:
+        if (a, b, is_required, in_subgraph) in self._seen:
             return
-        self._seen.add((a, b, is_required))
+        self._seen.add((a, b, is_required, in_subgraph))
+        is_required = is_required and not in_subgraph  # That may never run.
         if is_required and (pair := self._pair_in(self.required.dim(a) - self.required.dim(b))):
             self.required.merge(*pair)
             self.likely.merge(*pair)
@@ -102,7 +109,18 @@ class Ties:
             for name in sorted(own - other):
                 peers = {peer for peer in other if self._origins[peer] == self._origins[name]}
                 for peer in peers - own or peers:
-                    self.likely.merge(name, peer)
+                    if not in_subgraph or self._are_alike(name, peer):
+                        self.likely.merge(name, peer)
+
+    def _are_alike(self, a: str, b: str) -> bool:
+        """Whether two axes are batches, or the same axis of inputs that are declared alike.
+
+        Only those stay equal where an input is a placeholder, as is a merged decoder's first cache.
+        """
+        first, second = self._places.get(a), self._places.get(b)
+        if first is None or second is None:
+            return False
+        return first == second or first[0] == second[0] == 0
 
     def _pair_in(self, difference: Dim) -> tuple[str, str] | None:
         """The namesakes whose being equal is what `difference == 0` says."""

@@ -83,7 +83,7 @@ class Pins:
             declared = _resizable(types[name], shape) if self.resizes else types[name]
             types[name] = _with_shape(name, declared, shape, pinned)
 
-        apart: dict[Dim | None, int] = {}
+        numbers_of: dict[Dim | None, int] = {}
 
         def replace(dim: Dim | None) -> Dim | None:
             renamed = pinned[name][0] if (name := _name_of(dim)) in pinned else dim
@@ -93,7 +93,7 @@ class Pins:
             if isinstance(size, int) or not is_apart or not isinstance(renamed, Expr):
                 return size if isinstance(size, int) else renamed
             # Sizes that only share a name still do under a new one.
-            number = apart.setdefault(dim, len(apart) + 1)
+            number = numbers_of.setdefault(dim, len(numbers_of) + 1)
             return dim if name == _name_of(dim) else symbol(namesake(str(name), number))
 
         return {name: map_dims(t, replace) for name, t in types.items() if _tensor_in(t)}

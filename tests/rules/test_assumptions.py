@@ -2,6 +2,7 @@
 
 import itertools
 
+import attrs
 import numpy as np
 import onnx
 import pytest
@@ -9,6 +10,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 import irimport
 from irimport import InputError, RunError
+from irimport.targets.ties import with_tie_checks
 from irimport.testing import verify
 from irimport.testing.verification import verify_simplified
 from tests.support.cases import FAULTS, read_case
@@ -111,6 +113,20 @@ def test_two_axes_of_one_input_may_differ():
 
 def test_a_large_model_keeps_apart_what_never_meets():
     assert_matches_oracle(shared(padded(APART["a concatenation"][0])), feeds((2, 3), (2, 5)))
+
+
+def test_a_large_model_takes_a_placeholder_for_a_branch_that_does_not_run():
+    body = padded("""y = If (cached) <
+        then_branch = t () => (float[?, ?] p) { s = ReduceSum <keepdims = 0> (cache, last)
+                                                p = Add (s, x) },
+        else_branch = e () => (float[?, ?] q) { q = Abs (x) }>""")
+    model = parse(f"""g (bool cached, float[rows, n] x, float[rows, n, 2] cache) => (float[?, ?] y)
+        <int64[1] last = {{2}}> {{ {body} }}""")
+    for cached, length in (False, 0), (True, 3):
+        given = {"cached": np.array(cached), "x": random_array((2, 3))}
+        given["cache"] = random_array((2, length, 2))
+        assert_matches_oracle(model, given)
+        assert_same(run_written(checked(irimport.convert(model)), given), oracle(model, given))
 
 
 @pytest.mark.parametrize("target", ["numpy", "torch", "torch.nn"])
@@ -263,3 +279,12 @@ def test_an_empty_tflite_reshape_at_opset_13():
     given = dict(zip((value.name for value in proto.graph.input), read("input"), strict=True))
     assert_same(run_written(proto, given), read("output"))
     assert any(np.size(array) for array in read("output"))
+
+
+def test_printed_code_can_check_the_equalities_that_it_relies_on():
+    model = irimport.convert(shared(GATE))
+    program = irimport.build(attrs.evolve(model, graph=with_tie_checks(model.graph)))
+    equal = feeds((3, 2), (3, 2))
+    assert_same(program(**equal), irimport.build(model)(**equal))
+    with pytest.raises(RunError, match='the inputs must agree on "rows"'):
+        program(**feeds((3, 2), (1, 2)))
