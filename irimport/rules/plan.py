@@ -94,6 +94,11 @@ class Plan:
             return
         kinds = self._kinds
         for name, attribute in attributes.items():
+            if attribute.is_newer:
+                raise UnsupportedError(
+                    f"attribute {quoted(name)}, or its value, is from a newer schema. "
+                    "Upgrade irimport"
+                )
             if name not in kinds:
                 raise InvalidModelError(
                     f"has the unknown attribute {quoted(name)}; version {self.definition.version} "

@@ -99,6 +99,12 @@ def test_an_option_of_a_newer_schema_can_be_inspected(options, name, tmp_path):
     assert [key for key, attribute in node.attributes.items() if attribute.is_newer] == [name]
 
 
+@pytest.mark.parametrize(("options", "name"), NEWER_OPTIONS)
+def test_an_option_of_a_newer_schema_is_unsupported(options, name, tmp_path):
+    with pytest.raises(UnsupportedError, match=f"FULLY_CONNECTED.*{name}.*newer schema"):
+        irimport.convert(load(file_of(dense(**options)), tmp_path))
+
+
 def test_options_of_a_newer_type_are_unsupported(tmp_path):
     model = dense()
     model.subgraphs[0].operators[0].builtinOptionsType = 250
