@@ -7,9 +7,9 @@ from pathlib import Path
 
 from irimport import ops
 from irimport.api.coverage import coverage
-from irimport.sources.onnx.format import ONNX
-from irimport.sources.tflite.format import TFLITE
-from irimport.sources.tflite.schema import members
+from irimport.formats.onnx.format import ONNX
+from irimport.formats.tflite.format import TFLITE
+from irimport.formats.tflite.schema import members
 from irimport_mappings import onnx, tflite
 
 DOCS = Path(__file__).parent

@@ -1,7 +1,7 @@
 """Take ONNX and TFLite models to a framework, a chip, PyTorch code or clean ONNX.
 
-The public API is the names here, and those of `ops`, `dims`, `patterns`, `queries`, `backend` and
-`testing`.
+The public API is the names here, and those of `ops`, `dims`, `patterns`, `queries`, `modules`,
+`backend` and `testing`.
 """
 
 import importlib
@@ -13,18 +13,22 @@ from irimport.api import (
     convert,
     draw,
     extract,
+    generate,
     load,
     merge,
     partition,
     queries,
     save,
     simplify,
+    to_onnx,
 )
 from irimport.api.devices import Device
-from irimport.api.partitioning import Partition
-from irimport.api.saving import to_onnx
+from irimport.api.partition import Partition
 from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value
 from irimport.core.rebuild import Rebuilder
+from irimport.core.sizes import SizeReader
+from irimport.exporter import Exporter
+from irimport.files import replacing
 from irimport.ir import (
     Array,
     Attribute,
@@ -49,7 +53,9 @@ from irimport.ir import (
     Node,
     OperandDef,
     OptionalType,
+    Provenance,
     Quantization,
+    Role,
     Scope,
     SequenceType,
     SourceFormat,
@@ -72,6 +78,7 @@ from irimport.ir.errors import (
     RunError,
     UnsupportedError,
 )
+from irimport.ir.names import Names
 from irimport.passes.definition import Pass, rebuild
 from irimport.rules import (
     NodeContext,
@@ -83,11 +90,12 @@ from irimport.rules import (
     operand,
     save_rules,
 )
-from irimport.surgery.partitioning import Part
+from irimport.surgery.partition import Part
 from irimport.targets import Program, Target
 
 if TYPE_CHECKING:
-    from irimport.sources.onnx.builder import OnnxBuilder
+    from irimport import modules
+    from irimport.formats.onnx.builder import OnnxBuilder
 
 __all__ = [
     "Array",
@@ -99,6 +107,7 @@ __all__ = [
     "DType",
     "Device",
     "Dim",
+    "Exporter",
     "Expr",
     "FileError",
     "Graph",
@@ -119,6 +128,7 @@ __all__ = [
     "MapType",
     "Metadata",
     "Model",
+    "Names",
     "Node",
     "NodeContext",
     "OnnxBuilder",
@@ -130,13 +140,16 @@ __all__ = [
     "Pass",
     "PluginError",
     "Program",
+    "Provenance",
     "Quantization",
     "Rebuilder",
+    "Role",
     "RuleError",
     "RuleSet",
     "RunError",
     "Scope",
     "SequenceType",
+    "SizeReader",
     "SourceFormat",
     "SparseTensorType",
     "State",
@@ -154,15 +167,18 @@ __all__ = [
     "dims",
     "draw",
     "extract",
+    "generate",
     "load",
     "load_rules",
     "merge",
+    "modules",
     "operand",
     "ops",
     "partition",
     "patterns",
     "queries",
     "rebuild",
+    "replacing",
     "save",
     "save_rules",
     "simplify",
@@ -171,9 +187,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """What imports onnx, which is slow, loads on first use."""
-    if name in ("backend", "testing"):
+    """What is slow to import, or seldom needed, loads on first use."""
+    if name in ("backend", "modules", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "OnnxBuilder":
-        return importlib.import_module(f"{__name__}.sources.onnx.builder").OnnxBuilder
+        return importlib.import_module(f"{__name__}.formats.onnx.builder").OnnxBuilder
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,14 +8,14 @@ from typing import Any
 import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
-from irimport.api.converting import convert
-from irimport.api.loading import ModelSource
-from irimport.api.running import ArrayRunner
+from irimport.api.convert import convert
+from irimport.api.load import ModelSource
+from irimport.api.runner import ArrayRunner
+from irimport.formats.onnx.format import ONNX
+from irimport.formats.onnx.graph import standard_domain
+from irimport.formats.onnx.node_inputs import node_inputs
+from irimport.formats.onnx.single_node import single_node_model
 from irimport.ir.errors import InputError, InvalidModelError, LimitError, UnsupportedError
-from irimport.sources.onnx.format import ONNX
-from irimport.sources.onnx.graph import standard_domain
-from irimport.sources.onnx.node_inputs import node_inputs
-from irimport.sources.onnx.single_node import single_node_model
 from irimport.targets import Target
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -17,7 +17,7 @@ import numpy as np
 from irimport.ir import Array
 from irimport.ir.errors import FileError
 from irimport.ir.mapped import MappedFile
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 
 _inputs: contextvars.ContextVar[dict[tuple[int, int], bool]] = contextvars.ContextVar("inputs")
 """By device and inode, the files that the running command has read, and whether each is a model."""

@@ -11,7 +11,7 @@ from types import ModuleType
 import attrs
 
 from irimport.ir.errors import FileError
-from irimport.ir.quoting import printable, quoted
+from irimport.ir.quotes import printable, quoted
 
 _SCHEME = re.compile(r"hf:[/\\]+")  # A `Path` makes one slash of the two.
 

@@ -1,6 +1,6 @@
-"""Rewriting graphs by pattern, as a target does to fuse ops of its own: docs/simplifying.md."""
+"""Rewriting graphs by pattern, as a target does to fuse ops of its own: docs/passes.md."""
 
-from irimport.passes.rewrite.matching import Expression, call, number, var
+from irimport.passes.rewrite.expressions import Expression, call, number, var
 from irimport.passes.rewrite.pattern import Pattern, rewrite
 from irimport.passes.rewrite.products import product
 

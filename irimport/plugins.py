@@ -12,10 +12,17 @@ from typing import Any
 
 from irimport.ir import SourceFormat
 from irimport.ir.errors import PluginError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 
 DEFAULT_FORMAT = "onnx"
 """The format of rules that name none, and of files and bytes that no other format claims."""
+
+
+class Named:
+    """A pass or an exporter: a plug-in that a rules file may define beside its rules."""
+
+    __slots__ = ()
+    name: str
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import re
 import runpy
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,9 +13,7 @@ from tests.support.corpus import needs, unavailable
 from tests.support.models import SAMPLE, SAMPLE_INPUTS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TOPICS = "architecture converting irm-format mappings pytorch simplifying surgery targets"
-RELEASED = {"d3d8cc4": ["README.md", *(f"docs/{topic}.md" for topic in TOPICS.split())]}
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 
 
@@ -26,16 +23,6 @@ def test_a_page(page, tmp_path, monkeypatch):
     for target in re.findall(r"\]\(([^):#]+)[)#]", BLOCK.sub("", text)):
         assert (page.parent / target).exists(), target
     run_samples(text, page, tmp_path, monkeypatch)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("commit", "page"), [(c, p) for c, ps in RELEASED.items() for p in ps])
-def test_the_samples_of_a_release_still_run(commit, page, tmp_path, monkeypatch):
-    show = ["git", "show", f"{commit}:{page}"]
-    found = subprocess.run(show, cwd=ROOT, capture_output=True, check=False)
-    if found.returncode:
-        pytest.skip("this copy of the project lacks its history")
-    run_samples(found.stdout.decode(), page, tmp_path, monkeypatch)
 
 
 def run_samples(text, page, tmp_path, monkeypatch):

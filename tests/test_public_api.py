@@ -1,6 +1,6 @@
-"""A released name and its signature stay. public_api.txt gains lines, and never loses one.
+"""public_api.txt lists the public names and signatures, so that none changes by accident.
 
-After adding to the API on purpose: `python -m tests.test_public_api`.
+After a change on purpose: `python -m tests.test_public_api`. A break also goes in CHANGELOG.md.
 """
 
 import enum
@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 import irimport
-from irimport import backend, cli, dims, ops, patterns, queries, testing
+from irimport import backend, cli, dims, modules, ops, patterns, queries, testing
 
 RECORD = Path(__file__).with_name("public_api.txt")
 
@@ -28,7 +28,7 @@ INTERNAL = {
     },
     "Op": {"content", "replaying", "simplification"},
     "Rebuilder": {"inline", "input", "type_of"},
-    "Value": {"known", "symbolic"},
+    "Value": {"symbolic"},
 }
 
 
@@ -66,7 +66,7 @@ def describe(path, thing):
 
 
 def public_api():
-    for module in (irimport, backend, dims, patterns, queries, testing):
+    for module in (irimport, backend, dims, modules, patterns, queries, testing):
         prefix = module.__name__.rpartition(".")[2]
         for name in module.__all__:
             yield from describe(f"{prefix}.{name}", getattr(module, name))
@@ -80,13 +80,8 @@ def public_api():
 
 
 def test_the_public_api_is_the_recorded_one():
-    now, recorded = set(public_api()), set(RECORD.read_text().splitlines())
-    assert sorted(recorded - now) == [], "these were released, and must stay"
-    assert sorted(now - recorded) == [], (
-        "these are new: record them, if they are meant to be public"
-    )
+    assert sorted(set(public_api())) == RECORD.read_text().splitlines()
 
 
 if __name__ == "__main__":
-    earlier = RECORD.read_text().splitlines() if RECORD.exists() else []
-    RECORD.write_text("\n".join(sorted({*earlier, *public_api()})) + "\n")
+    RECORD.write_text("\n".join(sorted(set(public_api()))) + "\n")

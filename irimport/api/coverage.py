@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from irimport.ir import IROpDef, SourceFormat
-from irimport.ir.quoting import qualified
+from irimport.ir.quotes import qualified
 from irimport.rules import Rule, RuleSet
 
 

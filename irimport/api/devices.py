@@ -13,13 +13,13 @@ import attrs
 
 from irimport import plugins
 from irimport.api.extensions import Rules, rule_layers
-from irimport.api.loading import format_of
+from irimport.api.load import format_of
 from irimport.core.graph import CORE, CoreNode
 from irimport.core.op import CORE_OPS
 from irimport.files import map_file
 from irimport.ir import IRModel, IRNode, SourceFormat
 from irimport.ir.errors import FileError, InputError
-from irimport.ir.quoting import qualified, quoted
+from irimport.ir.quotes import qualified, quoted
 from irimport.surgery.queries import op_name
 from irimport.targets import Target
 
@@ -64,8 +64,8 @@ class Device:
 
 
 def _came_from(node: CoreNode, names: frozenset[str]) -> bool:
-    spellings = [(each.op_type, qualified(each.domain, each.op_type)) for each in node.sources]
-    return bool(spellings) and not any(map(names.isdisjoint, spellings))
+    forms = [(each.op_type, qualified(each.domain, each.op_type)) for each in node.sources]
+    return bool(forms) and not any(map(names.isdisjoint, forms))
 
 
 def read_devices(path: Path) -> list[Device]:

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from irimport import plugins
-from irimport.api.loading import ModelSource, known_format, load_among
+from irimport.api.load import ModelSource, known_format, load_among
+from irimport.exporter import Exporter
 from irimport.ir import IRModel, SourceFormat
 from irimport.ir.errors import PluginError
 from irimport.passes.definition import Pass
@@ -92,7 +93,13 @@ def installed_format(name: str) -> SourceFormat:
 
 def passes_of(sets: Iterable[RuleSet]) -> dict[str, Pass]:
     """The passes that the files of `sets` define, by name. The earlier file wins."""
-    return {name: each for rules in reversed([*sets]) for name, each in rules._passes.items()}
+    defined = (each for rules in reversed([*sets]) for each in rules._plugins)
+    return {each.name: each for each in defined if isinstance(each, Pass)}
+
+
+def exporters_of(sets: Iterable[RuleSet]) -> list[Exporter]:
+    """The exporters that the files of `sets` define."""
+    return [each for rules in sets for each in rules._plugins if isinstance(each, Exporter)]
 
 
 def chosen_format(format: str | SourceFormat | None, sets: Iterable[RuleSet]) -> SourceFormat:

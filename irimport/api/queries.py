@@ -25,7 +25,7 @@ from irimport.ir import (
     topological_order,
 )
 from irimport.ir.errors import InputError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.ir.types import map_dims
 from irimport.rules import value_types
 from irimport.surgery import queries

@@ -5,16 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from irimport.api.converting import convert
-from irimport.api.lowering import lowered
+from irimport.api.convert import convert
 from irimport.core.graph import CoreGraph, CoreNode
 from irimport.ir import IRModel, IRNode, topological_order
 from irimport.ir.errors import InvalidModelError, UnsupportedError
+from irimport.passes.legalization import legalize
 from irimport.passes.pipeline import default_passes
 from irimport.rules import RuleSet
-from irimport.rules.refusals import Refusals
 from irimport.surgery.extraction import Cutter
-from irimport.surgery.partitioning import Unit, inputs_of
+from irimport.surgery.partition import Unit, inputs_of
 from irimport.surgery.queries import boundary, is_stored
 from irimport.targets import Target
 
@@ -70,7 +69,7 @@ class Trial:
         values, found = self._cutter.model.graph.values, {}
         unknown = {values[value.name].producer for value in graph.inputs if value.name in values}
         for last, parts in made.items():
-            if all(map(self._target._is_legal, parts)):
+            if all(map(self._target.accepts, parts)):
                 producers = (value.producer for part in parts for value in part.dependencies)
                 read = unknown.union(makers[each] for each in producers if each in makers)
                 candidates = (
@@ -89,10 +88,10 @@ class Trial:
         """The whole model in the target's ops and those that it lacks, less unknown operators."""
         for model in self._importable():
             try:
-                converted = convert(model(), rules=self._all_rules, passes=self._target._passes)
+                converted = convert(model(), rules=self._all_rules, passes=self._target.passes)
             except (UnsupportedError, InvalidModelError):
                 continue
-            return lowered(converted, self._target, default_passes(), Refusals()).graph
+            return legalize(converted, self._target, default_passes()).graph
         return None
 
     def _importable(self) -> Iterator[Callable[[], IRModel]]:

@@ -12,15 +12,16 @@ from typing import Annotated
 import typer
 
 from irimport.cli import (
-    conforming,
-    converting,
-    cutting,
-    generating,
-    inspecting,
-    operators,
-    running,
-    simplifying,
-    verifying,
+    conformance,
+    convert,
+    extract,
+    generate,
+    inspect,
+    ops,
+    partition,
+    run,
+    simplify,
+    verify,
 )
 from irimport.cli.terminal import escape_unencodable, show_error, show_warning
 from irimport.files import protected_inputs
@@ -51,17 +52,17 @@ def _options(
     pass
 
 
-app.command()(converting.convert)
-app.command()(simplifying.simplify)
-app.command()(inspecting.inspect)
-app.command()(converting.check)
-app.command()(generating.generate)
-app.command()(running.run)
-app.command()(verifying.verify)
-app.command()(operators.ops)
-app.command()(conforming.conformance)
-app.command()(cutting.extract)
-app.command(cls=cutting.PartitionCommand)(cutting.partition)
+app.command()(convert.convert)
+app.command()(simplify.simplify)
+app.command()(inspect.inspect)
+app.command()(convert.check)
+app.command()(generate.generate)
+app.command()(run.run)
+app.command()(verify.verify)
+app.command()(ops.ops)
+app.command()(conformance.conformance)
+app.command()(extract.extract)
+app.command(cls=partition.PartitionCommand)(partition.partition)
 
 
 _RUN_MODELS = {"conformance", "run", "verify"}

@@ -13,9 +13,9 @@ import numpy as np
 
 from irimport.files import is_folder, map_file, record_input
 from irimport.ir import Array, DType, IRValue, OptionalType, SequenceType, TensorType, Type
-from irimport.ir.casting import cast_without_loss
 from irimport.ir.errors import FileError, InputError
-from irimport.ir.quoting import quoted
+from irimport.ir.lossless_cast import cast_without_loss
+from irimport.ir.quotes import quoted
 
 _Found: TypeAlias = Iterator[tuple[str | None, Any]]
 """Values, each with the name of its input, or None if it is for the next one that has no value."""
@@ -88,7 +88,7 @@ def _read(path: Path, free: Sequence[IRValue], types: dict[str, Type | None]) ->
 
 
 def _read_proto(path: Path, like: Type | None) -> tuple[str, Any]:
-    from irimport.sources.onnx.data_sets import read_value  # It imports onnx.
+    from irimport.formats.onnx.data_sets import read_value  # It imports onnx.
 
     return read_value(path, like)
 

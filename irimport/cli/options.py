@@ -1,6 +1,8 @@
 """The arguments and options that several commands share."""
 
 import contextlib
+import functools
+import inspect
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,10 +11,10 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from irimport.api.extensions import passes_of, rule_sets
-from irimport.api.loading import check_not_folder
+from irimport.api.load import check_not_folder
 from irimport.cli.inputs import read_array
 from irimport.ir.errors import InputError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.passes.pipeline import DEFAULT_PASSES, default_passes, find_passes
 
 T = TypeVar("T")
@@ -44,6 +46,9 @@ Inputs = Annotated[
         metavar="[NAME=]FILE",
         help="Arrays: .npz, .npy, .pb, .json or a test_data_set folder. May be repeated.",
     ),
+]
+ExternalData = Annotated[
+    bool, typer.Option("--external-data", help="Put the weights in a file beside the model.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 RuleFiles = Annotated[
@@ -86,25 +91,46 @@ SkippedPasses = Annotated[
 ]
 Passes = Annotated[
     list[str] | None,
-    typer.Option("--pass", metavar="PASS", help="Also run a pass: installed, or from --rules."),
+    typer.Option(
+        "--pass",
+        metavar="PASS[:KEY=VALUE,...]",
+        help="Also run a pass: installed, or from --rules.",
+    ),
 ]
 
 
-def conversion_options(
-    rules: RuleFiles,
-    dims: Dims,
-    shapes: Shapes,
-    skip: SkippedPasses,
-    passes: Passes,
+def with_conversion_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of converting. Its parameter `options` gets them as keywords."""
+    own = dict(inspect.signature(command, eval_str=True).parameters)
+    shared = inspect.signature(_conversion_options, eval_str=True).parameters
+    del own["options"]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        options = _conversion_options(**{name: given.pop(name) for name in shared})
+        command(options=options, **given)
+
+    formals = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *shared.values())]
+    run.__signature__ = inspect.Signature(formals)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in formals}
+    return run
+
+
+def _conversion_options(
+    rules: RuleFiles = None,
+    dims: Dims = None,
+    shapes: Shapes = None,
+    skip: SkippedPasses = None,
+    passes: Passes = None,
     values: Values = None,
     as_inputs: AsInputs = None,
     signature: SignatureName = None,
 ) -> dict[str, Any]:
     """The keywords of `convert` that the shared options stand for."""
     sets = rule_sets(rules or ())
-    with _usage_of("--skip-pass"):
+    with usage_of("--skip-pass"):
         default_passes(skip or ())
-    with _usage_of("--pass"):
+    with usage_of("--pass"):
         found = find_passes(passes or (), passes_of(sets))
     return {
         "dims": _assignments(dims, _dimension, "--dim", "batch=1"),
@@ -122,7 +148,8 @@ def conversion_options(
 
 
 @contextlib.contextmanager
-def _usage_of(flag: str) -> Iterator[None]:
+def usage_of(flag: str) -> Iterator[None]:
+    """Report an `InputError` as wrong usage of `flag`."""
     try:
         yield
     except InputError as error:
@@ -151,9 +178,9 @@ def _value(text: str) -> Any:
     """What JSON makes of `text`, with or without the brackets of a list; else the text itself."""
     if text.lower().endswith(".npy"):
         return read_array(Path(text))
-    for spelling in (text, f"[{text}]"):
+    for form in (text, f"[{text}]"):
         with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(spelling) if text else text
+            return json.loads(form) if text else text
     with contextlib.suppress(ValueError):
         return float(text)
     return {"true": True, "false": False}.get(text.lower(), text)

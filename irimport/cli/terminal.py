@@ -12,11 +12,11 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from irimport.ir.quoting import printable
+from irimport.ir.quotes import printable
 
 
 def escape_unencodable() -> None:
-    """Make output spell as escapes what its encoding lacks, such as Chinese in cp1252."""
+    """Make output write as escapes what its encoding lacks, such as Chinese in cp1252."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

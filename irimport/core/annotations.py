@@ -67,7 +67,12 @@ def read_signature(
             parameters[name] = _parameter(function, formal, hints.get(name), annotations)
         else:
             optional = formal.default is None or type(None) in _members(hints.get(name))
-            operands.append(OperandDef(name, optional, formal.kind is formal.VAR_POSITIONAL))
+            notes = (
+                n for each in _members(hints.get(name)) for n in getattr(each, "__metadata__", ())
+            )
+            dtypes = next((note for note in notes if isinstance(note, frozenset)), None)
+            is_variadic = formal.kind is formal.VAR_POSITIONAL
+            operands.append(OperandDef(name, optional, is_variadic, dtypes))
     return Signature(tuple(operands), parameters, typing.get_origin(hints.get("return")) is tuple)
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from irimport.core.binding import bind_operands, bind_params
+from irimport.core.arguments import bind_operands, bind_params
 from irimport.core.folding import MAX_COMPLEXITY, fold_constants, is_small
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value
-from irimport.core.naming import assign_names, stored_values
+from irimport.core.inference import Typer
 from irimport.core.op import ACTIVE_BUILDER, CORE_OPS, AnyOp, active_builder
 from irimport.core.ties import Ties
-from irimport.core.typer import Typer
+from irimport.core.value_names import assign_names, stored_values
 from irimport.ir import (
     Array,
     Dim,
@@ -22,6 +22,7 @@ from irimport.ir import (
     Expr,
     Graph,
     IRTensor,
+    Provenance,
     Scope,
     Tensor,
     TensorType,
@@ -31,6 +32,8 @@ from irimport.ir import (
 from irimport.ir.errors import LimitError, OperandError, RuleError
 from irimport.ir.polynomial import ANONYMOUS
 from irimport.ir.tensors import as_array
+
+T = TypeVar("T")
 
 MAX_TRACED_NODES, TRACED_PER_NODE = 50_000, 200
 """A loop's body is traced until its types settle, and a rule once for each possible rank. Nesting
@@ -44,28 +47,38 @@ current_builder: Callable[[], Builder] = active_builder
 """Gives the builder that ops are emitted into."""
 
 
-def stored(tensor: IRTensor, name: str = "", *, is_weight: bool = False) -> Value:
-    """A value that holds `tensor`. It belongs to no graph until one uses it."""
+def stored(tensor: IRTensor, name: str = "", provenance: Provenance | None = None) -> Value:
+    """A value that holds `tensor`: a weight, if it has a provenance. It belongs to no graph yet."""
     tensor.check()
     value = Value(tensor.type, name)
     value.initializer = tensor
-    value.is_weight = is_weight
+    if provenance is not None:
+        value.is_weight, value.provenance = True, provenance
     if is_small(value.type):
         value.known = tensor.numpy()
     return value
 
 
+def stored_like(origin: Value, tensor: IRTensor, name: str) -> Value:
+    """A stored value that is computed from `origin`, and has its role."""
+    return stored(tensor, name, origin.provenance.derived() if origin.is_weight else None)
+
+
+Lowering: TypeAlias = Callable[[CoreNode], Sequence[Value] | None]
+"""Emits what takes the place of a new node and returns its results, or returns None to keep it."""
+
+
 class Builder:
     """Collects the nodes of a graph and of its subgraphs.
 
-    With `accepts`, a node that it rejects is replaced by its op's decomposition, if there is one.
+    `lower` is asked about each new node.
     Each new node gets the builder's `sources` and `scope`. `ties` is told where dimensions meet.
     With `may_assume`, `assume_positive` makes its assumption.
     """
 
     def __init__(
         self,
-        accepts: Callable[[CoreNode], bool] | None = None,
+        lower: Lowering | None = None,
         first_symbol: int = 0,
         *,
         ties: Ties | None = None,
@@ -75,7 +88,7 @@ class Builder:
         self.sources: tuple[SourceNode, ...] = ()
         self.scope: tuple[Scope, ...] = ()
         self.has_assumed = False
-        self._accepts = accepts
+        self._lower = lower
         self._ties = ties
         self._may_assume = may_assume
         self._assumed: dict[Dim, tuple[str, tuple[SourceNode, ...]]] = {}
@@ -170,13 +183,11 @@ class Builder:
         params: Mapping[str, Any],
         outputs: Sequence[Value],
     ) -> tuple[Value, ...]:
-        """Add a node whose results are typed already, or else its decomposition."""
+        """Add a node whose results are typed already, or else what it is lowered to."""
         node = CoreNode(op, operands, params, outputs, self.sources, self.scope)
-        if self._accepts is None or op.decompose is None or self._accepts(node):
+        if self._lower is None or (parts := self._lower(node)) is None:
             self.nodes.append(node)
             return tuple(outputs)
-        parts = op.decompose(*operands, **params)
-        parts = parts if op.signature.returns_tuple else (parts,)
         return tuple([_as_declared(part, out) for part, out in zip(parts, outputs, strict=True)])
 
     def trace(self, body: Callable[..., Iterable[Value]], types: Iterable[Type] = ()) -> CoreGraph:
@@ -199,6 +210,19 @@ class Builder:
             self._depth -= 1
             self.nodes, self.sources, self.scope, self._assumed = outer
 
+    def draft(self, emit: Callable[[], T]) -> tuple[T, list[CoreNode]]:
+        """What `emit` returns, and the nodes that it emits. They are not added to the graph."""
+        outer, self.nodes = self.nodes, []
+        try:
+            return emit(), self.nodes
+        finally:
+            self.nodes = outer
+
+    def adopt(self, draft: tuple[T, list[CoreNode]], emit: Callable[[], T]) -> T:  # noqa: ARG002
+        """Add the nodes that `emit` has just drafted, and return its result."""
+        self.nodes += draft[1]
+        return draft[0]
+
     def note_meeting(self, a: Expr, b: Expr, *, is_required: bool) -> None:
         """Two dimensions meet in the op that is being emitted."""
         if self._ties is not None:
@@ -212,7 +236,7 @@ class Builder:
         return self._may_assume
 
     def _check_assumptions(self) -> None:
-        """Each is checked once, and last, since an importer may take a rule's nodes back."""
+        """Each is checked once, and last, since the node that made it may have been a draft."""
         for dim, (message, sources) in self._assumed.items():
             self.sources, self.scope = sources, ()
             CORE_OPS["check"](self.as_value(dim, DType.INT64) > 0, message=message)
@@ -272,7 +296,7 @@ def _keeps_weight(operands: Sequence[Value | None], results: Sequence[Array]) ->
 
 
 def _as_declared(part: Value, declared: Value) -> Value:
-    """A decomposition's result, with its dimensions spelt as the op's own inference has them."""
+    """A decomposition's result, with its dimensions written as the op's own inference has them."""
     if part.type == declared.type or not isinstance(declared.type, TensorType):
         return part
     if part.dtype is not declared.dtype:

@@ -38,10 +38,12 @@ def elementwise(
     name, _, operands = call.rstrip(")").partition("(")
 
     def infer(*values: Value) -> TensorType:
-        dtype = common_dtype(*values, among=among)
+        dtype = common_dtype(*values)
         return broadcast_type(result or dtype, values)
 
-    signature = Signature(tuple(map(OperandDef, operands.split(", "))), {})
+    signature = Signature(
+        tuple(OperandDef(n, dtypes=frozenset(among)) for n in operands.split(", ")), {}
+    )
     op: AnyOp = Op(name, tier, signature, infer, doc=doc, traits=Traits(elementwise=True, **traits))
     op.kernel(kernel)
     return op

@@ -9,7 +9,7 @@ import numpy as np
 
 from irimport.core.graph import Value, symbols_in
 from irimport.core.op import CORE_OPS, AnyOp
-from irimport.core.wrapping import may_wrap, wraps_soon
+from irimport.core.overflow import may_wrap, wraps_soon
 from irimport.ir import Array, Dim, DType, Expr, TensorType, Type
 from irimport.ir.errors import OperandError
 

@@ -27,7 +27,8 @@ from irimport.ir import (
     dims,
 )
 from irimport.ir.errors import OperandError, UnsupportedError
-from irimport.ir.quoting import quoted
+from irimport.ir.provenance import CONSTANT, Role
+from irimport.ir.quotes import quoted
 
 CORE = "core"
 """The `format` of a converted model."""
@@ -62,9 +63,11 @@ class Value(IRValue):
     `/` on integers rounds toward zero. `==` is identity; `ops.equal` compares elements.
 
     Attributes:
-        known: The elements, if the value is small and they are known before run time.
+        known: The elements, if the value is small and they are known before run time. Unlike
+            `constant`, it never reads a large weight.
         symbolic: The elements as an object array of `Dim`, if it is a computed shape.
-        is_weight: Whether this is a stored weight of the model, as against a mere constant.
+        is_weight: Whether this is a stored tensor that keeps its name, and that no op on is folded.
+        provenance: What its source tells of such a tensor.
         quantization: For an input or an output of the model, what its integers stand for.
         binds: The symbols that this value gives a meaning, each with the axis whose size it is
             (or, for a `symbolic` value, the element that it is).
@@ -77,6 +80,7 @@ class Value(IRValue):
         "known",
         "name",
         "producer",
+        "provenance",
         "quantization",
         "symbolic",
         "type",
@@ -97,7 +101,22 @@ class Value(IRValue):
         self.known: Array | None = None
         self.symbolic: Array | None = None
         self.is_weight = False
+        self.provenance = CONSTANT
         self.binds: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def role(self) -> Role | None:
+        """What training does with a stored tensor. None for any other value."""
+        if self.initializer is None:
+            return None
+        has_gradient = self.dtype.is_float and self.dtype.bits >= 16
+        told = self.provenance.role or Role.PARAMETER
+        return Role.BUFFER if told is Role.PARAMETER and not has_gradient else told
+
+    @property
+    def in_checkpoint(self) -> bool:
+        """Whether this is a parameter or a buffer."""
+        return self.is_weight and self.provenance.role is not Role.CONSTANT
 
     @property
     def tensor_type(self) -> TensorType:

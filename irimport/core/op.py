@@ -14,7 +14,7 @@ from irimport.core.signature import REQUIRED, Signature
 from irimport.core.traits import NO_TRAITS, Traits
 from irimport.ir import AttributeDef, IROpDef, Kind, OperandDef
 from irimport.ir.errors import RuleError
-from irimport.ir.quoting import qualified
+from irimport.ir.quotes import qualified
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,9 +62,6 @@ class Op(IROpDef, Generic[P, R]):
 
     Attributes:
         traits: What passes may rely on.
-        version: The release of the core op set that brought the op.
-        later_parameters: Those that it gained after that. A node holds one only where it differs
-            from its default, so a kernel that was written before never meets it.
     """
 
     domain: str = ""
@@ -89,16 +86,18 @@ class Op(IROpDef, Generic[P, R]):
         self.signature = signature
         self.traits = traits
         self.pure = pure and not traits.random
-        self.later_parameters: frozenset[str] = frozenset()
         self.infer = infer
         self.compute: Callable[..., Any] | None = None
         self.decompose: Callable[..., Any] | None = None
         self.simplify: Callable[..., Any] | None = None
         self.symbolic_result: Callable[..., Any] | None = None
         self.replay: Callable[..., Any] | None = None
-        named = {*traits.weights, *traits.statistics}
+        named = {*traits.weights, *traits.statistics, *traits.buffers}
         if unknown := named.difference(formal.name for formal in signature.operands):
             raise RuleError(f"the traits of {name} name {min(unknown)}, which is not an operand")
+        optional = {p.name for p in signature.parameters.values() if p.default is not REQUIRED}
+        if unknown := {*traits.variants, *traits.training} - optional:
+            raise RuleError(f"{name} has no parameter {min(unknown)} with a default")
         kinds = [(p.name, p.kind) for p in signature.parameters.values()]
         self.graph_parameters = tuple(name for name, kind in kinds if kind is Kind.GRAPH)
         self.dim_parameters = tuple(name for name, kind in kinds if kind in (Kind.DIM, Kind.DIMS))
@@ -153,6 +152,7 @@ class Op(IROpDef, Generic[P, R]):
                 required=p.default is REQUIRED,
                 default=None if p.default is REQUIRED else p.default,
                 choices=p.choices,
+                advisory=p.name in self.traits.training,
             )
             for p in self.signature.parameters.values()
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from irimport.core.builder import Builder
+from irimport.core.builder import Builder, Lowering
 from irimport.core.folding import dims_of
 from irimport.core.graph import (
     CoreGraph,
@@ -28,15 +28,15 @@ def rebuild(
     graph: CoreGraph,
     visit: Visitor | None = None,
     *,
-    accepts: Callable[[CoreNode], bool] | None = None,
+    lower: Lowering | None = None,
     input_types: Mapping[str, Type] | None = None,
     rebuilder_type: type[Rebuilder] | None = None,
 ) -> CoreGraph:
     """A copy of `graph` that shares its weights, inferred and folded anew where it changes.
 
-    Nodes that `accepts` rejects are decomposed. `input_types` gives inputs other types.
+    `lower` is asked about each new node. `input_types` gives inputs other types.
     """
-    with Builder(accepts, first_free_symbol(graph)).active() as builder:
+    with Builder(lower, first_free_symbol(graph)).active() as builder:
         builder.allow_for(len(all_nodes(graph)))
         rebuilder = (rebuilder_type or Rebuilder)(builder, visit)
         inputs = [rebuilder.input(old, (input_types or {}).get(old.name)) for old in graph.inputs]

@@ -23,9 +23,13 @@ class Traits:
         random: It draws numbers, so it is never folded or merged.
         view: The result may share its elements with the first operand.
         selecting: Each element of the result is one of the first operand's, or of any if they are
-            variadic, chosen by its place or its rank. So it does the same to codes as to reals.
+            variadic, chosen by its place or its rank. So it does the same to integers as to reals.
         weights: The operands that are a layer's trainable weights, by name.
         statistics: The operands that are running statistics, and so have no gradient, by name.
+        buffers: All operands that are stored but not trained, such as those, scales and angles.
+        variants: The parameters that make it another operation for a framework, such as a layout.
+            `**params` in a kernel, and a bare declaration, do not count as naming them.
+        training: The parameters that matter only in training. A kernel need not name them.
     """
 
     elementwise: bool = False
@@ -40,6 +44,9 @@ class Traits:
     selecting: bool = False
     weights: tuple[str, ...] = ()
     statistics: tuple[str, ...] = ()
+    buffers: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
+    training: tuple[str, ...] = ()
 
 
 NO_TRAITS = Traits()

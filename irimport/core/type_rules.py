@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable, Sequence
+from typing import Annotated, TypeAlias
 
 from irimport.core.graph import Value
 from irimport.core.op import ACTIVE_BUILDER
@@ -17,6 +18,16 @@ INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
 NUMBERS = FLOATS | INTEGERS
 BITS = INTEGERS | {DType.BOOL}
 ORDERED = NUMBERS | {DType.BOOL}
+
+# An operand's annotation declares the element types that it allows.
+Floats: TypeAlias = Annotated[Value, FLOATS]
+Integers: TypeAlias = Annotated[Value, INTEGERS]
+Numbers: TypeAlias = Annotated[Value, NUMBERS]
+Ordered: TypeAlias = Annotated[Value, ORDERED]
+Indices: TypeAlias = Annotated[Value, frozenset({DType.INT32, DType.INT64})]
+Bools: TypeAlias = Annotated[Value, frozenset({DType.BOOL})]
+Bytes: TypeAlias = Annotated[Value, frozenset({DType.UINT8})]
+Strings: TypeAlias = Annotated[Value, frozenset({DType.STRING})]
 
 
 def expect(condition: bool, problem: str) -> None:

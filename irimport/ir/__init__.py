@@ -15,7 +15,8 @@ from irimport.ir.interfaces import (
     Metadata,
 )
 from irimport.ir.kinds import Kind
-from irimport.ir.ordering import topological_order
+from irimport.ir.order import topological_order
+from irimport.ir.provenance import Provenance, Role
 from irimport.ir.quantization import Quantization
 from irimport.ir.scopes import Scope
 from irimport.ir.state import State
@@ -53,7 +54,9 @@ __all__ = [
     "Node",
     "OperandDef",
     "OptionalType",
+    "Provenance",
     "Quantization",
+    "Role",
     "Scope",
     "SequenceType",
     "SourceFormat",

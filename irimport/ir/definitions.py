@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from irimport.ir.dtypes import DType
 from irimport.ir.interfaces import IRAttribute, IRFunction
 from irimport.ir.kinds import Kind
 from irimport.ir.types import Type
@@ -15,11 +16,15 @@ from irimport.ir.types import Type
 
 @attrs.frozen
 class OperandDef:
-    """An input or output of an operator. Only the last can be variadic."""
+    """An input or output of an operator. Only the last can be variadic.
+
+    `dtypes` has the element types that it allows, or is None if that is not declared.
+    """
 
     name: str
     optional: bool = False
     variadic: bool = False
+    dtypes: frozenset[DType] | None = None
 
 
 @attrs.frozen

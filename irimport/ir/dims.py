@@ -233,7 +233,7 @@ def _evaluate_call(atom: Atom, sizes: Mapping[str, int]) -> int:
 
 
 def as_size(dim: Dim) -> Dim:
-    """`dim`, which a tensor has. So it is not negative, even if it is spelt `h - 2`."""
+    """`dim`, which a tensor has. So it is not negative, even if it is written `h - 2`."""
     return within(dim, 0, max(bounds(dim)[1], 0))
 
 

@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterable, Mapping
 
 from irimport.ir.interfaces import IRGraph, IRNode, IRValue
-from irimport.ir.ordering import topological_order
-from irimport.ir.quoting import printable, qualified
+from irimport.ir.order import topological_order
+from irimport.ir.quotes import printable, qualified
 from irimport.ir.types import Type
 
 _COLOURS = ("#a6d8a8", "#a9cdf2", "#f9cf8f", "#e3b8e6", "#f4aaa4", "#9fe0dc", "#e8e48f", "#d3c0ae")

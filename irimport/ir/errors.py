@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from irimport.ir.quoting import qualified, quoted
+from irimport.ir.quotes import qualified, quoted
 
 
 class IRImportError(Exception):

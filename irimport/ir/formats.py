@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import abc
-import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-import numpy as np
-
+from irimport.ir.attributes import attribute_of
 from irimport.ir.definitions import IROpDef
 from irimport.ir.dtypes import Array, DType
 from irimport.ir.errors import FileError, InputError, InvalidModelError, PluginError
-from irimport.ir.graph import Attribute, Graph, GraphValue, Model, Node
-from irimport.ir.interfaces import IRModel
-from irimport.ir.kinds import Kind
-from irimport.ir.tensors import Tensor, decode_text
+from irimport.ir.graph import Graph, GraphValue, Model, Node
+from irimport.ir.interfaces import IRModel, IRValue
+from irimport.ir.provenance import Provenance
+from irimport.ir.tensors import Tensor
 from irimport.ir.types import Type
 
 Oracle: TypeAlias = Callable[[Mapping[str, Any]], list[Any]]
@@ -65,6 +63,10 @@ class SourceFormat(abc.ABC):
     def infer_types(self, model: IRModel) -> Mapping[str, Type]:
         """The types of the main graph's values, for the nodes that no rule imports."""
         return {name: value.type for name, value in model.graph.values.items() if value.type}
+
+    def provenance(self, model: IRModel) -> Callable[[IRValue], Provenance]:  # noqa: ARG002
+        """A function that tells what a stored value of `model` was to the original network."""
+        return lambda value: Provenance.of_name(value.name)
 
     def operators(self) -> Iterable[tuple[str, str]]:
         """The domain and op type of every operator that has a definition."""
@@ -122,31 +124,10 @@ class SourceFormat(abc.ABC):
             for index, x in enumerate(inputs)
         ]
         results = [GraphValue(f"y{index}") for index in range(outputs)]
-        held = {
-            name: _attribute(name, value, kinds.get(name)) for name, value in attributes.items()
-        }
+        try:
+            held = {name: attribute_of(name, v, kinds.get(name)) for name, v in attributes.items()}
+        except ValueError as error:
+            raise InputError(str(error)) from error
         node = Node(op_type, operands, results, held, domain)
         graph = Graph([x for x in operands if x is not None], results, [node], name=op_type)
         return Model(self.name, graph, {domain: version})
-
-
-_KINDS = [
-    (numbers.Integral, Kind.INT, Kind.INTS, int),
-    (numbers.Real, Kind.FLOAT, Kind.FLOATS, float),
-    (str | bytes, Kind.STRING, Kind.STRINGS, decode_text),
-    (np.ndarray, Kind.TENSOR, Kind.TENSORS, Tensor),
-]
-
-
-def _attribute(name: str, value: Any, declared: Kind | None) -> Attribute:
-    """An attribute from a Python value, of the kind that a schema declares if there is one."""
-    if declared in (Kind.BOOL, Kind.DTYPE):
-        return Attribute(name, declared, value)
-    is_list = isinstance(value, list | tuple)
-    items = value if is_list else [value]
-    convert: Any
-    for python_type, single, plural, convert in _KINDS:
-        kind = plural if is_list else single
-        if declared in (None, kind) and all(isinstance(x, python_type) for x in items):
-            return Attribute(name, kind, tuple(map(convert, items)) if is_list else convert(value))
-    raise InputError(f"attribute {name} cannot be {value!r}")

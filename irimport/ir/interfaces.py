@@ -15,7 +15,7 @@ import attrs
 from irimport.ir.errors import InputError, InvalidModelError
 from irimport.ir.kinds import Kind
 from irimport.ir.quantization import Quantization
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.ir.scopes import Scope
 from irimport.ir.state import State
 from irimport.ir.tensors import IRTensor, encode_text
@@ -327,6 +327,9 @@ class Metadata:
 
 class IRModel(abc.ABC):
     """A graph, with all that is needed to understand it."""
+
+    _source_format: Any = None
+    """The `SourceFormat` that opened it, which need not be installed. `load` sets this."""
 
     @property
     @abc.abstractmethod

@@ -13,7 +13,7 @@ from typing import NoReturn, TypeAlias
 import attrs
 
 from irimport.ir.errors import LimitError
-from irimport.ir.quoting import printable
+from irimport.ir.quotes import printable
 
 ANONYMOUS = "?"
 """The prefix of symbols that stand for a size that the model did not name."""

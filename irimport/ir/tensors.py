@@ -16,7 +16,7 @@ from irimport.ir.dtypes import Array, DType
 from irimport.ir.errors import InvalidModelError
 from irimport.ir.mapped import check_unchanged
 from irimport.ir.packing import pack, packed_size, unpack
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.ir.types import TensorType
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-from irimport.ir.quoting import qualified, quoted, quoted_if_odd
+from irimport.ir.quotes import qualified, quoted, quoted_if_odd
 from irimport.ir.tensors import IRTensor
 
 _SHOWN_ELEMENTS = 8

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import attrs
 
@@ -10,17 +12,32 @@ from irimport.core import rebuild as copying
 from irimport.core.graph import CORE, CoreGraph, CoreModel
 from irimport.ir import Model, Type
 from irimport.ir.errors import InputError, IRImportError, OperandError, RuleError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
+from irimport.options import checked_options
 from irimport.passes.rewrite.pattern import Pattern
 from irimport.passes.rewrite.precedence import apply_patterns
+from irimport.plugins import Named
 
 
 @attrs.frozen(eq=False)
-class Pass:
-    """A transformation. `function` leaves its model as it is, and returns that or a new one."""
+class Pass(Named):
+    """A transformation. `function` leaves its model as it is, and returns that or a new one.
+
+    Its keyword-only parameters are the options of the pass.
+    """
 
     name: str
-    function: Callable[[CoreModel], CoreModel] = attrs.field(repr=False)
+    function: Callable[..., CoreModel] = attrs.field(repr=False)
+    options: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
+
+    def with_options(self, /, **options: Any) -> Pass:
+        """The pass with these options. Text is read as the parameter's annotation says."""
+        kinds = [formal.kind for formal in inspect.signature(self.function).parameters.values()]
+        is_open = inspect.Parameter.VAR_KEYWORD in kinds
+        given = checked_options(
+            options, f"pass {quoted(self.name)}", self.function, is_open=is_open
+        )
+        return attrs.evolve(self, options={**self.options, **given})
 
     @classmethod
     def from_patterns(cls, name: str, patterns: Iterable[Pattern]) -> Pass:
@@ -37,7 +54,7 @@ class Pass:
         """The transformed model."""
         _check_converted(model)
         try:
-            result = self.function(model)
+            result = self.function(model, **self.options)
         except (OperandError, RuleError) as error:
             raise type(error)(f"pass {quoted(self.name)}: {error}") from error
         except (IRImportError, MemoryError):

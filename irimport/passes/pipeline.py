@@ -11,7 +11,8 @@ import attrs
 from irimport import plugins
 from irimport.core.graph import CoreModel
 from irimport.ir.errors import InputError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
+from irimport.options import split_options
 from irimport.passes.cleanup.dead_code import remove_dead_code
 from irimport.passes.cleanup.identities import IDENTITIES
 from irimport.passes.definition import Pass, with_graph
@@ -20,7 +21,7 @@ from irimport.passes.rewrite.pattern import Pattern, PatternFamily
 from irimport.passes.rewrite.rewriter import Rewriter
 
 PassLike: TypeAlias = str | Pass | Pattern | Callable[[CoreModel], CoreModel]
-"""A pass, its name, or what one is made of."""
+"""A pass, its name with any options as in "name:key=value", or what one is made of."""
 
 
 @attrs.frozen
@@ -68,7 +69,9 @@ def find_passes(given: PassLike | Iterable[PassLike], own: Mapping[str, Pass]) -
         if isinstance(item, Pattern):
             return Pass.from_patterns(item._replace.__name__, [item])
         if isinstance(item, str):
-            return own.get(item) or DEFAULT_PASSES.get(item) or _installed(item, own)
+            name, _, options = item.partition(":")
+            named = own.get(name) or DEFAULT_PASSES.get(name) or _installed(name, own)
+            return named.with_options(**split_options(options)) if options else named
         if not callable(item):
             raise InputError(f"a {type(item).__name__} is neither a pass nor the name of one")
         return Pass(getattr(item, "__name__", type(item).__name__), item)

@@ -12,7 +12,7 @@ from irimport.core.op import AnyOp
 from irimport.files import map_file, replacing
 from irimport.ir import SourceFormat
 from irimport.ir.errors import RuleError
-from irimport.passes.definition import Pass
+from irimport.plugins import Named
 from irimport.rules.registry import RuleSet
 from irimport.rules.toml import from_toml, to_toml
 
@@ -58,9 +58,9 @@ def _run(path: Path) -> RuleSet:
         line = f":{frames[-1].lineno}" if frames else ""
         raise RuleError(f"{path}{line}: {type(error).__name__}: {error}") from error
     sets = list(dict.fromkeys(value for value in names.values() if isinstance(value, RuleSet)))
-    passes = {value.name: value for value in names.values() if isinstance(value, Pass)}
-    if not sets and not passes:
+    plugins = [value for value in names.values() if isinstance(value, Named)]
+    if not sets and not plugins:
         raise RuleError(f"{path}: defines no rules. Begin it with `rules = irimport.RuleSet()`")
     rules = sets[0].merged(*sets[1:]) if sets else RuleSet()
-    rules._passes |= passes
+    rules._plugins += plugins
     return rules

@@ -11,7 +11,7 @@ import attrs
 from irimport.core.graph import Value
 from irimport.ir import IRNode
 from irimport.ir.errors import IRImportError, RuleError
-from irimport.ir.quoting import qualified
+from irimport.ir.quotes import qualified
 
 Values: TypeAlias = Sequence[Value | None]
 Moment: TypeAlias = Literal["before", "after"]

@@ -37,12 +37,13 @@ from irimport.ir.errors import (
     RuleError,
     UnsupportedError,
 )
-from irimport.ir.naming import Names
-from irimport.ir.quoting import quoted
+from irimport.ir.names import Names
+from irimport.ir.quotes import quoted
 from irimport.ir.types import map_dims
-from irimport.rules.applying import apply_rule, result_at
+from irimport.rules.application import apply_rule, result_at
 from irimport.rules.context import NodeContext, Subgraph
 from irimport.rules.hooks import Values, run_hooks
+from irimport.rules.keeper import Keeper, Site
 from irimport.rules.lookup import Handler, Lookup, Missing
 from irimport.rules.plan import Attributes, Plan
 from irimport.rules.refusals import REFUSED, DependsOnRefusedError, Refusals
@@ -84,13 +85,13 @@ def import_graph(
     input_types: Mapping[str, Type] | None = None,
     values: Mapping[str, IRTensor] | None = None,
     progress: Progress | None = None,
-    importer_type: Callable[..., Importer] | None = None,
+    keeper: Keeper | None = None,
 ) -> CoreGraph:
     """The model's graph in core ops. If `refusals` gains any, it is only the part that could be."""
     graph, frame = model.graph, Frame(model.opsets)
     builder = builder or Builder()
     with builder.active():
-        importer = (importer_type or Importer)(model, builder, lookup, refusals, progress)
+        importer = Importer(model, builder, lookup, refusals, progress, keeper)
         inputs = []
         for formal in graph.inputs:
             if values and formal.name in values:
@@ -133,12 +134,16 @@ class Importer:
         lookup: Lookup,
         refusals: Refusals,
         progress: Progress | None = None,
+        keeper: Keeper | None = None,
     ) -> None:
         self.builder = builder
+        self._keeper = keeper
+        self._provenance = lookup.format.provenance(model)
         self._lookup = lookup
         self._refusals = refusals
         self._progress = progress
-        self._total = survey(model, lookup, refusals)
+        # With a keeper, an operator without a rule is refused only if it cannot be kept.
+        self._total = survey(model, lookup, Refusals() if keeper else refusals)
         builder.allow_for(self._total)
         self._done = 0
         self._calls: dict[tuple[IRNode, tuple[Scope, ...]], Scope] = {}
@@ -146,12 +151,12 @@ class Importer:
 
     def graph(self, graph: IRGraph, frame: Frame, arguments: Values = ()) -> list[Value | None]:
         """Emit the nodes of `graph`, and return its outputs."""
-        frame = attrs.evolve(frame, graph=graph)
+        is_subgraph, frame = frame.graph is not None, attrs.evolve(frame, graph=graph)
         values, origin = frame.values, (self.builder.sources, self.builder.scope)
         for held in graph.initializers:
             assert held.initializer is not None
             if held not in frame.state:
-                values[held] = ops.weight(held.initializer, held.name)
+                values[held] = ops.weight(held.initializer, held.name, self._provenance(held))
         values.update(zip(graph.inputs, arguments, strict=False))
         for node in topological_order(graph):
             self.node(node, frame)
@@ -160,9 +165,12 @@ class Importer:
                 self._progress(min(self._done, self._total), self._total)
         self.builder.sources, self.builder.scope = origin
         try:
-            return [values[output] for output in graph.outputs]
+            results = [values[output] for output in graph.outputs]
         except KeyError as error:
             raise _undefined("the graph returns", error.args[0]) from None
+        if self._keeper is not None and is_subgraph:
+            self._keeper.check_subgraph(results)
+        return results
 
     def node(self, node: IRNode, frame: Frame) -> None:
         """Emit `node`, and enter its outputs in `frame`."""
@@ -181,7 +189,10 @@ class Importer:
         try:
             if (hooks := self._lookup.hooks) and not _any_refused(inputs):
                 inputs = run_hooks(hooks, "before", node, inputs)
-            results = self._results(node, handler, opset, inputs, frame)
+            if self._keeper is None:
+                results = self._results(node, handler, opset, inputs, frame)
+            else:
+                results = self._keeper.results(self._site(node, handler, opset, inputs, frame))
             if hooks:
                 results = run_hooks(hooks, "after", node, results[: len(node.outputs)])
             for index, output in enumerate(node.outputs):
@@ -189,6 +200,8 @@ class Importer:
                     result = values[output] = result_at(results, index)
                     if not result.name and result is not REFUSED:
                         result.name = output.name
+                    if not inputs and result.is_weight:
+                        result.provenance = self._provenance(output)
             return
         except UnsupportedError as error:
             self._refusals.add(source, str(error), node)
@@ -197,6 +210,21 @@ class Importer:
         except (InvalidModelError, RuleError) as error:
             raise type(error)(f"{source}: {error}") from error
         values.update(dict.fromkeys(filter(None, node.outputs), REFUSED))
+
+    def _site(
+        self, node: IRNode, handler: Handler, opset: int, inputs: Values, frame: Frame
+    ) -> Site:
+        return Site(
+            node,
+            handler,
+            opset,
+            inputs,
+            frame.graph,
+            self._attributes(node, frame),
+            emit=lambda operands: self._results(node, handler, opset, operands, frame),
+            value_of=lambda value: frame.values.get(value, REFUSED),
+            handler_of=lambda inner: self._lookup.find(inner, frame.opsets),
+        )
 
     def _results(
         self, node: IRNode, handler: Handler, opset: int, inputs: Values, frame: Frame

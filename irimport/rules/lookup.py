@@ -10,7 +10,7 @@ import attrs
 
 from irimport.ir import IRFunction, IRNode, IROpDef, SourceFormat
 from irimport.ir.errors import InvalidModelError, RuleError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.rules.plan import Plan
 from irimport.rules.registry import RuleSet
 from irimport.rules.rule import Rule, SameAs

@@ -14,7 +14,7 @@ from irimport.core.op import Op
 from irimport.core.signature import REQUIRED, Parameter, unchanged
 from irimport.ir import IRAttribute, IROpDef, Kind, Tensor
 from irimport.ir.errors import InvalidModelError, RuleError, UnsupportedError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.rules.bindings import Binding
 from irimport.rules.rule import Rule
 

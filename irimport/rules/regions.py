@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from irimport.ir import IRGraph, IRNode, IRValue, topological_order
 from irimport.ir.errors import InvalidModelError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 
 
 def value_named(graph: IRGraph, name: str) -> IRValue:

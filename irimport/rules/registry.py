@@ -16,8 +16,7 @@ from irimport.core.op import AnyOp, Op
 from irimport.core.signature import Signature
 from irimport.ir import IROpDef, IRTensor, Kind, OperandDef, SourceFormat
 from irimport.ir.errors import RuleError
-from irimport.passes.definition import Pass
-from irimport.plugins import DEFAULT_FORMAT, source_format
+from irimport.plugins import DEFAULT_FORMAT, Named, source_format
 from irimport.rules.bindings import Binding
 from irimport.rules.context import NodeContext, Subgraph
 from irimport.rules.conversions import standard_conversions
@@ -68,7 +67,7 @@ class RuleSet:
         self.format = source_format(format)
         self.written_for = dict(written_for or {})
         self.hooks: list[Hook] = []
-        self._passes: dict[str, Pass] = {}  # Those of the file that the set was read from.
+        self._plugins: list[Named] = []  # Those of the file that the set was read from.
         self._rules: dict[tuple[str, str], list[Rule]] = {}
         self._conversions = dict(standard_conversions(self.format))
 
@@ -182,7 +181,7 @@ class RuleSet:
         """A new set with the rules of this one and of `others`. No two may cover one version."""
         merged = copy.copy(self)
         merged._rules, merged._conversions, merged.hooks = {}, dict(self._conversions), []
-        merged._passes = {k: v for rules in (self, *others) for k, v in rules._passes.items()}
+        merged._plugins = [each for rules in (self, *others) for each in rules._plugins]
         for rules in (self, *others):
             if rules.format.name != self.format.name:
                 raise RuleError(f"rules for {rules.format.name} and {self.format.name} do not mix")
@@ -249,7 +248,7 @@ class RuleSet:
         return not any(rule.covers(definition.version) for definition in definitions)
 
     def _definitions(self, operator: str, subject: object) -> Sequence[IROpDef]:
-        """The schemas of an operator. A standard domain must have some, or the name is misspelt."""
+        """The schemas of an operator. A standard domain must have some, or the name is mistyped."""
         domain, _, op_type = operator.rpartition("::")
         definitions = self.format.definitions(domain, op_type)
         if not definitions and self.format.newest_opset(domain):

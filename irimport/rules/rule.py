@@ -9,7 +9,7 @@ import attrs
 
 from irimport.core.op import Op
 from irimport.core.signature import Signature
-from irimport.ir.quoting import qualified
+from irimport.ir.quotes import qualified
 from irimport.rules.conversions import Conversions
 
 

@@ -8,7 +8,7 @@ from irimport.core.graph import SourceNode
 from irimport.ir import IRFunction, IRGraph, IRModel
 from irimport.ir.errors import InvalidModelError, LimitError
 from irimport.ir.interfaces import MAX_DEPTH
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.rules.lookup import Lookup, Missing
 from irimport.rules.plan import Plan
 from irimport.rules.refusals import Refusals

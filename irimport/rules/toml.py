@@ -15,7 +15,7 @@ from irimport.core.op import AnyOp, Op
 from irimport.core.signature import REQUIRED
 from irimport.ir import DType, SourceFormat
 from irimport.ir.errors import RuleError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.ir.tensors import as_array
 from irimport.plugins import DEFAULT_FORMAT
 from irimport.rules.bindings import Binding

@@ -30,7 +30,7 @@ from irimport.ir import (
     dims,
 )
 from irimport.ir.errors import UnsupportedError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.ir.types import map_dims
 from irimport.surgery.dimensions import Translation
 from irimport.surgery.extraction import Cutter

@@ -1,4 +1,4 @@
-"""Spelling the dimensions of a whole graph in those that a part of it has."""
+"""Expressing the dimensions of a whole graph in those that a part of it has."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Translation:
             self._known[_alone(term)] = (new - rest) // factor
 
     def find(self, old: Dim) -> Dim | None:
-        """The new spelling, if there is one."""
+        """The new form, if there is one."""
         if isinstance(old, int):
             return old
         if old in self._known:
@@ -43,7 +43,7 @@ class Translation:
         return total
 
     def missing_symbol(self, old: Expr) -> str:
-        """A symbol of `old` that is needed to spell it, where `find` gives nothing."""
+        """A symbol of `old` that is needed to express it, where `find` gives nothing."""
         atoms = (atom for term, _ in old.terms if self._term(term) is None for atom in term)
         atom = next(atom for atom in atoms if self._atom(atom) is None)
         unknown = (a for a in atom.arguments if isinstance(a, Expr) and self.find(a) is None)

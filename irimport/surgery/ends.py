@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from irimport.core.graph import CoreNode
 from irimport.ir import IRGraph, IRNode, IRValue, topological_order
 from irimport.ir.errors import InputError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.surgery.queries import Boundary, boundary, foreign_symbols, is_stored
 
 

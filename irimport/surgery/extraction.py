@@ -21,8 +21,8 @@ from irimport.ir import (
     Type,
 )
 from irimport.ir.errors import InputError, InvalidModelError, UnsupportedError
-from irimport.ir.quoting import listed, quoted
-from irimport.surgery.copying import Copier, name_uniquely
+from irimport.ir.quotes import listed, quoted
+from irimport.surgery.copier import Copier, name_uniquely
 from irimport.surgery.ends import named_inputs, named_outputs
 from irimport.surgery.queries import (
     called_functions,

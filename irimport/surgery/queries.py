@@ -18,7 +18,7 @@ from irimport.ir import (
     TensorType,
     topological_order,
 )
-from irimport.ir.quoting import qualified
+from irimport.ir.quotes import qualified
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 """A domain, a name and an overload."""

@@ -12,10 +12,10 @@ from irimport.core.graph import Value
 from irimport.ir import DType, Expr, IRValue, MapType, OptionalType, SequenceType, TensorType, Type
 from irimport.ir.errors import InputError
 from irimport.ir.polynomial import declared_name
-from irimport.ir.quoting import listed, quoted
+from irimport.ir.quotes import listed, quoted
 from irimport.ir.tensors import as_array
 from irimport.ir.types import shape_text
-from irimport.targets.runtime import Runtime
+from irimport.targets.runtime import TensorKind
 
 
 def in_order(
@@ -83,7 +83,7 @@ def unshared(outputs: Iterable[Any], given: Iterable[Any]) -> list[Any]:
 class InputChecker:
     """Checks the arguments of one call, and learns the size of each symbol from them."""
 
-    def __init__(self, target: Runtime) -> None:
+    def __init__(self, target: TensorKind) -> None:
         self.sizes: dict[str, int] = {}
         self._target = target
         self._origins: dict[str, str] = {}

@@ -12,14 +12,16 @@ import numpy as np
 
 from irimport import ops, plugins
 from irimport.core.graph import CoreGraph, CoreNode, Value, binds_elements
-from irimport.ir import Dim, Expr, dims
+from irimport.core.op import AnyOp
+from irimport.ir import Expr, dims
 from irimport.ir.errors import InputError, PluginError, RunError
 from irimport.ir.mapped import MappedFile, file_behind
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
+from irimport.ops.control.loops import shape_without_iterations
 from irimport.targets.inputs import InputChecker, unshared
 from irimport.targets.runtime import Runtime
 
-STRUCTURAL = frozenset(
+STRUCTURAL: frozenset[AnyOp] = frozenset(
     {ops.identity, ops.from_dims, ops.read_dims, ops.shape_of, ops.check, ops.if_, ops.while_}
 )
 """The primitives that a `Program` runs by itself, so that a target need not implement them."""
@@ -62,7 +64,7 @@ class Program:
                 file.check()
                 self._files.add(file)
             self._constants[value] = self.target.from_numpy(array)  # type: ignore[arg-type]
-        self._weight_values = {v.name: v for v in self.graph.initializers if v.is_weight}
+        self._weight_values = {v.name: v for v in self.graph.initializers if v.in_checkpoint}
         self.weights = {name: self._constants[v] for name, v in self._weight_values.items()}
         self._steps = self._compile(self.graph)
 
@@ -160,7 +162,9 @@ class Program:
         return run
 
     def _control(self, node: CoreNode) -> Callable[[Frame], Sequence[Any]]:
-        graphs = {name: self._callable(node.params[name]) for name in node.op.graph_parameters}
+        graphs = {
+            name: self._graph_function(node.params[name]) for name in node.op.graph_parameters
+        }
         if (kernel := self.target.kernel(node)) is not None:
             # A framework may trace a graph that it does not run, so each gets a frame of its own.
             return lambda frame: kernel(
@@ -180,12 +184,12 @@ class Program:
         if node.op is ops.check:
             return compute
         if node.op is ops.shape_of:
-            return lambda x: target.from_numpy(np.array(x.shape, np.int64))
+            return lambda x, dtype: target.from_numpy(np.array(x.shape, dtype.numpy))
         if node.op is ops.from_dims:
             return lambda **params: target.from_numpy(compute(**params))
         return lambda x: x
 
-    def _callable(self, graph: CoreGraph) -> Callable[..., list[Any]]:
+    def _graph_function(self, graph: CoreGraph) -> Callable[..., list[Any]]:
         steps = self._compile(graph)
 
         def run(frame: Frame, *arguments: Any) -> list[Any]:
@@ -209,7 +213,7 @@ class Program:
 
     def _join(self, value: Value, pieces: Sequence[Any], frame: Frame) -> Any:
         if not pieces:
-            shape = [dims.evaluate(dim, frame) for dim in shape_after_no_pass(value)]
+            shape = [dims.evaluate(dim, frame) for dim in shape_without_iterations(value)]
             return self.target.from_numpy(np.zeros(shape, value.dtype.numpy))
         like = CoreNode(ops.concat, [value, value], {"axis": 0}, [Value(value.type)], ())
         concat = self.target.kernel(like)
@@ -221,13 +225,6 @@ class Program:
 def failure_of(node: CoreNode) -> str:
     """How the message begins when `node` fails at run time."""
     return f"{', '.join(map(str, node.sources)) or 'the model'} failed in {node.op_type}"
-
-
-def shape_after_no_pass(joined: Value) -> list[Dim]:
-    """The shape of a loop's joined pieces when there are none: 0 for each size that they bind."""
-    unknown = {axis for _, axis in joined.binds}
-    declared = enumerate(joined.shape if joined.has_rank else [0])
-    return [0 if axis in unknown else dim for axis, dim in declared]
 
 
 def _sized(parameter: Any, sizes: Mapping[str, int]) -> Any:

@@ -9,18 +9,25 @@ from irimport.core.graph import CoreNode
 from irimport.ir import Array, DType
 
 
-class Runtime(Protocol):
-    """A framework's tensors and kernels, as `Target` describes them."""
+class TensorKind(Protocol):
+    """A framework's tensors, as `Target` describes them."""
+
+    @property
+    def from_numpy(self) -> Callable[[Array], Any]:
+        """Makes one from an array."""
+
+    def dtype_of(self, tensor: Any) -> DType:
+        """The element type of one."""
+
+    def carrier(self, dtype: DType) -> DType:
+        """The element type of those that hold `dtype`."""
+
+
+class Runtime(TensorKind, Protocol):
+    """A framework's tensors and kernels."""
 
     name: str
-    from_numpy: Callable[[Array], Any]
     to_numpy: Callable[[Any], Array]
 
     def kernel(self, node: CoreNode) -> Callable[..., Any] | None:
         """The kernel that runs `node`, if there is one."""
-
-    def dtype_of(self, tensor: Any) -> DType:
-        """The element type of one of the framework's tensors."""
-
-    def carrier(self, dtype: DType) -> DType:
-        """The element type of the tensors that hold `dtype`."""

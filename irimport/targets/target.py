@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 import attrs
@@ -12,35 +11,59 @@ import numpy as np
 
 from irimport.core.graph import CoreModel, CoreNode
 from irimport.core.op import AnyOp, Op
+from irimport.core.signature import REQUIRED
 from irimport.ir import Array, DType
 from irimport.ir.errors import PluginError
 from irimport.passes.pipeline import PassLike
 from irimport.passes.rewrite.pattern import Pattern
 from irimport.rules import RuleSet
-from irimport.rules.importer import Importer
 from irimport.targets.program import STRUCTURAL, Program
-from irimport.targets.stateful import Stateful
+from irimport.targets.state import Stateful
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @attrs.frozen
 class _Implementation:
-    kernel: Callable[..., Any] | None
+    """A function for some nodes of an op. `fixed` has the defaults that those nodes must have."""
+
+    function: Callable[..., Any] | None
     when: Callable[[CoreNode], bool] | None
-    unknown: frozenset[str]
-    """The op's later parameters that it was not written for."""
+    fixed: Mapping[str, Any]
 
     def fits(self, node: CoreNode) -> bool:
-        return self.unknown.isdisjoint(node.params) and (self.when is None or self.when(node))
+        for name, default in self.fixed.items():
+            if node.params[name] != default:
+                return False
+        return self.when is None or self.when(node)
 
 
-def _not_named_by(kernel: Callable[..., Any], names: frozenset[str]) -> frozenset[str]:
-    """Those of `names` that are not among the parameters of `kernel`."""
+def _implementation(op: AnyOp, function: Callable[..., Any], when: Any) -> _Implementation:
+    """A function gets only the parameters that it names, and nodes with defaults for the others."""
+    parameters = op.signature.parameters
+    optional = [name for name, each in parameters.items() if each.default is not REQUIRED]
     try:
-        return names.difference(inspect.signature(kernel).parameters) if names else names
+        formals = inspect.signature(function).parameters if optional else {}
     except ValueError:  # A built-in function may have no signature.
-        return names
+        formals = inspect.signature(lambda **_: None).parameters
+    takes_rest = any(formal.kind is formal.VAR_KEYWORD for formal in formals.values())
+    special = (*op.traits.variants, *op.traits.training)
+    unnamed = [n for n in optional if n not in formals and (n in special or not takes_rest)]
+    fixed = {name: parameters[name].default for name in unnamed if name not in op.traits.training}
+    return _Implementation(_Without(function, unnamed) if unnamed else function, when, fixed)
+
+
+@attrs.frozen
+class _Without:
+    """`function`, which is not passed the parameters in `names`."""
+
+    function: Callable[..., Any]
+    names: Collection[str]
+
+    def __call__(self, /, *operands: Any, **params: Any) -> Any:
+        for name in self.names:
+            params.pop(name, None)
+        return self.function(*operands, **params)
 
 
 class Target:
@@ -51,7 +74,7 @@ class Target:
         from_numpy: Makes one of the framework's tensors from an array.
         to_numpy: The reverse.
         rules: Rules of its own, which win over the built-in ones.
-        patterns: Rewrites of its own, applied after all passes and before decomposing.
+        patterns: Rewrites of its own, tried after all passes, and after each step of decomposing.
         passes: Passes, or their names, that every model is to go through for it.
 
     Attributes:
@@ -72,11 +95,11 @@ class Target:
         self.from_numpy = from_numpy
         self.to_numpy = to_numpy
         self.rules = rules
-        self.patterns = tuple(patterns)
-        self._passes = (passes,) if isinstance(passes, str) else tuple(passes)
-        self._importer: Callable[..., Importer] = Importer
+        self.patterns: Sequence[Pattern] = tuple(patterns)
+        self.passes = (passes,) if isinstance(passes, str) else tuple(passes)
         self.ops: dict[str, AnyOp] = {}
         self._implementations: dict[str, list[_Implementation]] = {}
+        self._lowerings: dict[str, list[_Implementation]] = {}
 
     @overload
     def implement(
@@ -93,14 +116,12 @@ class Target:
 
         The kernel gets tensors by position and parameters by keyword, with dimensions as ints.
         A graph among the parameters is a function from its inputs to the list of its outputs.
-        Of several kernels that apply to a node, the last one added runs. A node that sets a
-        parameter which the op has gained since its release goes only to a kernel that names it.
+        Of several kernels that apply to a node, the last one added runs. A kernel that does not
+        name a parameter gets only the nodes where it has its default.
         """
         if kernel is None:
             return lambda function: self.implement(op, function, when=when)
-        implementations = self._taking(op)
-        unknown = _not_named_by(kernel, op.later_parameters)
-        implementations.insert(0, _Implementation(kernel, when, unknown))
+        self._taking(op).insert(0, _implementation(op, kernel, when))
         return kernel
 
     def declare(
@@ -111,12 +132,36 @@ class Target:
     ) -> None:
         """Take ops without giving kernels, for a framework that walks the converted graph.
 
-        A kernel wins over a declaration, whichever came first. `parameters` names those that the
-        ops have gained since their release, and that the framework knows.
+        A kernel wins over a declaration, whichever came first. `parameters` names those of the
+        ops' `variants`, such as "channels_last", that the framework has too.
         """
-        known = frozenset(parameters)
+        known = set(parameters)
         for op in taken:
-            self._taking(op).append(_Implementation(None, when, op.later_parameters - known))
+            implementations = self._taking(op)
+            unknown = set(op.traits.variants) - known
+            fixed = {name: op.signature.parameters[name].default for name in unknown}
+            implementations.append(_Implementation(None, when, fixed))
+
+    def lower(
+        self, op: AnyOp, *, when: Callable[[CoreNode], bool] | None = None
+    ) -> Callable[[F], F]:
+        """Decorate a decomposition of your own, for the nodes of `op` that are not accepted.
+
+        It comes before the op's own, and may be that of a primitive. It names parameters as a
+        kernel does.
+        """
+
+        def enter(function: F) -> F:
+            entered = self._lowerings.setdefault(op.full_name, [])
+            entered.insert(0, _implementation(op, function, when))
+            return function
+
+        return enter
+
+    def lowering(self, node: CoreNode) -> Callable[..., Any] | None:
+        """The function that `lower` has for `node`, if there is one."""
+        fitting = (each for each in self._lowerings.get(node.op.full_name, ()) if each.fits(node))
+        return next((each.function for each in fitting), None)
 
     def takes(self, op: AnyOp) -> bool:
         """Whether the target takes at least some nodes of `op`."""
@@ -125,7 +170,7 @@ class Target:
     def kernel(self, node: CoreNode) -> Callable[..., Any] | None:
         """The kernel that runs `node`, if there is one."""
         implementation = self._implementation(node)
-        return implementation.kernel if implementation else None
+        return implementation.function if implementation else None
 
     def accepts(self, node: CoreNode) -> bool:
         """Whether the target takes `node` as it is."""
@@ -145,22 +190,13 @@ class Target:
         """A callable for a model whose nodes are all accepted. Override it to emit code instead."""
         return Program(model.graph, self)
 
-    def _callable(self, model: CoreModel) -> Callable[..., Any]:
-        """What `build` gives, inside something that keeps the model's state if it has any."""
-        built = self.build(model)
-        return self._keeping_state(built, model) if model.state and callable(built) else built
-
-    def _keeping_state(self, built: Callable[..., Any], model: CoreModel) -> Callable[..., Any]:
+    def with_state(self, built: Callable[..., Any], model: CoreModel) -> Callable[..., Any]:
+        """What `build` gave for a model that has state, inside something that keeps that state."""
         return Stateful(built, model, self.from_numpy)
 
-    def _is_legal(self, node: CoreNode) -> bool:
-        """`accepts`, which a subclass may have written before the node's op gained a parameter."""
-        is_known = node.op.later_parameters.isdisjoint(node.params) or self._implementation(node)
-        return bool(is_known) and self.accepts(node)
-
-    def _without_gradients(self) -> contextlib.AbstractContextManager[Any]:
-        """The context for a call whose results become arrays at once."""
-        return contextlib.nullcontext()
+    def call(self, built: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+        """Run a built model for inference: one output bare, and several as a sequence."""
+        return built(*inputs)
 
     def _taking(self, op: AnyOp) -> list[_Implementation]:
         if not isinstance(op, Op):

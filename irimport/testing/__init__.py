@@ -2,9 +2,9 @@
 
 from irimport.testing.cases import Case, Outcome, node_cases, run_case
 from irimport.testing.comparison import mismatch
-from irimport.testing.localizing import Divergence
+from irimport.testing.first_fault import Divergence
+from irimport.testing.report import Conformance, conformance
 from irimport.testing.rule_check import check_rule
-from irimport.testing.scoring import Conformance, conformance
 from irimport.testing.verification import Verification, verify
 
 __all__ = [

@@ -9,11 +9,11 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
-from irimport.api.loading import ModelSource, load
-from irimport.api.running import ArrayRunner
+from irimport.api.load import ModelSource, load
+from irimport.api.runner import ArrayRunner
 from irimport.ir import Array, DType, TensorType
 from irimport.ir.errors import IRImportError, UnsupportedError
-from irimport.surgery.redeclaring import redeclared
+from irimport.passes.inputs.initializers import redeclared
 from irimport.targets import Target
 from irimport.testing.comparison import mismatch
 
@@ -58,7 +58,7 @@ class Outcome:
 @functools.cache
 def node_cases() -> Sequence[Case]:
     """The node cases of the installed `onnx`, by name. Making them takes some seconds."""
-    from irimport.sources.onnx.node_cases import read_node_cases  # It imports onnx.
+    from irimport.formats.onnx.node_cases import read_node_cases  # It imports onnx.
 
     return [Case(**fields) for fields in read_node_cases()]
 

@@ -1,4 +1,4 @@
-"""How far a result is from the oracle's, and whether rounding can explain that."""
+"""How far a result is from the runtime's, and whether rounding can explain that."""
 
 from __future__ import annotations
 

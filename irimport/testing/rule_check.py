@@ -7,8 +7,8 @@ from typing import Any
 
 from irimport import plugins
 from irimport.api.extensions import Rules, chosen_format, rule_sets
-from irimport.api.loading import load_among
-from irimport.api.running import ArrayRunner
+from irimport.api.load import load_among
+from irimport.api.runner import ArrayRunner
 from irimport.ir import SourceFormat
 from irimport.ir.tensors import as_array
 from irimport.targets import Target
@@ -35,7 +35,7 @@ def check_rule(
         operator: An op type, or "domain::OpType".
         inputs: An array for each input, or None for one that is skipped.
         attributes: The node's attributes.
-        expected: The output, or a tuple of them. By default, that of the format's oracle.
+        expected: The output, or a tuple of them. By default, that of the format's runtime.
         rules: Rules of your own.
         opset: The version of the operator or its domain; by default its newest schema's, or 1.
         outputs: How many outputs the node has, where `expected` does not tell.

@@ -1,4 +1,4 @@
-"""Comparing a model's results with those of its format's oracle, and telling why they differ."""
+"""Comparing a model's results with those of its format's runtime, and telling why they differ."""
 
 from __future__ import annotations
 
@@ -12,27 +12,27 @@ from typing import Any
 
 import attrs
 
-from irimport.api.converting import with_open_inputs
-from irimport.api.cutting import load_unconverted
 from irimport.api.extensions import find_target, load_with_rules, rule_sets
-from irimport.api.loading import ModelSource, format_of, load
-from irimport.api.running import ArrayRunner
+from irimport.api.extract import load_unconverted
+from irimport.api.load import ModelSource, format_of, load
+from irimport.api.partition_folder import read_manifest
+from irimport.api.runner import ArrayRunner
 from irimport.core.graph import CORE
 from irimport.ir import Array, Expr, IRModel, IRValue
 from irimport.ir.errors import FileError, InputError, RunError
 from irimport.ir.formats import Oracle
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.ir.types import shape_text
-from irimport.passes.fixing import fixed_tensors
-from irimport.storage.partition_folder import read_manifest
+from irimport.passes.inputs.initializers import with_open_inputs
+from irimport.passes.inputs.values import fixed_tensors
 from irimport.surgery.queries import op_name
 from irimport.targets import Target
 from irimport.targets.inputs import InputChecker, in_order
 from irimport.targets.numpy import NUMPY
 from irimport.testing.comparison import mismatch
 from irimport.testing.deviation import largest_error
-from irimport.testing.generating import candidate_inputs, unequal_inputs
-from irimport.testing.localizing import Divergence, Localizer
+from irimport.testing.first_fault import Divergence, Localizer
+from irimport.testing.inputs import candidate_inputs, unequal_inputs
 
 
 @attrs.frozen
@@ -66,15 +66,15 @@ def verify(
     progress: Callable[[int, int], None] | None = None,
     **options: Any,
 ) -> Verification:
-    """Compare a model on a target with its format's oracle, or a partition with its whole model.
+    """Compare a model on a target with its format's runtime, or a partition with its whole model.
 
-    If the outputs differ, each node is run alone on the oracle's inputs. A wrong rule shows
+    If the outputs differ, each node is run alone on the runtime's inputs. A wrong rule shows
     there, and amplified rounding does not.
 
     Args:
         source: What `load` takes, or the folder of a partition.
         inputs: Arrays by name. By default they are made up.
-        target: By default NumPy; for a partition, the oracle itself.
+        target: By default NumPy; for a partition, the runtime itself.
         tolerance: Both the absolute and the relative one, for the outputs.
         each_node: Check each node even if the outputs match.
         progress: Told how many nodes are checked, out of how many.
@@ -167,7 +167,7 @@ def _in_default_session(
     differs: Callable[[Any, Any], str | None],
 ) -> tuple[bool, str]:
     """Whether onnxruntime's optimizations leave `written` no worse than its source, and why."""
-    from irimport.sources.onnx.oracle import Session  # It imports onnx.
+    from irimport.formats.onnx.runtime import Session  # It imports onnx.
 
     def outcome(model: IRModel, given: Mapping[str, Any]) -> tuple[list[Any] | None, str | None]:
         try:
@@ -251,7 +251,7 @@ def _expected(
     inputs: Mapping[str, Any] | None,
     values: Mapping[str, Any],
 ) -> tuple[Mapping[str, Any], list[Any]]:
-    """The inputs given, or else the first made-up ones that the oracle takes; and its outputs.
+    """The inputs given, or else the first made-up ones that the runtime takes; and its outputs.
 
     `formals` are the inputs that are left, with their pinned types, once `values` are set.
     """
@@ -335,7 +335,7 @@ def _verify_parts(
     formals = [v for v in model.graph.inputs if v.initializer is None and v.name not in values]
 
     def reference(each: IRModel) -> Oracle:
-        """A converted model has no oracle, and runs on the reference kernels."""
+        """A converted model has no runtime, and runs on the reference kernels."""
         if each.format == CORE:
             return ArrayRunner(each, NUMPY, rules=options["rules"])
         return format_of(each).oracle(each)

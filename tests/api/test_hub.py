@@ -9,8 +9,8 @@ import pytest
 
 import irimport
 from irimport import Device, FileError
+from irimport.api.partition_folder import read_manifest
 from irimport.hub import HubFile
-from irimport.storage.partition_folder import read_manifest
 from tests.support.commands import command
 from tests.support.models import SAMPLE, SAMPLE_INPUTS, assert_same
 

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import irimport
 from irimport import Device
-from irimport.surgery.scheduling import schedule
+from irimport.surgery.schedule import schedule
 from tests.support.partitions import fewest_parts, random_tasks
 
 GRAPHS, NODES = 500, 12

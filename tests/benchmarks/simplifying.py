@@ -9,7 +9,7 @@ import onnxsim
 import onnxslim
 
 import irimport
-from irimport.api.simplifying import operator_counts
+from irimport.api.simplify import operator_counts
 from tests.benchmarks import synthetic
 from tests.benchmarks.measuring import peak_private_megabytes, report, side_by_side
 from tests.support.corpus import CORPUS, corpus_inputs, corpus_model

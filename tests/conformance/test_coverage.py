@@ -2,8 +2,8 @@ import pytest
 
 from irimport import ops
 from irimport.api.coverage import coverage
-from irimport.sources.onnx.format import ONNX
-from irimport.sources.tflite.format import TFLITE
+from irimport.formats.onnx.format import ONNX
+from irimport.formats.tflite.format import TFLITE
 from irimport_mappings import onnx, tflite
 
 

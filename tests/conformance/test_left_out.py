@@ -8,7 +8,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from irimport.api.coverage import coverage
-from irimport.sources.onnx.format import ONNX
+from irimport.formats.onnx.format import ONNX
 from irimport_mappings import rules
 
 LIST = tomllib.loads(Path(__file__).with_name("left_out.toml").read_text())

@@ -10,7 +10,7 @@ import pytest
 
 import irimport
 from irimport import Tensor, TensorType, ops
-from irimport.api.running import ArrayRunner
+from irimport.api.runner import ArrayRunner
 from irimport.core.builder import current_builder
 from irimport.core.rebuild import Rebuilder
 from irimport.ir import Model

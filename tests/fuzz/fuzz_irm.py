@@ -11,12 +11,12 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["irimport.storage"]):
+with atheris.instrument_imports(include=["irimport.formats.irm"]):
     import irimport
-    from irimport.storage import check_weights, container
+    from irimport.formats.irm import check_weights, container
     from tests.support.mutants import with_graph_replaced
 
-ORIGINAL = (Path(__file__).parents[1] / "storage" / "version_1.irm").read_bytes()
+ORIGINAL = (Path(__file__).parents[1] / "formats" / "irm" / "version_3.irm").read_bytes()
 FOLDER = Path(tempfile.mkdtemp())
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["irimport.sources.tflite"]):
+with atheris.instrument_imports(include=["irimport.formats.tflite"]):
     import irimport
-    import irimport.sources.tflite.reader  # Loading would import it only later.
+    import irimport.formats.tflite.reader  # Loading would import it only later.
     from tests.mappings.tflite.test_operators import CASES
     from tests.support.tflite_files import file_of
 

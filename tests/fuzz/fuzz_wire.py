@@ -6,7 +6,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["irimport.sources.onnx.wire"]):
+with atheris.instrument_imports(include=["irimport.formats.onnx.wire"]):
     from tests.support.cases import TRICKY_CASES
     from tests.support.wire import assert_scan_is_invisible
 

@@ -5,8 +5,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from irimport import dims
+from irimport.ir.json_types import decode_dim, encode_dim
 from irimport.ir.polynomial import bounds
-from irimport.storage.literals import decode_dim, encode_dim
 
 a, b, h = map(dims.symbol, "abh")
 s = dims.symbol("s", signed=True)

@@ -5,7 +5,7 @@ import pytest
 
 import irimport
 from irimport import DType, InputError, Pass, RuleError, Target, TensorType, Value, ops, queries
-from irimport.core.declaring import Declarer
+from irimport.core.declaration import Declarer
 from irimport.patterns import call, rewrite, var
 from tests.support.commands import command
 from tests.support.graphs import traced
@@ -121,7 +121,7 @@ def test_an_op_of_ones_own_takes_part_by_its_traits():
     assert op_types(model) == ["mirror", "mirror", "mirror", "blend"]
 
 
-@Declarer(ops.Tier.CUSTOM, "t").gaining("twice")
+@Declarer(ops.Tier.CUSTOM, "t").having(variants=("twice",))
 def shifted(x: Value, *, by: float, twice: bool = False) -> TensorType:
     return x.type
 
@@ -139,7 +139,7 @@ def _(x, *, by, twice=False):
         (lambda x, *, by, twice=False: x + by * (1 + twice), 2),
     ],
 )
-def test_a_parameter_that_an_op_gains_reaches_only_kernels_that_name_it(kernel, nodes):
+def test_a_variant_reaches_only_kernels_that_name_it(kernel, nodes):
     target = Target("t")
     target.implement(shifted, kernel)
     model = traced(lambda x: shifted(shifted(x, by=1), by=2, twice=True), X)

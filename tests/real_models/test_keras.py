@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import irimport
-from irimport.sources.tflite.format import TFLITE
+from irimport.formats.tflite.format import TFLITE
 from tests.support import keras_networks
 from tests.support.corpus import cached
 from tests.support.tflite_files import assert_close, running

@@ -6,7 +6,7 @@ import pytest
 
 import irimport
 from irimport import Device, Target, ops
-from irimport.api.running import ArrayRunner
+from irimport.api.runner import ArrayRunner
 from tests.support.corpus import CORPUS, corpus_inputs, corpus_model, downloaded, needs
 from tests.support.exports import resnet18
 from tests.support.models import assert_same, oracle, random_array
@@ -48,7 +48,8 @@ def test_a_convolutional_network_keeps_one_transpose(name, target):
 def test_a_chip_gets_all_of_quantized_resnet18_that_it_takes(format_):
     chip = Target("chip", passes=["quantized", *BOTH])
     chip.declare(ops.quantize, ops.dequantize, ops.transpose, ops.reshape)
-    chip.declare(ops.quantized_conv, ops.quantized_add, ops.quantized_mean, ops.quantized_matmul)
+    chip.declare(ops.quantized_conv, parameters=["channels_last"])
+    chip.declare(ops.quantized_add, ops.quantized_mean, ops.quantized_matmul)
     path, devices = quantized_resnet18(format_), [Device("NPU", chip), Device("CPU")]
     partition, feeds = irimport.partition(path, devices), {"image": images(7)}
     assert [part.device for part in partition.parts] == ["NPU", "CPU", "NPU"]

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import irimport
-from irimport.storage.partition_folder import read_manifest
+from irimport.api.partition_folder import read_manifest
 from tests.support.commands import command
 from tests.support.corpus import CORPUS, corpus_inputs, corpus_model
 from tests.support.exports import resnet18

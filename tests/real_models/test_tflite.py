@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import irimport
-from irimport.sources.tflite.format import TFLITE
+from irimport.formats.tflite.format import TFLITE
 from tests.support.corpus import TFLITE_CORPUS, tflite_model
 from tests.support.tflite_files import assert_close, file_of, running, schema
 

@@ -1,8 +1,8 @@
 """Sizes that share a name, and computed sizes of 0: each output is right, or fails."""
 
 import itertools
+import runpy
 
-import attrs
 import numpy as np
 import onnx
 import pytest
@@ -10,7 +10,6 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 import irimport
 from irimport import InputError, RunError
-from irimport.targets.ties import with_tie_checks
 from irimport.testing import verify
 from irimport.testing.verification import verify_simplified
 from tests.support.cases import FAULTS, read_case
@@ -281,10 +280,12 @@ def test_an_empty_tflite_reshape_at_opset_13():
     assert any(np.size(array) for array in read("output"))
 
 
-def test_printed_code_can_check_the_equalities_that_it_relies_on():
-    model = irimport.convert(shared(GATE))
-    program = irimport.build(attrs.evolve(model, graph=with_tie_checks(model.graph)))
+def test_generated_code_checks_the_equalities_that_it_relies_on(tmp_path):
+    torch = pytest.importorskip("torch")
+    irimport.generate(shared(GATE), tmp_path)
+    module = runpy.run_path(str(tmp_path / "model.py"))["load"]()
     equal = feeds((3, 2), (3, 2))
-    assert_same(program(**equal), irimport.build(model)(**equal))
-    with pytest.raises(RunError, match='the inputs must agree on "rows"'):
-        program(**feeds((3, 2), (1, 2)))
+    given = module(*map(torch.from_numpy, equal.values()))
+    assert_same(given.detach().numpy(), irimport.build(shared(GATE))(**equal))
+    with pytest.raises(ValueError, match='the inputs must agree on "rows"'):
+        module(*map(torch.from_numpy, feeds((3, 2), (1, 2)).values()))

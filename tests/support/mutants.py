@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import Message
 
 import irimport
-from irimport.storage import container
+from irimport.formats.irm import container
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, 7, 100, -100, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
 

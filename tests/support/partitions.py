@@ -6,8 +6,8 @@ import random
 import onnx
 
 import irimport
-from irimport.api.running import ArrayRunner
-from irimport.surgery.scheduling import Limits, Task
+from irimport.api.runner import ArrayRunner
+from irimport.surgery.schedule import Limits, Task
 from tests.support.models import run_written
 
 

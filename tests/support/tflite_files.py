@@ -9,11 +9,11 @@ from flatbuffers import flexbuffers
 
 import irimport
 from irimport import DType, Tensor
-from irimport.api.running import ArrayRunner
-from irimport.sources.tflite import options as known_options
-from irimport.sources.tflite.codes import DTYPE_CODES, RESOURCE
-from irimport.sources.tflite.format import TFLITE
-from irimport.sources.tflite.operators import builtins
+from irimport.api.runner import ArrayRunner
+from irimport.formats.tflite import options as known_options
+from irimport.formats.tflite.dtypes import DTYPE_CODES, RESOURCE
+from irimport.formats.tflite.format import TFLITE
+from irimport.formats.tflite.operators import builtins
 from tests.support.corpus import needs
 
 schema = needs("ai_edge_litert.schema_py_generated")

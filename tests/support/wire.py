@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from irimport.sources.onnx.tensors import TensorReader, tensors_in
-from irimport.sources.onnx.wire import cut_raw_data
+from irimport.formats.onnx.tensors import TensorReader, tensors_in
+from irimport.formats.onnx.wire import cut_raw_data
 
 
 def cut_and_parse(data):

@@ -3,7 +3,7 @@
 import onnx
 
 import irimport
-from irimport.api.simplifying import operator_counts
+from irimport.api.simplify import operator_counts
 from tests.support.graphs import traced
 from tests.support.models import assert_same, default_session, oracle
 

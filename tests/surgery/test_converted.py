@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import irimport
 from irimport import Device, InputError, RunError, ops
-from irimport.api.running import ArrayRunner
+from irimport.api.runner import ArrayRunner
 from irimport.testing import verify
 from tests.support.graphs import traced
 from tests.support.models import SAMPLE, assert_same, parse, random_array, with_weights

@@ -78,7 +78,7 @@ def test_weights_that_safetensors_cannot_store(tmp_path):
     torch = pytest.importorskip("torch")
     from safetensors.torch import load_file
 
-    from irimport.targets.torch.weights_file import write_weights
+    from irimport.formats.pytorch.weights_file import write_weights
 
     write_weights({"w": torch.ones(2)}, path := tmp_path / "weights")
     (tmp_path / "plain").touch()

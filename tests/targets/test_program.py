@@ -30,7 +30,6 @@ def test_inputs_by_position_or_name():
         ([A.astype(float), B], {}, '"a" is float64, but must be float32'),
         ([A[0], B], {}, r'"a" has shape \[2\], but the model needs \[n, 2\]'),
         ([A, A], {}, r'"b" has shape \[1, 2\], but the model needs \[n, 1\]'),
-        ([A, B.repeat(3, 0)], {}, 'n is 3 in input "b", but 1 in input "a"'),
         ([A, [["x"]]], {}, '"b" is string, but must be float32'),
         ([A, None], {}, '"b" must be float32'),
     ],

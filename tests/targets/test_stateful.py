@@ -30,9 +30,9 @@ def test_each_call_starts_from_the_state_that_the_last_one_left(target):
     assert len(set(map(tuple, expected))) == 8
     model = shared.model
 
-    def slowly(*inputs):
+    def slowly(*inputs, **state):
         time.sleep(0.01)  # The other threads start their calls meanwhile.
-        return model(*inputs)
+        return model(*inputs, **state)
 
     vars(shared)["model"] = slowly
     with ThreadPoolExecutor(4) as pool:

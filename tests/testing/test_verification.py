@@ -5,7 +5,7 @@ import pytest
 import irimport
 from irimport import InputError, RuleSet, Value, ops
 from irimport.testing import check_rule, verify
-from irimport.testing.generating import candidate_inputs
+from irimport.testing.inputs import candidate_inputs
 from tests.support.commands import command
 from tests.support.corpus import corpus_inputs, corpus_model
 from tests.support.models import SAMPLE, SAMPLE_INPUTS, parse
@@ -82,7 +82,10 @@ def test_an_irm_is_checked_against_its_checksums(tmp_path):
     path = tmp_path / "m.irm"
     command("convert", SAMPLE, "-o", path)
     assert command("verify", path).code == 0
-    path.write_bytes(path.read_bytes()[:-4] + b"junk")
+    weight = max(
+        (v.constant.tobytes() for v in irimport.convert(SAMPLE).graph.initializers), key=len
+    )
+    path.write_bytes(path.read_bytes().replace(weight, weight[:-4] + b"junk"))
     assert (command("inspect", path).code, command("verify", path).code) == (0, 1)
 
 

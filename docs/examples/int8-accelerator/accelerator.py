@@ -70,7 +70,7 @@ def _is_int8_image(node: Any) -> bool:
 
 
 def _is_computed(node: Any) -> bool:
-    """The driver converts activations. A weight must stay in codes."""
+    """The driver converts activations. A weight must stay in quantized values."""
     return node.inputs[0].constant is None
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import attrs
 
 from irimport.core.graph import CoreGraph, CoreNode, Value
-from irimport.core.naming import stored_values
 from irimport.core.rebuild import rebuild
+from irimport.core.value_names import stored_values
+from irimport.ir import IRGraph
 
 
 def remove_dead_code(graph: CoreGraph) -> CoreGraph:
@@ -21,25 +25,32 @@ def remove_dead_code(graph: CoreGraph) -> CoreGraph:
     return attrs.evolve(pruned, initializers=stored_values(pruned))
 
 
-def dead_nodes(graph: CoreGraph) -> set[CoreNode]:
-    """The nodes of `graph` and its subgraphs that no output depends on."""
-    dead: set[CoreNode] = set()
-    _find_dead(graph, set(), dead)
+def dead_nodes(graph: IRGraph, is_needed: Callable[[Any], bool] | None = None) -> set[Any]:
+    """The nodes of `graph` and its subgraphs that no output depends on.
+
+    A graph of other operators than the core's must tell which nodes are needed for themselves.
+    """
+    live: set[Any] = set()
+    dead: set[Any] = set()
+
+    def visit(graph: Any) -> None:
+        live.update(graph.outputs)
+        for node in reversed(graph.nodes):
+            if is_needed is not None:
+                if live.isdisjoint(filter(None, node.outputs)) and not is_needed(node):
+                    dead.add(node)
+                    continue
+            elif live.isdisjoint(node.outputs) and node.outputs and not _binds_any(node, live):
+                dead.add(node)
+                continue
+            elif node.op.dim_parameters:
+                live.update(node.symbols)
+            live.update(node.inputs)
+            for subgraph in node.subgraphs:
+                visit(subgraph)
+
+    visit(graph)
     return dead
-
-
-def _find_dead(graph: CoreGraph, live: set[Value | str | None], dead: set[CoreNode]) -> None:
-    """Walk backward, adding to `live` the values and the symbols that are needed."""
-    live.update(graph.outputs)
-    for node in reversed(graph.nodes):
-        if live.isdisjoint(node.outputs) and node.outputs and not _binds_any(node, live):
-            dead.add(node)
-            continue
-        live.update(node.inputs)
-        if node.op.dim_parameters:
-            live.update(node.symbols)
-        for subgraph in node.subgraphs:
-            _find_dead(subgraph, live, dead)
 
 
 def _binds_any(node: CoreNode, live: set[Value | str | None]) -> bool:

@@ -9,7 +9,7 @@ from irimport.core.graph import Value
 from irimport.core.op import AnyOp
 from irimport.ir import Dim, DType
 from irimport.ir.dtypes import float_info
-from irimport.passes.rewrite.matching import Expression, any_unary, call, literal, number, var
+from irimport.passes.rewrite.expressions import Expression, any_unary, call, literal, number, var
 from irimport.passes.rewrite.pattern import Pattern, rewrite
 
 X, Y, Z = var("x"), var("y"), var("z")

@@ -7,7 +7,7 @@ differently. Where two patterns match one node, the first wins.
 from irimport.passes.fusion import (
     activations,
     attention,
-    decoding,
+    decoder,
     gates,
     images,
     linear,
@@ -22,6 +22,6 @@ FUSIONS = (
     *gates.PATTERNS,
     *images.PATTERNS,
     *attention.PATTERNS,
-    *decoding.PATTERNS,
+    *decoder.PATTERNS,
     *quantized.PATTERNS,
 )

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.passes.fusion.spellings import is_close, line_up, maybe_reshaped, reduced
-from irimport.passes.rewrite.matching import Expression, call, number, var
+from irimport.passes.fusion.idioms import is_close, line_up, maybe_reshaped, reduced
+from irimport.passes.rewrite.expressions import Expression, call, number, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.rewrite.products import product
 

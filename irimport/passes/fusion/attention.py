@@ -13,8 +13,8 @@ from irimport.core.graph import Value
 from irimport.ir import Dim, DType, dims
 from irimport.ir.dtypes import float_info
 from irimport.passes.fusion.bands import bands_of
-from irimport.passes.fusion.spellings import maybe_reshaped
-from irimport.passes.rewrite.matching import Expression, call, number, scalar_of, var
+from irimport.passes.fusion.idioms import maybe_reshaped
+from irimport.passes.rewrite.expressions import Expression, call, number, scalar_of, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.rewrite.products import product
 
@@ -221,7 +221,7 @@ def grouped_heads(
     if keys.shape[-4] != values.shape[-4] or result.producer is None:
         return None
     key, value = (ops.squeeze(own, -3) for own in (keys, values))
-    return ops.attention(query, key, value, mask, **result.producer.params, grouped=True)
+    return ops.attention(query, key, value, mask, **{**result.producer.params, "grouped": True})
 
 
 PATTERNS = (attention, grouped_heads)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.passes.fusion.spellings import is_close
-from irimport.passes.rewrite.matching import Expression, call, number, var
+from irimport.passes.fusion.idioms import is_close
+from irimport.passes.rewrite.expressions import Expression, call, number, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.rewrite.products import product
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import Dim, dims
-from irimport.ops.tiling import block_axes
-from irimport.passes.fusion.spellings import as_trailing
-from irimport.passes.rewrite.matching import Expression, call, var
+from irimport.ops.tensor.tiles import block_axes
+from irimport.passes.fusion.idioms import as_trailing
+from irimport.passes.rewrite.expressions import Expression, call, var
 from irimport.passes.rewrite.pattern import rewrite
 
 X, OTHER = var("x"), var("other")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.passes.fusion.spellings import as_trailing
-from irimport.passes.rewrite.matching import call, var
+from irimport.passes.fusion.idioms import as_trailing
+from irimport.passes.rewrite.expressions import call, var
 from irimport.passes.rewrite.pattern import rewrite
 
 X, WEIGHT = var("x"), var("weight")

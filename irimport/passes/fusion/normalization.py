@@ -8,8 +8,8 @@ from irimport import ops
 from irimport.core.graph import Value
 from irimport.core.op import AnyOp
 from irimport.ir import dims
-from irimport.passes.fusion.spellings import as_trailing, is_close, line_up, maybe_reshaped, reduced
-from irimport.passes.rewrite.matching import Expression, call, number, var
+from irimport.passes.fusion.idioms import as_trailing, is_close, line_up, maybe_reshaped, reduced
+from irimport.passes.rewrite.expressions import Expression, call, number, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.rewrite.products import product
 
@@ -61,7 +61,7 @@ _PADDED_VARIANCE = _padded(
     | call(ops.maximum, _FROM_MOMENTS, 0.0)  # Rounding alone can make it negative.
 )
 
-# TensorFlow's spelling: x * gain + (bias - mean * gain).
+# TensorFlow's form: x * gain + (bias - mean * gain).
 _INVERSE_DEVIATION = call(ops.div, 1, call(ops.sqrt, _PADDED_VARIANCE))
 _GAIN = (call(ops.mul, _INVERSE_DEVIATION, SCALE) | _INVERSE_DEVIATION).named("gain")
 _AS_GAIN_AND_OFFSET = call(

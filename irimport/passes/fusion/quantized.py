@@ -1,12 +1,12 @@
-"""The layers that take or give floats, and hold their weights as codes."""
+"""The layers that take or give floats, and hold their weights as quantized values."""
 
 from __future__ import annotations
 
 from irimport import ops
 from irimport.core.graph import Value
 from irimport.ir import DType
-from irimport.passes.fusion.spellings import as_trailing
-from irimport.passes.rewrite.matching import call, var
+from irimport.passes.fusion.idioms import as_trailing
+from irimport.passes.rewrite.expressions import call, var
 from irimport.passes.rewrite.pattern import rewrite
 
 _SUMS = call(ops.integer_matmul, var("x"), var("weight"), var("x_zero"), var("weight_zero"))

@@ -7,7 +7,7 @@ that few transposes are left, and `moving` emits the graph anew in those.
 from __future__ import annotations
 
 from irimport.passes.definition import Pass, with_graph
-from irimport.passes.layout.moving import rearranged
+from irimport.passes.layout.transposes import rearranged
 
 CHANNELS_LAST = Pass(
     "channels_last", lambda model: with_graph(model, rearranged(model.graph, channels_last=True))

@@ -11,8 +11,8 @@ from irimport import ops
 from irimport.core.graph import Value
 from irimport.ir import Array, DType, TensorType
 from irimport.ir.packing import pack
-from irimport.ops.requantization import CODES
-from irimport.passes.rewrite.matching import Expression, call, var
+from irimport.ops.quantized.requantization import CODES
+from irimport.passes.rewrite.expressions import Expression, call, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.weights.computed import folded
 
@@ -79,7 +79,7 @@ def with_blocks(
     row = -(-count * bits // 8)
     if zeros is not None:
         zeros = rewritten(zeros, packed, DType.UINT8, row)
-    elif codes.dtype.is_unsigned:  # The op's own default is the middle code.
+    elif codes.dtype.is_unsigned:  # The op's own default is the middle integer.
         zeros = ops.constant(np.zeros((out, row), np.uint8))
     return ops.block_quantized_linear(
         x,
@@ -93,7 +93,7 @@ def with_blocks(
 
 
 def _packed_rows(codes: Array, dtype: DType) -> Array:
-    """The codes, counted from the least of their type. Each row starts at a new byte."""
+    """The quantized values, counted from the least of their type. Each row starts at a new byte."""
     unsigned = (codes.astype(np.int16) - int(dtype.finite_range[0])).astype(np.uint8)
     filled = np.pad(unsigned, [(0, 0), (0, -codes.shape[1] % (8 // dtype.bits))])
     return pack(filled, _UNSIGNED[dtype.bits])

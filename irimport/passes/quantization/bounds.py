@@ -1,4 +1,4 @@
-"""Folding a `clip` of codes into the bounds of the op that makes them."""
+"""Folding a `clip` of quantized values into the bounds of the op that makes them."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from irimport import ops
 from irimport.core.graph import Value
 from irimport.core.op import AnyOp
 from irimport.ir import DType
-from irimport.ops.requantization import bounds
-from irimport.passes.rewrite.matching import call, scalar_of, var
+from irimport.ops.quantized.requantization import bounds
+from irimport.passes.rewrite.expressions import call, scalar_of, var
 from irimport.passes.rewrite.pattern import Pattern, rewrite
 
 Range: TypeAlias = tuple[int | None, int | None]

@@ -9,23 +9,23 @@ from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes, operands_named
 from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
+from irimport.core.views import viewed
 from irimport.ir import DType
-from irimport.ops.block_quantization import decoded_weight
-from irimport.ops.requantization import along_channels
+from irimport.ops.quantized.blocks import decoded_weight
+from irimport.ops.quantized.requantization import along_channels
 from irimport.passes.cleanup.dead_code import remove_dead_code
-from irimport.passes.quantization.operands import viewed
 from irimport.passes.quantization.tables import with_decoded_table
-from irimport.passes.rewrite.matching import call, var
+from irimport.passes.rewrite.expressions import call, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.rewrite.precedence import apply_patterns
 from irimport.passes.weights.constants import constants_in, store
 
 _MAX_GROWTH = 64
-"""How much larger than its codes a weight may become: those of one bit may stand for float64."""
+"""How much larger than its integers a weight may become: those of one bit may stand for float64."""
 
 
 def _reals(x: Value, scale: Value, zero: Value | None, trailing: int = 0) -> Value:
-    """Codes as floats. A vector of scales lies along the axis that has `trailing` after it."""
+    """Integers as floats. A vector of scales lies along the axis that has `trailing` after it."""
     scale = along_channels(ops.cast(scale, dtype=DType.FLOAT32), trailing)
     return ops.dequantize(x, scale, zero and along_channels(zero, trailing))
 
@@ -52,7 +52,7 @@ def _transposed_filters(
 def _in_floats(
     layer: Callable[..., Value], weights: Callable[[Value, Value, Value, Mapping[str, Any]], Value]
 ) -> Callable[..., Value]:
-    """A layer from codes to codes as `dequantize`, the float `layer` and `quantize`."""
+    """A layer from integers to integers as `dequantize`, the float `layer` and `quantize`."""
 
     def emit(*operands: Any, low: int | None, high: int | None, **params: Any) -> Value:
         x, x_scale, x_zero, weight, scale, zero, y_scale, y_zero, bias = operands
@@ -132,7 +132,7 @@ def _is_quantized(weight: Value) -> bool:
 
 
 def dequantize_weights(graph: CoreGraph) -> CoreGraph:
-    """`graph` with a stored weight in place of each float tensor that is decoded from codes."""
+    """`graph` with a stored weight in place of each float tensor that is decoded from integers."""
     graph = apply_patterns(_with_float_layers(graph), [with_decoded_table, with_float_filters])
     nodes = all_nodes(graph)
     constants = constants_in(graph, nodes, _MAX_GROWTH)

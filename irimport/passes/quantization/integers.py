@@ -1,4 +1,4 @@
-"""Turning `dequantize`, a float op and `quantize` into the op from codes to codes."""
+"""Turning `dequantize`, a float op and `quantize` into the op from integers to integers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.ir import Dim, dims
 from irimport.ir.errors import OperandError
-from irimport.ops.requantization import CODES
+from irimport.ops.quantized.requantization import CODES
 from irimport.passes.cleanup.dead_code import remove_dead_code
 from irimport.passes.quantization.bounds import narrowed
 from irimport.passes.quantization.operands import (
@@ -27,12 +27,12 @@ from irimport.passes.quantization.operands import (
     may_overflow,
     number_as_codes,
 )
-from irimport.passes.rewrite.matching import scalar_of
+from irimport.passes.rewrite.expressions import scalar_of
 
 
 @attrs.frozen
 class _Result:
-    """The codes that are wanted: a scalar scale and zero point, and what they are clipped to."""
+    """The integers that are wanted: a scalar scale and zero point, and what they are clipped to."""
 
     scale: Value
     zero: Value
@@ -47,12 +47,12 @@ class _Result:
             return int(ops.quantize.compute(number, self.scale.known, self.zero.known, dtype=dtype))
 
     def within(self, low: int, high: int) -> _Result:
-        """The same, of a value that is first clipped to the numbers of those codes."""
+        """The same, of a value that is first clipped to the numbers of those quantized values."""
         ends = narrowed(self.zero.dtype, (low, high), (self.low, self.high))
         return _Result(self.scale, self.zero, *ends)
 
     def emit(self, op: AnyOp, *operands: Value, bias: Value | None = None, **params: Any) -> Value:
-        """`op` on `operands`, ending in these codes."""
+        """`op` on `operands`, ending in these quantized values."""
         last = [self.scale, self.zero, *([bias] if bias else [])]
         result: Value = op(*operands, *last, low=self.low, high=self.high, **params)
         return result
@@ -171,7 +171,7 @@ class _Fuser:
         self._homes[node] = new.graph
         if node.op is not ops.quantize or node.params["dtype"] not in CODES:
             return None
-        if node.params.keys() != {"dtype"}:  # The ops that this makes round ties to even.
+        if node.params["ties_away"]:  # The ops that this makes round ties to even.
             return None
         x, (_, scale, zero) = node.inputs[0], new.operands(node)
         zero = zero or ops.constant(0, node.params["dtype"])
@@ -193,7 +193,7 @@ class _Fuser:
             return None
         if codes := codes_behind(new[x]):
             return _requantized(codes, result)
-        # Work that something else reads would be done twice, or on each pass of a loop.
+        # Work that something else reads would be done twice, or on each iteration of a loop.
         if self._uses[x] > 1 or self._homes[node] is not new.graph or x.binds:
             return None
         following = builder.sources
@@ -240,7 +240,7 @@ def _dequantizers(x: Value) -> tuple[SourceNode, ...]:
 
 
 def fuse_integer_ops(graph: CoreGraph) -> CoreGraph:
-    """`graph` with integer ops wherever its floats only lead from codes to codes."""
+    """`graph` with integer ops wherever its floats only lead from integers to integers."""
     if not any(node.op is ops.quantize for node in all_nodes(graph)):
         return graph
     fuser = _Fuser(graph)

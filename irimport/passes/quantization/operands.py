@@ -1,4 +1,4 @@
-"""Finding the codes that the operands of a float op stand for."""
+"""Finding the quantized values that the operands of a float op stand for."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from irimport import ops
-from irimport.core.builder import current_builder, stored
+from irimport.core.builder import current_builder, stored_like
 from irimport.core.graph import CoreNode, Value
+from irimport.core.views import viewed
 from irimport.ir import Array, Dim, DType, Tensor, TensorType
-from irimport.ops.requantization import CODES, is_zero, sum_dtype
+from irimport.ops.quantized.requantization import CODES, is_zero, sum_dtype
 from irimport.passes.weights.computed import folded, folded_name
 
 MAX_DEPTH = 32
@@ -47,13 +48,6 @@ def codes_behind(x: Value, axis: int | None = None, depth: int = MAX_DEPTH) -> C
     return inner._replace(codes=views[node.outputs.index(x)])
 
 
-def viewed(x: Value) -> Value:
-    """What `x` is a view of, or else `x`."""
-    while x.producer and x.producer.op.traits.view and x.producer.inputs[0]:
-        x = x.producer.inputs[0]
-    return x
-
-
 def dequantizer_of(x: Value) -> CoreNode | None:
     """The `dequantize` that gives `x`, or what `x` is a view of."""
     node = viewed(x).producer
@@ -86,7 +80,7 @@ def number_as_codes(x: Value, dtype: DType) -> Codes | None:
 
 
 def integer_bias(bias: Value, x: Codes, weight: Codes, y_scale: Value) -> Value | None:
-    """`bias` in steps of the sums, if that moves no result by more than half a code."""
+    """`bias` in steps of the sums, if that moves no result by more than half a step."""
     scales = [each.constant for each in (x.scale, weight.scale, y_scale)]
     if scales[0] is None or scales[1] is None or scales[2] is None:
         return None
@@ -102,7 +96,7 @@ def integer_bias(bias: Value, x: Codes, weight: Codes, y_scale: Value) -> Value 
     if not (is_near & (np.abs(steps) < 2.0 ** (dtype.bits - 1))).all():
         return None
     name = folded_name(bias) if bias.name else ""
-    return stored(Tensor(steps.astype(dtype.numpy), name), name, is_weight=bias.is_weight)
+    return stored_like(bias, Tensor(steps.astype(dtype.numpy), name), name)
 
 
 def _stored_in_steps(bias: Value, step: Array) -> Value | None:

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from irimport import ops
-from irimport.core.builder import stored
+from irimport.core.builder import stored, stored_like
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
-from irimport.ir import DType, TensorType, dims
-from irimport.ops.requantization import CODES, along_channels
+from irimport.ir import DType, Provenance, Role, TensorType, dims
+from irimport.ops.quantized.requantization import CODES, along_channels
 from irimport.passes.cleanup.dead_code import remove_dead_code
 from irimport.passes.quantization import reals
 from irimport.passes.quantization.floats import FLOAT_LAYERS
 from irimport.passes.quantization.integers import selected_from
 from irimport.passes.quantization.tabulation import tabulate
-from irimport.passes.rewrite.matching import scalar_of
+from irimport.passes.rewrite.expressions import scalar_of
 from irimport.passes.weights.computed import computed, folded, folded_name
 
 
@@ -31,7 +31,7 @@ def _float_bias(bias: Value, x_scale: Value, weight_scale: Value, channels: Any)
         return ops.broadcast(ops.cast(bias, dtype=DType.FLOAT32) * step, shape=[channels])
     name, type_ = folded_name(bias), TensorType(DType.FLOAT32, bias.shape)
     tensor = computed(lambda sums, a, b: sums.astype(float) * a * b, tensors, type_, name)
-    return stored(tensor, name, is_weight=bias.is_weight)
+    return stored_like(bias, tensor, name)
 
 
 def _layer(op: AnyOp) -> Callable[..., Value]:
@@ -40,7 +40,7 @@ def _layer(op: AnyOp) -> Callable[..., Value]:
     def lower(*operands: Any, low: int | None, high: int | None, **params: Any) -> Value:
         x, x_scale, x_zero, weight, scale, zero, y_scale, y_zero, bias = operands
         if weight.initializer is not None and not weight.is_weight:  # Or it would be folded.
-            weight = stored(weight.initializer, weight.name, is_weight=True)
+            weight = stored(weight.initializer, weight.name, Provenance(Role.BUFFER))
         if bias is not None:
             bias = _float_bias(bias, x_scale, scale, _channels(op, weight, params))
         x = reals.dequantized(x, x_scale, x_zero)
@@ -102,7 +102,7 @@ _LOWERINGS: Mapping[AnyOp, Callable[..., Value]] = {
 
 
 def _is_integer_op(node: CoreNode) -> bool:
-    return node.op in _LOWERINGS or (node.op is ops.quantize and "ties_away" in node.params)
+    return node.op in _LOWERINGS or (node.op is ops.quantize and node.params["ties_away"])
 
 
 def _grid_of(x: Value) -> tuple[Value, Value] | None:

@@ -8,8 +8,8 @@ from typing import Any
 from irimport import ops
 from irimport.core.graph import Value
 from irimport.ir import DType
-from irimport.ops.requantization import CODES, centred, is_zero
-from irimport.passes.rewrite.matching import scalar_of
+from irimport.ops.quantized.requantization import CODES, centred, is_zero
+from irimport.passes.rewrite.expressions import scalar_of
 
 _MAX_DEPTH = 8
 """How many integer ops may lie between a quantized tensor and the `requantize` that ends them."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
-from irimport.passes.rewrite.matching import call, var
+from irimport.passes.rewrite.expressions import call, var
 from irimport.passes.rewrite.pattern import rewrite
 
 _MAX_DEPTH = 8

@@ -11,7 +11,7 @@ from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.ir import Array, DType
-from irimport.ops.requantization import CODES
+from irimport.ops.quantized.requantization import CODES
 from irimport.passes.cleanup.dead_code import remove_dead_code
 
 _SHORTEST, _LONGEST = 7, 64

@@ -12,7 +12,7 @@ from irimport.core.graph import CoreNode, NotStaticError, Value
 from irimport.core.op import AnyOp
 from irimport.ir import TensorType
 from irimport.ir.errors import IRImportError, OperandError, RuleError
-from irimport.passes.rewrite.matching import Expression, Match, Origin, origin_of
+from irimport.passes.rewrite.expressions import Expression, Match, Origin, origin_of
 
 
 @attrs.frozen(eq=False)

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder
-from irimport.passes.rewrite.matching import Match
+from irimport.passes.rewrite.expressions import Match
 from irimport.passes.rewrite.pattern import Pattern, matches_of
 from irimport.passes.rewrite.rewriter import Rewriter
 

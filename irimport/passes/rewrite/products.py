@@ -12,7 +12,7 @@ import attrs
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.core.op import AnyOp
-from irimport.passes.rewrite.matching import (
+from irimport.passes.rewrite.expressions import (
     Expression,
     Match,
     Origin,

@@ -11,13 +11,13 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from irimport.core.builder import Builder
+from irimport.core.builder import Builder, T
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_uses
 from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, finish_as, first_free_symbol
 from irimport.ir import Graph, Type
 from irimport.passes.cleanup.dead_code import dead_nodes
-from irimport.passes.rewrite.matching import Match
+from irimport.passes.rewrite.expressions import Match
 from irimport.passes.rewrite.pattern import (
     Pattern,
     PatternFamily,
@@ -118,11 +118,18 @@ class Rewriter(Builder):
         result = self._rewrite(node, self._table.candidates(node))
         return tuple(outputs) if result is None else (result,)
 
-    def withdraw(self, nodes: Sequence[CoreNode]) -> None:
-        """Forget the newest `nodes`, which the caller removes, so that none is merged with them."""
-        self._retire([value for node in nodes for value in node.outputs])
-        for node in nodes:
-            self._earlier.forget(node)
+    def draft(self, emit: Callable[[], T]) -> tuple[T, list[CoreNode]]:
+        """As for any builder. No later node is merged with one of a draft."""
+        outer = self._earlier, self._uses
+        self._earlier, self._uses = self._earlier.inner(), {}
+        try:
+            return super().draft(emit)
+        finally:
+            self._earlier, self._uses = outer
+
+    def adopt(self, draft: tuple[T, list[CoreNode]], emit: Callable[[], T]) -> T:  # noqa: ARG002
+        """The nodes are emitted anew, so that they are rewritten together with the others."""
+        return emit()
 
     def _rewrite(self, node: CoreNode, candidates: Iterable[Pattern]) -> Value | None:
         """The value that takes the place of the result of `node`, the newest one."""

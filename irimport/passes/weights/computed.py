@@ -8,12 +8,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irimport.core.builder import stored
+from irimport.core.builder import stored_like
 from irimport.core.graph import Value
 from irimport.core.op import AnyOp
 from irimport.ir import Array, DType, IRTensor, Tensor, TensorType
 from irimport.ir.errors import InvalidModelError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 
 _SUFFIX = "_folded"
 
@@ -71,4 +71,4 @@ def folded(origin: Value, function: Callable[[Array], Any], type_: TensorType) -
     """A stored value that holds `function` of the stored value `origin`."""
     name = folded_name(origin)
     tensor = computed(function, [origin.initializer], type_, name)
-    return stored(tensor, name, is_weight=origin.is_weight)
+    return stored_like(origin, tensor, name)

@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 import attrs
 
 from irimport import ops
-from irimport.core.builder import stored
+from irimport.core.builder import stored_like
 from irimport.core.folding import is_small
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder, rebuild
@@ -58,7 +58,7 @@ def store(graph: CoreGraph, constants: Mapping[Value, _Constant]) -> CoreGraph:
 
 def _weight(constant: _Constant) -> Value:
     first = next(iter(constant.origins))
-    return stored(constant.tensor, folded_name(first), is_weight=first.is_weight)
+    return stored_like(first, constant.tensor, folded_name(first))
 
 
 def constants_in(

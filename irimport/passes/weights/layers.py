@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from irimport import ops
-from irimport.core.builder import stored
+from irimport.core.builder import stored_like
 from irimport.core.folding import is_small
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_nodes, all_uses
 from irimport.core.rebuild import Rebuilder, rebuild
@@ -212,7 +212,7 @@ def _emit(chain: _Chain, new: Rebuilder) -> Value:
 def _bias(shift: Array, dtype: DType, origin: Value, weight: Value) -> Value:
     """A mere constant has no name worth keeping, so such a bias is named after the weight."""
     name = folded_name(origin) if origin.is_weight else f"{folded_name(weight)}_bias"
-    return stored(Tensor(shift.astype(dtype.numpy), name), name, is_weight=True)
+    return stored_like(weight, Tensor(shift.astype(dtype.numpy), name), name)
 
 
 def _sources(nodes: Sequence[CoreNode]) -> tuple[SourceNode, ...]:

@@ -7,9 +7,9 @@ import numpy as np
 from irimport import ops
 from irimport.core.graph import CoreGraph, Value, all_nodes
 from irimport.ir import Array, DType
-from irimport.ops.channel_normalization import for_each_channel
+from irimport.ops.nn.channel_normalization import for_each_channel
 from irimport.passes.fusion.images import NORMALIZED, by_channel, node_of
-from irimport.passes.rewrite.matching import call, var
+from irimport.passes.rewrite.expressions import call, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.rewrite.rewriter import Rewriter
 from irimport.passes.weights.computed import kernel_of

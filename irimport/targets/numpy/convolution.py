@@ -11,9 +11,9 @@ import numpy as np
 
 from irimport.core.elementwise import in_float32
 from irimport.ir import Array
-from irimport.ops.channels import in_either_layout
-from irimport.ops.convolution import biased_array, covered_sizes
-from irimport.ops.windows import padded_array, window_view
+from irimport.ops.nn.channels import in_either_layout
+from irimport.ops.nn.convolution import biased_array, covered_sizes
+from irimport.ops.nn.windows import padded_array, window_view
 
 _SCRATCH = 1 << 17
 """About how many elements of unfolded windows exist at a time: they should stay in the cache."""

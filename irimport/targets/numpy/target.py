@@ -18,7 +18,7 @@ from irimport.targets.target import Target
 
 
 def _around(op: AnyOp, convolve: Callable[..., Array]) -> Callable[..., Any]:
-    """The reference of a convolution of codes, with a tuned one for its sums."""
+    """The reference of a convolution of quantized values, with a tuned one for its sums."""
     assert op.compute is not None
     return functools.partial(op.compute, convolve=convolve)
 
@@ -53,7 +53,7 @@ class NumpyTarget(Target):
     def __init__(self, name: str, tiers: Collection[Tier]) -> None:
         super().__init__(name, from_numpy=_aligned)
         for op in ops.core_ops().values():
-            if op.tier in tiers and op.compute is not None:
+            if op.tier in tiers and op.compute is not None and op is not ops.dropout:
                 self.implement(op, _TUNED.get(op, op.compute))
 
     def accepts(self, node: CoreNode) -> bool:

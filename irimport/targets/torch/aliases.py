@@ -1,53 +1,44 @@
-"""Finding the outputs that must be copied, so that each owns its memory."""
+"""Copying the outputs that would share memory with an input, a weight or each other."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import fx
 
-BORROWED = "irimport_borrowed"
-"""The key in an fx node's `meta` that says that its result may be any tensor of the graph."""
+from irimport import ops
+from irimport.core.graph import CoreNode, Value
+from irimport.core.op import Tier
+from irimport.ir import TensorType
+from irimport.modules.layer_ops import layer_op
+from irimport.targets.torch.recorder import Traced, call
 
-_UNDECLARED_VIEWS = frozenset(
-    "getitem getattr float double half long int bool type_as einsum dropout".split()  # noqa: SIM905
-)
-"""What may return its first argument, or a view of it, without a schema that says so."""
-
-
-@functools.cache
-def _may_be_view(name: str) -> bool:
-    if name in _UNDECLARED_VIEWS or not hasattr(torch.ops.aten, name):
-        return name in _UNDECLARED_VIEWS
-    packet = getattr(torch.ops.aten, name)
-    schemas = (getattr(packet, overload)._schema for overload in packet.overloads())
-    returned = (result.alias_info for schema in schemas for result in schema.returns)
-    return any(alias is not None and not alias.is_write for alias in returned)
+_MAY_RETURN_OPERAND = {ops.cast, ops.bitcast, ops.dropout, ops.einsum, ops.pad, ops.read_dims}
 
 
-def _owner(node: fx.Node) -> fx.Node | None:
-    """The call whose new memory `node` lies in, each element apart; None if that is not sure."""
-    while node.op not in ("placeholder", "get_attr") and not node.meta.get(BORROWED):
-        name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
-        if name.startswith(("expand", "broadcast")):
-            break
-        if not (_may_be_view(name) and node.all_input_nodes):
+def _may_be_view(node: CoreNode) -> bool:
+    if node.op is ops.gather:
+        return not any(indices and indices.has_rank and indices.rank for indices in node.inputs[1:])
+    return node.op.traits.view or node.op in _MAY_RETURN_OPERAND
+
+
+def _owner(value: Value | None) -> CoreNode | None:
+    """The node whose new memory `value` lies in, each element apart; None if that is not sure."""
+    while value is not None and (node := value.producer) is not None:
+        is_foreign = node.op.tier is Tier.CUSTOM and node.op.domain not in (
+            "torch",
+            layer_op.domain,
+        )
+        has_containers = any(
+            v and not isinstance(v.type, TensorType) for v in (*node.inputs, value)
+        )
+        if is_foreign or has_containers or node.subgraphs or node.op is ops.broadcast:
+            return None
+        if not _may_be_view(node):
             return node
-        node = node.all_input_nodes[0]
+        value = node.inputs[0]
     return None
-
-
-def shared_outputs(outputs: Sequence[fx.Node]) -> list[bool]:
-    """For each output, whether it may share memory with an input, the module or an earlier one."""
-    taken: set[fx.Node | None] = {None}
-    shared = []
-    for owner in map(_owner, outputs):
-        shared.append(owner in taken)
-        taken.add(owner)
-    return shared
 
 
 def cloned(held: Any) -> Any:
@@ -55,3 +46,19 @@ def cloned(held: Any) -> Any:
     if isinstance(held, list):
         return [cloned(item) for item in held]
     return held.clone() if isinstance(held, torch.Tensor) else held
+
+
+def owning_memory(outputs: Sequence[Value], proxies: Sequence[Traced]) -> list[Traced]:
+    """The proxies of a model's `outputs`, with a copy of each that may share its memory."""
+    taken: set[object] = set()
+    results = []
+    for value, proxy in zip(outputs, proxies, strict=True):
+        node = _owner(value)
+        # The results of one call lie apart, unless they are views of it.
+        place = value if node is value.producer else node
+        if node is None or place in taken or (place is node and not taken.isdisjoint(node.outputs)):
+            proxy = proxy.clone() if isinstance(value.type, TensorType) else call(cloned, proxy)
+        else:
+            taken.update([place, *(node.outputs if place is node else ())])
+        results.append(proxy)
+    return results

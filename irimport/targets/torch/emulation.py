@@ -13,8 +13,8 @@ import torch
 
 from irimport.ir import DType
 from irimport.ir.dtypes import float_info
+from irimport.targets.torch.recorder import Traced
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
-from irimport.targets.torch.tracing import Traced
 
 WORKING: Mapping[DType, DType] = {
     **{dtype: DType.FLOAT32 for dtype in DType if dtype.is_float and dtype.bits <= 8},

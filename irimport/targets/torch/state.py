@@ -1,72 +1,49 @@
-"""A model's stored tensors as the parameters and buffers of a module."""
+"""A module that keeps its state from call to call. Generated code has a copy of it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import contextlib
+import threading
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
 
-from irimport import ops
-from irimport.core.graph import CoreGraph, Value, all_nodes, operands_named
-from irimport.targets.torch.anchors import anchor_in, followed_types
-from irimport.targets.torch.naming import Hierarchy
-from irimport.targets.torch.tensors import from_numpy
 
+class Stateful(nn.Module):  # type: ignore[misc]
+    """Keeps what `model` returns last, and passes it to the next call by the names in `initial`.
 
-def stored_behind(value: Value | None) -> Value | None:
-    """The stored tensor that `value` is, is a view of, or is cast from; None if it is computed."""
-    while value is not None and (node := value.producer) is not None:
-        value = node.inputs[0] if node.op.traits.view or node.op is ops.cast else None
-    return value if value is not None and value.initializer is not None else None
+    The state moves with the module, is no part of its `state_dict`, and carries no gradient.
+    Calls from several threads take turns.
+    """
 
+    def __init__(self, model: nn.Module, initial: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.model, self.names, self.training = model, list(initial), model.training
+        self.lock = threading.RLock()
+        for index, tensor in enumerate(initial.values()):
+            self.register_buffer(f"initial_{index}", tensor, persistent=False)
+            self.register_buffer(f"state_{index}", tensor.clone(), persistent=False)
 
-def statistics_of(graph: CoreGraph) -> set[Value | None]:
-    """The stored tensors that are running statistics."""
-    return {
-        stored_behind(value)
-        for node in all_nodes(graph)
-        for value in operands_named(node, node.op.traits.statistics)
-    }
+    def forward(self, /, *args: Any, **named: Any) -> Any:
+        """Run the model. A call that fails leaves the state as it was."""
+        with contextlib.nullcontext() if torch.compiler.is_compiling() else self.lock:
+            state = {name: getattr(self, f"state_{i}") for i, name in enumerate(self.names)}
+            results = self.model(*args, **named, **state)
+            results = results if isinstance(results, tuple) else (results,)
+            for index, tensor in enumerate(results[-len(state) :]):
+                setattr(self, f"state_{index}", tensor.detach().clone())
+        return results[0] if len(results) == len(state) + 1 else results[: -len(state)]
 
+    def reset(self) -> None:
+        """Go back to the state before the first call."""
+        with self.lock:
+            for index in range(len(self.names)):
+                setattr(self, f"state_{index}", getattr(self, f"initial_{index}").clone())
 
-def is_trainable(weight: Value) -> bool:
-    """Whether PyTorch has gradients of the type of `weight`."""
-    return weight.dtype.is_float and weight.dtype.bits >= 16
+    def __getstate__(self) -> Any:
+        return super().__getstate__() | {"lock": None}
 
-
-class State:
-    """Gives `module` a copy of each weight of `graph`, and of each constant that is asked for."""
-
-    is_for_source = False
-
-    def __init__(self, module: nn.Module, graph: CoreGraph) -> None:
-        self._module = module
-        self._paths: dict[Value, str] = {}
-        self.followed: Collection[torch.dtype] = followed_types(graph)
-        statistics = statistics_of(graph)
-        hierarchy = Hierarchy(module)
-        for value in graph.initializers:
-            if value.is_weight:
-                owner, attribute, self._paths[value] = hierarchy.place(value.name)
-                if is_trainable(value) and value not in statistics:
-                    owner.register_parameter(attribute, nn.Parameter(_copy_of(value)))
-                else:
-                    owner.register_buffer(attribute, _copy_of(value))
-
-    def attribute_of(self, value: Value) -> str:
-        """The path of a stored value. A mere constant is a buffer outside the `state_dict`."""
-        if value not in self._paths:
-            self._paths[value] = name = f"_constant{len(self._paths)}"
-            self._module.register_buffer(name, _copy_of(value), persistent=False)
-        return self._paths[value]
-
-    def anchor_of(self, dtype: torch.dtype) -> str:
-        """The path of the anchor of a float type."""
-        return anchor_in(self._module, dtype)
-
-
-def _copy_of(value: Value) -> torch.Tensor:
-    array = value.constant
-    assert array is not None
-    return from_numpy(array)
+    def __setstate__(self, held: Any) -> None:
+        super().__setstate__(held | {"lock": threading.RLock()})

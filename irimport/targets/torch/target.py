@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,13 +13,15 @@ from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value
 from irimport.core.op import AnyOp, Tier
 from irimport.ir import DType, SparseTensorType, TensorType, Type
 from irimport.ir.errors import UnsupportedError
-from irimport.ir.quoting import quoted
+from irimport.ir.quotes import quoted
 from irimport.targets.target import Target
 from irimport.targets.torch import tensors
-from irimport.targets.torch.emitting import build_module
+from irimport.targets.torch.anchors import followed_types
 from irimport.targets.torch.emulation import WORKING, narrow, widen
-from irimport.targets.torch.stateful import StatefulModule
-from irimport.targets.torch.tracing import Operand, Traced
+from irimport.targets.torch.flat.graph import flat_module
+from irimport.targets.torch.recorder import Operand, Traced
+from irimport.targets.torch.shared_work import with_shared_work
+from irimport.targets.torch.state import Stateful
 
 
 class TorchTarget(Target):
@@ -39,8 +40,8 @@ class TorchTarget(Target):
         return tensors.dtype_of(tensor)
 
     def carrier(self, dtype: DType) -> DType:
-        """PyTorch has no type narrower than a byte that it can compute with."""
-        return tensors.CARRIERS.get(dtype, dtype)
+        """The element type of the tensors that hold `dtype`."""
+        return tensors.carrier(dtype)
 
     def accepts(self, node: CoreNode) -> bool:
         """Whether the target takes `node` as it is."""
@@ -59,26 +60,30 @@ class TorchTarget(Target):
 
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """The model as a `torch.fx.GraphModule`."""
-        check_held(model.graph)
-        return build_module(model.graph, self)
+        return flat_module(prepared(model.graph), self, followed_types(model.graph))
 
-    def _keeping_state(self, built: Callable[..., Any], model: CoreModel) -> Callable[..., Any]:
-        return StatefulModule(built, model)
+    def with_state(self, built: Callable[..., Any], model: CoreModel) -> Callable[..., Any]:
+        """A module that has the state in buffers."""
+        return Stateful(
+            built, {s.before: tensors.from_numpy(s.initial.numpy()) for s in model.state}
+        )
 
-    def _without_gradients(self) -> contextlib.AbstractContextManager[Any]:
-        """Autograd would keep the intermediate values until the call ends."""
-        return torch.no_grad()  # type: ignore[no-any-return]
-
-    def __reduce__(self) -> str:
-        """A saved module refers to its target, and does not hold it."""
-        return "TORCH"
+    def call(self, built: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+        """Without autograd, which would keep the intermediate values until the call ends."""
+        with torch.no_grad():
+            return built(*inputs)
 
 
-def check_held(graph: CoreGraph) -> None:
-    """Raise `UnsupportedError` for an input, output or weight of a type that PyTorch lacks."""
+torch_op = ops.define("torch")
+"""Declares an op that exists only while a module is being built."""
+
+
+def prepared(graph: CoreGraph) -> CoreGraph:
+    """The graph that is recorded for one whose nodes are all accepted."""
     for value in (*graph.inputs, *graph.outputs, *graph.initializers):
         if not _is_held(value.type):
             raise UnsupportedError(f"{quoted(value.name)} is {value.type}, which PyTorch lacks")
+    return with_shared_work(graph)
 
 
 def _values(node: CoreNode) -> list[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from irimport.core.graph import Value
 from irimport.ir import Array, DType
 
 CARRIERS: Mapping[DType, DType] = {
@@ -53,3 +54,14 @@ def to_numpy(tensor: torch.Tensor) -> Array:
     flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
     array: Array = flat.view(torch.uint8).numpy().view(dtype).reshape(tensor.shape)
     return array
+
+
+def copy_of(value: Value) -> torch.Tensor:
+    """The elements of a stored value."""
+    assert value.initializer is not None
+    return from_numpy(value.initializer.numpy())
+
+
+def carrier(dtype: DType) -> DType:
+    """PyTorch has no type narrower than a byte that it can compute with."""
+    return CARRIERS.get(dtype, dtype)

@@ -63,7 +63,7 @@ def _is_true(flag: Value) -> bool:
 
 
 def _is_known_size(count: Value) -> bool:
-    return count.known is not None or count.symbolic is not None
+    return count.known is not None or ops.is_size(count)
 
 
 def _with_rows(x: Value, rows: Dim) -> Value:

@@ -1,4 +1,4 @@
-"""Einsum, whose equation the core op wants spelt out: no ellipsis, and with its output."""
+"""Einsum, whose equation the core op wants written out: no ellipsis, and with its output."""
 
 import re
 import string
@@ -29,5 +29,5 @@ def einsum(*operands: Value, equation: str) -> Value:
     if max(ranks) > len(spare):
         raise UnsupportedError("the equation needs more than 52 labels")
     batch = spare[: max(ranks)]
-    spelt = [t.replace("...", batch[len(batch) - n :]) for t, n in zip(terms, ranks, strict=True)]
-    return ops.einsum(*operands, equation=f"{','.join(spelt)}->{result.replace('...', batch)}")
+    written = [t.replace("...", batch[len(batch) - n :]) for t, n in zip(terms, ranks, strict=True)]
+    return ops.einsum(*operands, equation=f"{','.join(written)}->{result.replace('...', batch)}")

@@ -56,7 +56,7 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int, node: Nod
     if node.version >= 11:
         chosen = ops.select(chosen < 0, chosen + count, chosen)
     classes = ops.unsqueeze(ops.iota(size=count), *range(1, chosen.rank - axis))
-    off, on = ops.split(ops.reshape(values, shape=[2]), 0, [1, 1])
+    off, on = ops.pieces(ops.reshape(values, shape=[2]), 0, [1, 1])
     return ops.select(ops.equal(chosen, classes), on, off)
 
 

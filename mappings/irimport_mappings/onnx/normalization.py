@@ -58,7 +58,7 @@ def batch_normalization(
         mean, variance = current = _moments(data, [0, *range(2, data.rank)], keep=False)
         pairs = zip(vectors[2:], current, strict=True)
         statistics = [*(old * momentum + new * (1 - momentum) for old, new in pairs), *current]
-    y = ops.batch_norm(data, gain, bias, mean, variance, epsilon=epsilon)
+    y = ops.batch_norm(data, gain, bias, mean, variance, epsilon=epsilon, momentum=momentum)
     return [
         ops.cast(ops.reshape(y, shape=x.shape), dtype=x.dtype),
         *(

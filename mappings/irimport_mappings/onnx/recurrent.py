@@ -10,7 +10,7 @@ from irimport_mappings.onnx.family import new_family
 rules = new_family()
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional", "foward"]
-"""The misspelling is the default in the schema of GRU-1."""
+"""The misform is the default in the schema of GRU-1."""
 
 _ACTIVATIONS: Mapping[str, tuple[Callable[..., Value], Mapping[str, float | None]]] = {
     "relu": (ops.relu, {}),
@@ -112,7 +112,7 @@ def layer(
 
     def one_direction(index: int) -> Sequence[Value]:
         rows, each = gates * size, len(functions) // count
-        biases = ops.split(part(b, index, 2 * rows), 0, [rows, rows]) if b else [None, None]
+        biases = ops.pieces(part(b, index, 2 * rows), 0, [rows, rows]) if b else [None, None]
         state = [
             part(s, index, batch, size) if s else ops.full([batch, size], 0, x.dtype)
             for s in initial
@@ -213,14 +213,14 @@ def gru(
             return ops.gru(*one.operands, reverse=one.reverse)
         size = one.state[0].shape[1]
         sizes = [2 * size, size]
-        r_gates, r_new = ops.split(one.recurrence, 0, sizes)
+        r_gates, r_new = ops.pieces(one.recurrence, 0, sizes)
         bias = one.recurrent_bias
-        b_gates, b_new = ops.split(bias, 0, sizes) if bias else (None, None)
+        b_gates, b_new = ops.pieces(bias, 0, sizes) if bias else (None, None)
 
         def cell(given: Value, h: Value) -> list[Value]:
-            x_gates, x_new = ops.split(given, 1, sizes)
+            x_gates, x_new = ops.pieces(given, 1, sizes)
             gates = f(_clipped(x_gates + ops.linear(h, r_gates, b_gates, transposed=True), clip))
-            update, reset = ops.split(gates, 1, [size, size])
+            update, reset = ops.pieces(gates, 1, [size, size])
             if linear_before_reset:
                 carried = reset * ops.linear(h, r_new, b_new, transposed=True)
             else:
@@ -286,10 +286,10 @@ def lstm_update(
     `clip` bounds what goes into the four gates, and not the cell state.
     """
     (f, g, squash), size = one.functions, one.state[0].shape[1]
-    peepholes = ops.split(one.peepholes, 0, [size] * 3) if one.peepholes else None
+    peepholes = ops.pieces(one.peepholes, 0, [size] * 3) if one.peepholes else None
 
     def update(sums: Value, c: Value) -> list[Value]:
-        totals = ops.split(sums, 1, [size] * 4)
+        totals = ops.pieces(sums, 1, [size] * 4)
 
         def gate(index: int, seen: Value) -> Value:
             total = totals[index] + peepholes[index] * seen if peepholes else totals[index]

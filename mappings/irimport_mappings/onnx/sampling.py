@@ -56,7 +56,7 @@ def affine_grid(theta: Value, size: Value, *, align_corners: bool) -> Value:
     points = ops.flip(_lattice([spaced(length) for length in sizes]), 0)
     ops.require_equal(theta.shape[1], count, "theta needs a row for each axis")
     ops.require_equal(theta.shape[2], count + 1, "theta needs a column more than it has rows")
-    linear, shift = ops.split(theta, 2, [count, 1])
+    linear, shift = ops.pieces(theta, 2, [count, 1])
     moved = ops.move_axis(linear @ points + shift, 1, 2)
     return ops.reshape(moved, shape=(theta.shape[0], *sizes, count))
 

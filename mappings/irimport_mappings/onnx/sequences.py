@@ -59,7 +59,7 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int, keepdi
     if isinstance(split.size, int) and split.size <= _MAX_PIECES:
         sizes = ops.as_dims(split)
         ops.require_equal(sum(sizes), length, problem)
-        return ops.sequence(*ops.split(x, axis, sizes), dtype=x.dtype)
+        return ops.sequence(*ops.pieces(x, axis, sizes), dtype=x.dtype)
 
     def step(index: Value, start: Value, pieces: Value) -> list[Value]:
         size = ops.cast(ops.gather(split, index, axis=0), dtype=DType.INT64)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from irimport import InvalidModelError, OperandError, Value, ops
-from irimport_mappings.onnx import slicing
+from irimport_mappings.onnx import slices
 from irimport_mappings.onnx.family import new_family
 
 rules = new_family()
 
-rules.lower("DynamicSlice", schemaless=True)(slicing.slice_)
+rules.lower("DynamicSlice", schemaless=True)(slices.slice_)
 
 
 @rules.lower("Affine", schemaless=True)

@@ -1,4 +1,4 @@
-"""Functions of one tensor. On codes, most are worked out on the numbers that those stand for."""
+"""Functions of one tensor. On integers, most are worked out on the numbers that those stand for."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from irimport import Array, DType, NodeContext, RuleSet, Value, ops
-from irimport_mappings.tflite import codes, tables
+from irimport_mappings.tflite import quantized_values, tables
 from irimport_mappings.tflite.fused import Activation, clamped, code_range, expect_none
 
 rules = RuleSet("tflite")
@@ -18,10 +18,13 @@ def _applied(
     function: Callable[[Value], Value],
     tabulated: Callable[[Array], Array] | None = None,
 ) -> Value:
-    """`function` of floats or of codes. For int16, kernels interpolate a table of `tabulated`."""
-    if not (tabulated and codes.takes_codes(node) and x.dtype is DType.INT16):
-        return codes.as_result(node, function(codes.real(node, 0, x)))
-    (x_scale, x_zero), (y_scale, _) = codes.input_scale(node), codes.output_scale(node)
+    """`function` of floats or integers. For int16, kernels interpolate a table of `tabulated`."""
+    if not (tabulated and quantized_values.takes_codes(node) and x.dtype is DType.INT16):
+        return quantized_values.as_result(node, function(quantized_values.real(node, 0, x)))
+    (x_scale, x_zero), (y_scale, _) = (
+        quantized_values.input_scale(node),
+        quantized_values.output_scale(node),
+    )
     low, high = (float(x_scale) * (code - x_zero) for code in x.dtype.finite_range)
     to_steps = 65536 / (65535 * float(y_scale))
     steps = tables.interpolated(x, lambda v: tabulated(v) * to_steps, low, high)
@@ -67,7 +70,7 @@ def _sigmoid(op_type: str, function: Callable[[Value], Value]) -> None:
     @rules.lower(op_type)
     def sigmoid(x: Value, *, node: NodeContext) -> Value:
         if x.dtype is DType.INT16:
-            scale = float(codes.input_scale(node)[0])
+            scale = float(quantized_values.input_scale(node)[0])
             return tables.sigmoid16(x, scale, is_tanh=function is ops.tanh)
         return _applied(node, x, function)
 
@@ -79,11 +82,14 @@ _sigmoid("TANH", ops.tanh)
 def _relu(op_type: str) -> None:
     @rules.lower(op_type)
     def relu(x: Value, *, node: NodeContext) -> Value:
-        if not codes.takes_codes(node):
+        if not quantized_values.takes_codes(node):
             return clamped(x, op_type)
         ends = code_range(node, op_type)
         return ops.requantize(
-            *codes.coded(node, 0, x), *codes.coded_result(node), rounding="fixed32", **ends
+            *quantized_values.coded(node, 0, x),
+            *quantized_values.coded_result(node),
+            rounding="fixed32",
+            **ends,
         )
 
 
@@ -93,37 +99,46 @@ for _name in ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"):
 
 @rules.lower("ABS")
 def absolute(x: Value, *, node: NodeContext) -> Value:
-    if not codes.takes_codes(node):
+    if not quantized_values.takes_codes(node):
         return ops.absolute(x)
-    return codes.rescaled_result(node, ops.absolute(codes.centred(node, 0, x)), codes.ratio(node))
+    return quantized_values.rescaled_result(
+        node, ops.absolute(quantized_values.centred(node, 0, x)), quantized_values.ratio(node)
+    )
 
 
 def _leaking(node: NodeContext, steps: Value, negative: Value, slope: float) -> Value:
-    below = codes.rescaled_result(node, negative, codes.ratio(node) * slope)
-    return ops.select(steps < 0, below, codes.rescaled_result(node, steps, codes.ratio(node)))
+    below = quantized_values.rescaled_result(node, negative, quantized_values.ratio(node) * slope)
+    return ops.select(
+        steps < 0,
+        below,
+        quantized_values.rescaled_result(node, steps, quantized_values.ratio(node)),
+    )
 
 
 @rules.lower("LEAKY_RELU")
 def leaky_relu(x: Value, *, node: NodeContext, alpha: float) -> Value:
-    if not codes.takes_codes(node):
+    if not quantized_values.takes_codes(node):
         return ops.leaky_relu(x, slope=alpha)
-    steps = codes.centred(node, 0, x)
+    steps = quantized_values.centred(node, 0, x)
     return _leaking(node, steps, steps, alpha)
 
 
 @rules.lower("PRELU")
 def prelu(x: Value, alpha: Value, *, node: NodeContext) -> Value:
-    if not codes.takes_codes(node):
+    if not quantized_values.takes_codes(node):
         return ops.prelu(x, alpha)
-    steps, slopes = codes.centred(node, 0, x), codes.centred(node, 1, alpha)
-    return _leaking(node, steps, steps * slopes, float(codes.input_scale(node, 1)[0]))
+    steps, slopes = quantized_values.centred(node, 0, x), quantized_values.centred(node, 1, alpha)
+    return _leaking(node, steps, steps * slopes, float(quantized_values.input_scale(node, 1)[0]))
 
 
 @rules.lower("HARD_SWISH")
 def hard_swish(x: Value, *, node: NodeContext) -> Value:
-    if not codes.takes_codes(node) or x.dtype.bits != 8:
+    if not quantized_values.takes_codes(node) or x.dtype.bits != 8:
         return _applied(node, x, ops.hard_swish)
-    (x_scale, x_zero), (y_scale, y_zero) = codes.input_scale(node), codes.output_scale(node)
+    (x_scale, x_zero), (y_scale, y_zero) = (
+        quantized_values.input_scale(node),
+        quantized_values.output_scale(node),
+    )
     return tables.table_of(
         x.dtype, lambda q: tables.hard_swish8(q - x_zero, x_scale, y_scale) + y_zero, x.dtype
     )(x)
@@ -132,7 +147,7 @@ def hard_swish(x: Value, *, node: NodeContext) -> Value:
 @rules.lower("SOFTMAX")
 def softmax(x: Value, *, node: NodeContext, beta: float) -> Value:
     if x.dtype is DType.INT16:
-        return tables.softmax16(x, float(codes.input_scale(node)[0] * np.float32(beta)))
+        return tables.softmax16(x, float(quantized_values.input_scale(node)[0] * np.float32(beta)))
     return _applied(node, x, lambda y: ops.softmax(y if beta == 1 else y * beta, axis=-1))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from irimport import DType, NodeContext, RuleSet, Value, ops
-from irimport_mappings.tflite import codes
+from irimport_mappings.tflite import quantized_values
 from irimport_mappings.tflite.complex_numbers import complex_of, parts_of
 from irimport_mappings.tflite.fused import Activation, clamped, code_range
 
@@ -21,7 +21,7 @@ rules.map("LOGICAL_AND", to=ops.bit_and)
 rules.map("LOGICAL_NOT", to=ops.bit_not)
 rules.map("LOGICAL_OR", to=ops.bit_or)
 rules.map("POW", to=ops.power)
-# These compare and choose codes as they are: all their tensors have one scale.
+# These compare and choose quantized values as they are: all their tensors have one scale.
 rules.map("MAXIMUM", to=ops.maximum)
 rules.map("MINIMUM", to=ops.minimum)
 rules.map("SELECT_V2", to=ops.select)
@@ -37,9 +37,12 @@ def _sum(op_type: str, plain: Callable[..., Value], on_codes: Callable[..., Valu
         fused_activation_function: Activation,
         pot_scale_int16: bool,
     ) -> Value:
-        if not codes.takes_codes(node):
+        if not quantized_values.takes_codes(node):
             return clamped(plain(x, y), fused_activation_function)
-        terms, result = [codes.coded(node, 0, x), codes.coded(node, 1, y)], codes.coded_result(node)
+        terms, result = (
+            [quantized_values.coded(node, 0, x), quantized_values.coded(node, 1, y)],
+            quantized_values.coded_result(node),
+        )
         if pot_scale_int16 and x.dtype is DType.INT16 and _scales_are_powers_of_two(node):
             terms = [(ops.requantize(*term, *result, rounding="away"), *result) for term in terms]
         ends = code_range(node, fused_activation_function)
@@ -48,7 +51,11 @@ def _sum(op_type: str, plain: Callable[..., Value], on_codes: Callable[..., Valu
 
 def _scales_are_powers_of_two(node: NodeContext) -> bool:
     """Then a kernel for int16 shifts each term to the result's scale, and rounds it there."""
-    pairs = codes.input_scale(node, 0), codes.input_scale(node, 1), codes.output_scale(node)
+    pairs = (
+        quantized_values.input_scale(node, 0),
+        quantized_values.input_scale(node, 1),
+        quantized_values.output_scale(node),
+    )
     return all(math.frexp(scale)[0] == 0.5 for scale, _ in pairs)
 
 
@@ -61,22 +68,28 @@ def mul(x: Value, y: Value, *, node: NodeContext, fused_activation_function: Act
     if x.dtype is DType.COMPLEX64:
         (a, b), (c, d) = parts_of(x), parts_of(y)
         return complex_of(a * c - b * d, a * d + b * c)
-    if not codes.takes_codes(node):
+    if not quantized_values.takes_codes(node):
         return clamped(x * y, fused_activation_function)
     ends = code_range(node, fused_activation_function)
-    if x.dtype.bits > codes.result_dtype(node).bits:
+    if x.dtype.bits > quantized_values.result_dtype(node).bits:
         # From 16 bits to 8, the kernel takes all numbers to span -1 to 1, whatever their scales.
-        high = ops.shift_right(codes.centred(node, 0, x) * codes.centred(node, 1, y) + 2**14, 15)
-        return codes.rescaled_result(node, high, 2.0**-8, rounding="away", **ends)
-    operands = *codes.coded(node, 0, x), *codes.coded(node, 1, y), *codes.coded_result(node)
+        high = ops.shift_right(
+            quantized_values.centred(node, 0, x) * quantized_values.centred(node, 1, y) + 2**14, 15
+        )
+        return quantized_values.rescaled_result(node, high, 2.0**-8, rounding="away", **ends)
+    operands = (
+        *quantized_values.coded(node, 0, x),
+        *quantized_values.coded(node, 1, y),
+        *quantized_values.coded_result(node),
+    )
     product: Value = ops.quantized_mul(*operands, rounding="fixed32", **ends)
     return product
 
 
 @rules.lower("DIV")
 def div(x: Value, y: Value, *, node: NodeContext, fused_activation_function: Activation) -> Value:
-    quotient = codes.real(node, 0, x) / codes.real(node, 1, y)
-    return codes.as_result(node, clamped(quotient, fused_activation_function))
+    quotient = quantized_values.real(node, 0, x) / quantized_values.real(node, 1, y)
+    return quantized_values.as_result(node, clamped(quotient, fused_activation_function))
 
 
 @rules.lower("FLOOR_DIV")
@@ -90,30 +103,32 @@ def floor_div(x: Value, y: Value) -> Value:
 
 @rules.lower("SQUARED_DIFFERENCE")
 def squared_difference(x: Value, y: Value, *, node: NodeContext) -> Value:
-    if not codes.takes_codes(node):
+    if not quantized_values.takes_codes(node):
         difference = x - y
         return difference * difference
-    scales = [float(codes.input_scale(node, index)[0]) for index in (0, 1)]
+    scales = [float(quantized_values.input_scale(node, index)[0]) for index in (0, 1)]
     headroom, common = 2**7 if x.dtype.bits == 8 else 1, 2 * max(scales)
     first, second = (
-        codes.rescaled(codes.centred(node, index, v) * headroom, scales[index] / common)
+        quantized_values.rescaled(
+            quantized_values.centred(node, index, v) * headroom, scales[index] / common
+        )
         for index, v in enumerate((x, y))
     )
     difference = first - second
-    multiplier = (common / headroom) ** 2 / float(codes.output_scale(node)[0])
-    return codes.rescaled_result(node, difference * difference, multiplier)
+    multiplier = (common / headroom) ** 2 / float(quantized_values.output_scale(node)[0])
+    return quantized_values.rescaled_result(node, difference * difference, multiplier)
 
 
 @rules.lower("ADD_N")
 def add_n(*terms: Value, node: NodeContext) -> Value:
-    reals = [codes.real(node, index, term) for index, term in enumerate(terms)]
-    return codes.as_result(node, functools.reduce(ops.add, reals))
+    reals = [quantized_values.real(node, index, term) for index, term in enumerate(terms)]
+    return quantized_values.as_result(node, functools.reduce(ops.add, reals))
 
 
 def _in_256ths(node: NodeContext, index: int, x: Value) -> Value:
     def of(values: Value) -> Value:
-        steps = codes.centred(node, index, values)
-        return codes.rescaled(steps * 256, codes.input_scale(node, index)[0])
+        steps = quantized_values.centred(node, index, values)
+        return quantized_values.rescaled(steps * 256, quantized_values.input_scale(node, index)[0])
 
     if x.dtype.bits != 8:
         return of(x)
@@ -126,8 +141,8 @@ def _comparison(op_type: str, compare: Callable[[Any, Any], Value]) -> None:
     @rules.lower(op_type)
     def comparison(x: Value, y: Value, *, node: NodeContext) -> Value:
         def comparable(index: int, v: Value) -> Value:
-            """Kernels compare codes in steps of 1/256, whatever their scales."""
-            if not codes.takes_codes(node, index):
+            """Kernels compare quantized values in steps of 1/256, whatever their scales."""
+            if not quantized_values.takes_codes(node, index):
                 return v
             return _in_256ths(node, index, v)
 

@@ -4,8 +4,8 @@ import functools
 import operator
 
 from irimport import DType, NodeContext, OperandError, RuleSet, Value, ops
-from irimport_mappings.tflite.codes import result_dtype
 from irimport_mappings.tflite.complex_numbers import complex_of, parts_of
+from irimport_mappings.tflite.quantized_values import result_dtype
 
 rules = RuleSet("tflite")
 
@@ -37,6 +37,6 @@ def bitcast(x: Value, *, node: NodeContext) -> Value:
     else:
         ops.require_equal(x.shape[-1], wide // narrow, "the last axis must hold one wider element")
         placed = ops.shift_left(bits & (2**narrow - 1), shifts)
-        pieces = ops.split(placed, -1, [1] * (wide // narrow))
+        pieces = ops.pieces(placed, -1, [1] * (wide // narrow))
         bits = ops.squeeze(functools.reduce(operator.or_, pieces), -1)
     return ops.bitcast(ops.cast(bits, dtype=DType(f"int{dtype.bits}")), dtype=dtype)

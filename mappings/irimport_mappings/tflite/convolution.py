@@ -1,4 +1,4 @@
-"""Convolutions of floats, of codes, and of floats with integer weights."""
+"""Convolutions of floats, of quantized values, and of floats with integer weights."""
 
 import struct
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from irimport import (
 )
 from irimport_mappings.common.windows import Sliding
 from irimport_mappings.tflite import hybrid
-from irimport_mappings.tflite.codes import channel_scales
 from irimport_mappings.tflite.fused import Activation, clamped, code_range
 from irimport_mappings.tflite.layers import as_vector, coded_operands, has_wide_sums
+from irimport_mappings.tflite.quantized_values import channel_scales
 from irimport_mappings.tflite.weights import permuted, widened
 from irimport_mappings.tflite.windows import Padding, channels_first, channels_last, sliding
 

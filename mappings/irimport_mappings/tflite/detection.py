@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from irimport import Dim, DType, InvalidModelError, NodeContext, RuleSet, Value, dims, ops
-from irimport_mappings.tflite import codes
+from irimport_mappings.tflite import quantized_values
 
 rules = RuleSet("tflite")
 
@@ -100,7 +100,7 @@ def detection_post_process(
 ) -> list[Value]:
     """Boxes, classes, scores and their count, from SSD's offsets to anchors, for one image."""
     encodings, scores, anchors = (
-        codes.real(node, i, v) for i, v in enumerate((encodings, scores, anchors))
+        quantized_values.real(node, i, v) for i, v in enumerate((encodings, scores, anchors))
     )
     boxes = _decoded(ops.squeeze(encodings, 0), anchors, [y_scale, x_scale], [h_scale, w_scale])
     background = scores.shape[2] - num_classes

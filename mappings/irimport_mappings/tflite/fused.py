@@ -4,7 +4,7 @@ import math
 from typing import Literal, TypeAlias
 
 from irimport import NodeContext, UnsupportedError, Value, ops
-from irimport_mappings.tflite.codes import Bounds, bounds
+from irimport_mappings.tflite.quantized_values import Bounds, bounds
 
 Activation: TypeAlias = Literal["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT"]
 
@@ -41,7 +41,7 @@ def activated(x: Value, activation: Activation) -> Value:
 
 
 def code_range(node: NodeContext, activation: str) -> Bounds:
-    """The codes of the result that an activation leaves."""
+    """The quantized values of the result that an activation leaves."""
     return bounds(node, *_range(activation))
 
 

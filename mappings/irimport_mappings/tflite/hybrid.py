@@ -1,10 +1,10 @@
 """Dynamic-range layers: float activations are quantized as they come, to meet integer weights.
 
-Codes are multiplied as floats, which hold their sums exactly up to 2**24.
+Quantized values are multiplied as floats, which hold their sums exactly up to 2**24.
 """
 
 from irimport import DType, NodeContext, Value, ops
-from irimport_mappings.tflite.codes import channel_scales, rounded
+from irimport_mappings.tflite.quantized_values import channel_scales, rounded
 
 
 def is_hybrid(x: Value, weight: Value) -> bool:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from irimport import Dim, DType, NodeContext, OperandError, RuleSet, Value, dims, ops
 from irimport_mappings.common.indexing import merge_leading, row_numbers
-from irimport_mappings.tflite import codes, hybrid
+from irimport_mappings.tflite import hybrid, quantized_values
 
 rules = RuleSet("tflite")
 
@@ -34,7 +34,7 @@ def gather(x: Value, indices: Value, *, node: NodeContext, axis: int, batch_dims
         )
     else:
         y = ops.gather(x, indices, axis=axis)
-    return ops.cast(y, dtype=codes.result_dtype(node)) if x.dtype.is_integer else y
+    return ops.cast(y, dtype=quantized_values.result_dtype(node)) if x.dtype.is_integer else y
 
 
 @rules.lower("GATHER_ND")
@@ -48,7 +48,7 @@ def gather_nd(x: Value, indices: Value) -> tuple[Value, ...]:
 
 @rules.lower("EMBEDDING_LOOKUP")
 def embedding_lookup(ids: Value, table: Value, *, node: NodeContext) -> Value:
-    rows, dtype = ops.gather(table, ids, axis=0), codes.result_dtype(node)
+    rows, dtype = ops.gather(table, ids, axis=0), quantized_values.result_dtype(node)
     if not (table.dtype.is_integer and dtype.is_float):
         return ops.cast(rows, dtype=dtype)
     scales = hybrid.weight_scales(node, 1)

@@ -1,10 +1,10 @@
-"""What convolutions and products of codes have in common."""
+"""What convolutions and products of quantized values have in common."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from irimport import DType, NodeContext, Value, ops
-from irimport_mappings.tflite import codes
+from irimport_mappings.tflite import quantized_values
 from irimport_mappings.tflite.weights import widened
 
 
@@ -15,10 +15,14 @@ def coded_operands(
 
     In the file the weight is input 1, and has its output channels along `axis`.
     """
-    scales, zeros = codes.channel_scales(node, 1, axis)
+    scales, zeros = quantized_values.channel_scales(node, 1, axis)
     weight = widened(weight, DType.INT8) if weight.dtype.bits < 8 else weight
     scaled_weight = weight, ops.constant(scales), ops.constant(zeros, weight.dtype)
-    return [*codes.coded(node, index, x), *scaled_weight, *codes.coded_result(node)]
+    return [
+        *quantized_values.coded(node, index, x),
+        *scaled_weight,
+        *quantized_values.coded_result(node),
+    ]
 
 
 def has_wide_sums(x: Value, bias: Value | None, bias_type: DType | None) -> bool:

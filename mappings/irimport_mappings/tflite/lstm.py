@@ -238,7 +238,7 @@ def _basic(
         y, cell, gates = basic_gates(node, joined, weight, bias, cell)
     else:
         gates = ops.linear(joined, weight, bias, transposed=True)
-        admitted, candidate, kept, shown = ops.split(gates, -1, [cell.shape[-1]] * 4)
+        admitted, candidate, kept, shown = ops.pieces(gates, -1, [cell.shape[-1]] * 4)
         cell = ops.sigmoid(admitted) * ops.tanh(candidate) + ops.sigmoid(kept) * cell
         y = ops.sigmoid(shown) * ops.tanh(cell)
     return with_state(node, [y, cell, joined, gates], [y, cell])

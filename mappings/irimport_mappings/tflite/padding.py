@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from irimport import Dim, NodeContext, OperandError, RuleSet, Value, dims, ops
-from irimport_mappings.tflite import codes
+from irimport_mappings.tflite import quantized_values
 from irimport_mappings.tflite.windows import channels_first, channels_last
 
 rules = RuleSet("tflite")
@@ -17,7 +17,11 @@ def _amounts(pairs: Value) -> tuple[Sequence[Dim], Sequence[Dim]]:
 
 def _zero(node: NodeContext, x: Value) -> Value | None:
     """The code that stands for 0."""
-    return ops.constant(codes.output_scale(node)[1], x.dtype) if codes.takes_codes(node) else None
+    return (
+        ops.constant(quantized_values.output_scale(node)[1], x.dtype)
+        if quantized_values.takes_codes(node)
+        else None
+    )
 
 
 @rules.lower("PAD")

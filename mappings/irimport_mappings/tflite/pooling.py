@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from irimport import NodeContext, RuleSet, UnsupportedError, Value, ops
-from irimport_mappings.tflite import codes
+from irimport_mappings.tflite import quantized_values
 from irimport_mappings.tflite.fused import Activation, clamped, code_range
 from irimport_mappings.tflite.windows import Padding, channels_first, channels_last, sliding
 
@@ -28,17 +28,17 @@ def _pool(op_type: str, pooled: Callable[..., Value]) -> None:
         window = filter_height, filter_width
         how = sliding(x.shape[1:-1], window, padding, (stride_h, stride_w), (1, 1))
         y = pooled(node, channels_first(x), window=window, **how)
-        if not codes.takes_codes(node):
+        if not quantized_values.takes_codes(node):
             return channels_last(clamped(y, fused_activation_function))
         ends = code_range(node, fused_activation_function)
         return channels_last(ops.clip(y, ends.get("low"), ends.get("high")) if ends else y)
 
 
 def _average(node: NodeContext, x: Value, **how: Any) -> Value:
-    """The kernels take the mean of the codes as it is, whatever scale the result declares."""
+    """The kernels take the mean of the integers as it is, whatever scale the result declares."""
     if x.dtype.is_float:
         return ops.average_pool(x, **how)
-    _, scale, zero = codes.coded(node, 0, x)
+    _, scale, zero = quantized_values.coded(node, 0, x)
     return ops.quantized_average_pool(x, scale, zero, scale, zero, rounding="fixed32", **how)
 
 

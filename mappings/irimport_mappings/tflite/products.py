@@ -1,9 +1,9 @@
-"""Matrix products of floats, of codes, and of floats with integer weights."""
+"""Matrix products of floats, of quantized values, and of floats with integer weights."""
 
 from typing import Literal
 
 from irimport import DType, NodeContext, OperandError, RuleSet, Value, ops
-from irimport_mappings.tflite import codes, hybrid
+from irimport_mappings.tflite import hybrid, quantized_values
 from irimport_mappings.tflite.fused import Activation, clamped, code_range
 from irimport_mappings.tflite.layers import as_vector, coded_operands
 
@@ -69,7 +69,7 @@ def batch_matmul(
         return (steps @ hybrid.weight_steps(y)) * (step * hybrid.weight_scales(node, 1, columns))
     if x.dtype.is_float:
         return x @ y
-    if codes.result_dtype(node) is DType.INT32:
+    if quantized_values.result_dtype(node) is DType.INT32:
         return ops.cast(x, dtype=DType.INT32) @ ops.cast(y, dtype=DType.INT32)
     rounding: Literal["fixed16", "fixed32"] = "fixed16" if x.dtype is DType.INT16 else "fixed32"
     operands = coded_operands(node, 0, x, y, columns)

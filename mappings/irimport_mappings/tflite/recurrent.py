@@ -3,7 +3,7 @@
 import functools
 
 from irimport import DType, NodeContext, RuleSet, Value, ops
-from irimport_mappings.tflite import codes, hybrid
+from irimport_mappings.tflite import hybrid, quantized_values
 from irimport_mappings.tflite.fused import Activation, activated
 from irimport_mappings.tflite.steps import both_ways, over_time, present, with_state
 
@@ -127,12 +127,14 @@ def svdf(
     batch, (filters, length), is_coded = x.shape[0], time_weights.shape, x.dtype.is_integer
     if is_coded:
         x_scale, feature_scale, time_scale, memory_scale = (
-            codes.input_scale(node, i)[0] for i in (0, 1, 2, 4)
+            quantized_values.input_scale(node, i)[0] for i in (0, 1, 2, 4)
         )
         sums = ops.integer_matmul(
-            x, ops.transpose(feature_weights, perm=[1, 0]), codes.coded(node, 0, x)[2]
+            x, ops.transpose(feature_weights, perm=[1, 0]), quantized_values.coded(node, 0, x)[2]
         )
-        features = codes.rescaled(sums, x_scale * feature_scale / memory_scale, 0, memory.dtype)
+        features = quantized_values.rescaled(
+            sums, x_scale * feature_scale / memory_scale, 0, memory.dtype
+        )
     else:
         features = hybrid.product(
             node, 1, x, feature_weights, None, asymmetric=asymmetric_quantize_inputs
@@ -146,7 +148,9 @@ def svdf(
     y = ops.reduce_sum(ops.reshape(terms, shape=[batch, filters // rank, rank * length]), axes=[2])
     y = y if bias is None else y + bias
     if is_coded:  # The kernel leaves the activation to the range of the result.
-        y = codes.rescaled_result(node, y, memory_scale * time_scale / codes.output_scale(node)[0])
+        y = quantized_values.rescaled_result(
+            node, y, memory_scale * time_scale / quantized_values.output_scale(node)[0]
+        )
     else:
         y = activated(y, fused_activation_function)
     return with_state(node, [y], [ops.reshape(kept, shape=memory.shape)])

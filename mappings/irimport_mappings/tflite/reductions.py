@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from irimport import DType, NodeContext, RuleSet, UnsupportedError, Value, dims, ops
 from irimport_mappings.common.axes import with_axes, with_axis
-from irimport_mappings.common.searching import coordinates_of, distinct
-from irimport_mappings.tflite import codes
+from irimport_mappings.common.search import coordinates_of, distinct
+from irimport_mappings.tflite import quantized_values
 
 rules = RuleSet("tflite")
 
@@ -26,8 +26,8 @@ def _reduction(
 
 
 def _mean(node: NodeContext, x: Value, axes: Sequence[int], keep: bool) -> Value:
-    if codes.takes_codes(node):
-        operands = *codes.coded(node, 0, x), *codes.coded_result(node)
+    if quantized_values.takes_codes(node):
+        operands = *quantized_values.coded(node, 0, x), *quantized_values.coded_result(node)
         return ops.quantized_mean(*operands, axes=axes, keep=keep, rounding="fixed32")
     if x.dtype.is_float:
         return ops.reduce_mean(x, axes=axes, keep=keep)
@@ -36,35 +36,37 @@ def _mean(node: NodeContext, x: Value, axes: Sequence[int], keep: bool) -> Value
 
 
 def _sum(node: NodeContext, x: Value, axes: Sequence[int], keep: bool) -> Value:
-    if not codes.takes_codes(node):
+    if not quantized_values.takes_codes(node):
         return ops.reduce_sum(x, axes=axes, keep=keep)
-    total = ops.reduce_sum(codes.centred(node, 0, x), axes=axes, keep=keep)
-    return codes.rescaled_result(node, total, codes.ratio(node))
+    total = ops.reduce_sum(quantized_values.centred(node, 0, x), axes=axes, keep=keep)
+    return quantized_values.rescaled_result(node, total, quantized_values.ratio(node))
 
 
 def _product(node: NodeContext, x: Value, axes: Sequence[int], keep: bool) -> Value:
-    """Codes are rescaled, and so rounded, after each factor."""
-    if not codes.takes_codes(node):
+    """Quantized values are rescaled, and so rounded, after each factor."""
+    if not quantized_values.takes_codes(node):
         return ops.reduce_prod(x, axes=axes, keep=keep)
     count = dims.product(x.shape[axis] for axis in axes)
     if not isinstance(count, int) or count < 1:
-        raise UnsupportedError("a product of codes needs a fixed number of factors")
+        raise UnsupportedError("a product of quantized values needs a fixed number of factors")
     kept = [axis for axis in range(x.rank) if axis not in axes]
     shape = [x.shape[a] if a in kept else 1 for a in range(x.rank) if keep or a in kept]
     steps = ops.transpose(
-        ops.cast(codes.centred(node, 0, x), dtype=DType.INT64), perm=[*axes, *kept]
+        ops.cast(quantized_values.centred(node, 0, x), dtype=DType.INT64), perm=[*axes, *kept]
     )
     factors = ops.reshape(steps, shape=[count, *shape])
-    each = float(codes.input_scale(node)[0]) / float(codes.output_scale(node)[0]) ** (1 / count)
+    each = float(quantized_values.input_scale(node)[0]) / float(
+        quantized_values.output_scale(node)[0]
+    ) ** (1 / count)
 
     def step(index: Value, total: Value) -> list[Value]:
-        total = codes.rescaled(
+        total = quantized_values.rescaled(
             total * ops.gather(factors, index + 1, axis=0), each, rounding="fixed16"
         )
         return [ops.cast(total, dtype=DType.INT64)]
 
     (total,) = ops.loop(count - 1, [ops.gather(factors, ops.constant(0), axis=0)], step)
-    return codes.rescaled_result(node, total, each, rounding="fixed16")
+    return quantized_values.rescaled_result(node, total, each, rounding="fixed16")
 
 
 _reduction("MEAN", _mean)
@@ -105,7 +107,7 @@ def cumsum(x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
 @rules.lower("TOPK_V2")
 def top_k(x: Value, k: Value, *, node: NodeContext) -> list[Value]:
     values, positions = ops.top_k(x, k=ops.as_dim(k), axis=-1)
-    return [values, ops.cast(positions, dtype=codes.result_dtype(node, 1))]
+    return [values, ops.cast(positions, dtype=quantized_values.result_dtype(node, 1))]
 
 
 @rules.lower("WHERE")

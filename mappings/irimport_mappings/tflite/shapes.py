@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from irimport import DType, NodeContext, OperandError, RuleSet, Value, dims, ops
 from irimport_mappings.common.axes import with_axis
 from irimport_mappings.common.shapes import integer_range, with_rest, without_ones
-from irimport_mappings.tflite import codes
+from irimport_mappings.tflite import quantized_values
 from irimport_mappings.tflite.fused import Activation, expect_none
 
 rules = RuleSet("tflite")
@@ -13,7 +13,7 @@ rules = RuleSet("tflite")
 
 @rules.lower("SHAPE", ignore="out_type")
 def shape(x: Value, *, node: NodeContext) -> Value:
-    return ops.cast(ops.shape_of(x), dtype=codes.result_dtype(node))
+    return ops.cast(ops.shape_of(x), dtype=quantized_values.result_dtype(node))
 
 
 @rules.lower("RANK")
@@ -61,15 +61,18 @@ def concatenation(
     *xs: Value, node: NodeContext, axis: int, fused_activation_function: Activation
 ) -> Value:
     def piece(index: int, x: Value) -> Value:
-        if not codes.takes_codes(node, index) or codes.input_scale(
+        if not quantized_values.takes_codes(node, index) or quantized_values.input_scale(
             node, index
-        ) == codes.output_scale(node):
+        ) == quantized_values.output_scale(node):
             return x
-        (scale, zero), (y_scale, y_zero) = codes.input_scale(node, index), codes.output_scale(node)
+        (scale, zero), (y_scale, y_zero) = (
+            quantized_values.input_scale(node, index),
+            quantized_values.output_scale(node),
+        )
         ratio = scale * (1 / y_scale)
         steps = ops.cast(x, dtype=DType.FLOAT32) * float(ratio) + float(-zero * ratio)
         return ops.cast(
-            ops.clip(codes.rounded(steps) + y_zero, *x.dtype.finite_range), dtype=x.dtype
+            ops.clip(quantized_values.rounded(steps) + y_zero, *x.dtype.finite_range), dtype=x.dtype
         )
 
     expect_none(fused_activation_function)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from irimport import Array, DType, Value, ops
-from irimport_mappings.tflite.codes import nearest, rescaled
+from irimport_mappings.tflite.quantized_values import nearest, rescaled
 
 _INT16 = -(2**15), 2**15 - 1
 
@@ -18,7 +18,7 @@ _INT16 = -(2**15), 2**15 - 1
 def table_of(
     domain: DType, function: Callable[[Array], Array], dtype: DType
 ) -> Callable[[Value], Value]:
-    """`function` as a look-up in a table of all the codes of `domain`. Its results saturate."""
+    """`function` as a look-up in a table of all the integers of `domain`. Its results saturate."""
     low, high = map(int, domain.finite_range)
     table = ops.constant(np.clip(function(np.arange(low, high + 1)), *dtype.finite_range), dtype)
     return lambda x: ops.gather(table, ops.cast(x, dtype=DType.INT32) - low, axis=0)
@@ -45,7 +45,7 @@ def interpolated(x: Value, function: Callable[[Array], Array], low: float, high:
 
 
 def softmax16(x: Value, scale: float) -> Value:
-    """The softmax of int16 codes along their last axis, in steps of 2**-15."""
+    """The softmax of int16 integers along their last axis, in steps of 2**-15."""
     wide = ops.cast(x, dtype=DType.INT32)
     below = wide - ops.reduce_max(wide, axes=[-1], keep=True)
     exponents = rescaled(below, scale / (10 / 65535), _INT16[1], DType.INT16)
@@ -61,7 +61,7 @@ def softmax16(x: Value, scale: float) -> Value:
 
 
 def sigmoid16(x: Value, scale: float, *, is_tanh: bool) -> Value:
-    """The logistic function of int16 codes, or tanh by way of it, in steps of 2**-15."""
+    """The logistic function of int16 integers, or tanh by way of it, in steps of 2**-15."""
     multiplier, shift = scale * 4096 * 3, 0
     while multiplier <= _INT16[1] / 2 and shift <= 30:
         multiplier, shift = multiplier * 2, shift + 1
@@ -98,7 +98,7 @@ def _short(multiplier: float) -> tuple[int, int]:
 
 
 def hard_swish8(steps: Array, x_scale: np.float32, y_scale: np.float32) -> Array:
-    """The hard swish of 8-bit codes less their zero point, in steps of the result."""
+    """The hard swish of 8-bit integers less their zero point, in steps of the result."""
     fine, fine_scale = steps * 128, x_scale / np.float32(128)
     to_result, result_exponent = _short(float(fine_scale / y_scale))
     to_gate, gate_exponent = _short(float(fine_scale / np.float32(3 / 32768)))

@@ -98,7 +98,7 @@ def test_dropout_for_inference_leaves_no_node(opset):
     model, feeds = node_model("Dropout", [x], opset=opset, outputs=2, **attributes)
     assert_gives(model, feeds, [x, np.ones(x.shape, np.float32 if opset < 10 else bool)])
     model, _ = node_model("Dropout", [x], opset=opset, **attributes)
-    assert [node.op_type for node in irimport.convert(model).graph.nodes] == ["identity"]
+    assert [node.op_type for node in irimport.convert(model, "numpy").graph.nodes] == ["identity"]
 
 
 def test_dropout_before_opset_7_trains_unless_told_not_to():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import irimport
-from irimport.sources.tflite.format import TFLITE
+from irimport.formats.tflite.format import TFLITE
 from tests.mappings.tflite.cases import elementwise, layers, movement, stateful
 from tests.support.corpus import needs
 from tests.support.tflite_files import (

@@ -15,7 +15,9 @@ def join(first, second, interleaved):
 
 
 def halves(x, interleaved):
-    return [ops.narrow(x, -1, i, 4, 2) for i in (0, 1)] if interleaved else ops.split(x, -1, [4, 4])
+    return (
+        [ops.narrow(x, -1, i, 4, 2) for i in (0, 1)] if interleaved else ops.pieces(x, -1, [4, 4])
+    )
 
 
 def by_features(x, angles, interleaved):
@@ -45,7 +47,7 @@ def test_rotary(spelling, interleaved):
 
 def test_features_that_are_not_turned_pass_through():
     def function(x, angles):
-        turned, rest = ops.split(x, 2, [8, 3])
+        turned, rest = ops.pieces(x, 2, [8, 3])
         return ops.concat(by_pairs(turned, angles, False), rest, axis=2)
 
     model = simplified(function, random_array((2, 3, 11)), ANGLES)

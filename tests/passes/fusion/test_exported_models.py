@@ -75,7 +75,7 @@ def test_the_encoder_of_whisper(style, exporter, opset):
 
 @pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
-    ("family", "style", "gained", "counts"),
+    ("family", "style", "variants", "counts"),
     [
         ("llama", "eager", {"grouped"}, {"rotary": 4, "glu": 2}),
         ("llama", "sdpa", {"grouped"}, {"rotary": 4, "glu": 2}),
@@ -86,13 +86,13 @@ def test_the_encoder_of_whisper(style, exporter, opset):
         ("deberta-v2", "eager", set(), {}),
     ],
 )
-def test_language_models(family, style, gained, counts, dynamo):
+def test_language_models(family, style, variants, counts, dynamo):
     path = language_models.exported(family, dynamo, style)
     model = irimport.convert(path)
     assert_has(model, attention=2, softmax=0, **counts)
     for node in model.graph.nodes:
         if node.op_type == "attention":
-            assert node.op.later_parameters.intersection(node.params) == gained
+            assert {name for name in node.op.traits.variants if node.params[name]} == variants
     mask = (np.arange(11) < [[11], [9], [4]]).astype(np.int64)
     feeds = {"tokens": random_array((3, 11), np.uint8) * mask, "mask": mask}
     assert_gives(model, feeds, oracle(path, feeds), targets=["numpy", "torch"], atol=1e-4)

@@ -80,7 +80,8 @@ def test_what_lies_between_layers_needs_no_transpose(body):
 
 def test_an_input_that_broadcasts_is_reshaped():
     source = between_convolutions("b = Mul(a, m)", "float[N, 4, H, W] x, float[H, W] m")
-    assert op_types(moved(source)).count("transpose") == 2
+    feeds = {"x": random_array((2, 4, 5, 6)), "m": random_array((5, 6))}
+    assert op_types(moved(source, feeds)).count("transpose") == 2
 
 
 def test_a_weight_is_stored_in_the_new_layout():

@@ -37,7 +37,7 @@ def test_transposes_remain_only_at_the_ends():
     kinds = op_types(model)
     assert kinds[0] == kinds[-1] == "transpose"
     assert kinds.count("transpose") == 2
-    assert not any("channels_last" in node.params for node in model.graph.nodes)
+    assert not any(node.params.get("channels_last") for node in model.graph.nodes)
     assert "transpose" not in op_types(irimport.convert(model, passes="channels_last"))
 
 

@@ -19,6 +19,7 @@ both_targets = pytest.mark.parametrize("target", ["torch", "torch.nn"])
         ("edge_pad_empty_batch", "torch"),
         ("edge_pad_empty_batch", "torch.nn"),
         ("group_norm_one_pixel", "torch"),
+        ("group_norm_one_pixel", "torch.nn"),
     ],
 )
 def test_faults(name, target):

@@ -1,6 +1,9 @@
-"""A module that a release has saved with `torch.save` loads for ever. Never rewrite the file."""
+"""A module that a release has saved with `torch.save` loads for ever. Never rewrite the files."""
 
 import importlib
+import io
+import pickletools
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,7 +18,7 @@ PICKLED_NAMES = {
     "irimport.targets.torch.control": "If While",
     "irimport.targets.torch.emitting": "size_in",
     "irimport.targets.torch.kernels.containers": "container_op",
-    "irimport.targets.torch.kernels.randomness": "Seeded",
+    "irimport.targets.torch.kernels.random": "Seeded",
     "irimport.targets.torch.module": "Block ImportedModule _FlatNode _Reference",
     "irimport.targets.torch.target": "TORCH",
 }
@@ -33,3 +36,17 @@ def test_a_module_of_the_first_release():
     assert module(x, torch.tensor(True), count).tolist() == [[3, -6]]
     assert module(x=x, flag=torch.tensor(False), count=count).tolist() == [[5, 0]]
     assert list(module.state_dict()) == ["fc.weight", "fc.bias"]
+
+
+@pytest.mark.parametrize("index", [0, 1], ids=["torch", "torch.nn"])
+def test_modules_of_the_second_release(index):
+    """A bidirectional LSTM, dropout and a dense layer. Saved again, it names only `restore`."""
+    stored = torch.load(Path(__file__).with_name("released_modules_2.pt"), weights_only=False)
+    torch.save(stored["modules"][index], file := io.BytesIO())
+    with zipfile.ZipFile(file) as archive:
+        operations = pickletools.genops(archive.read("archive/data.pkl"))
+    names = {name for op, name, _ in operations if op.name == "GLOBAL" and "irimport" in name}
+    assert names == {"irimport.targets.torch.pickles restore"}
+    file.seek(0)
+    for module in (stored["modules"][index], torch.load(file, weights_only=False)):
+        torch.testing.assert_close(module(stored["x"]), stored["y"])

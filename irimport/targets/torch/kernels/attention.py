@@ -1,12 +1,9 @@
-"""Attention, rotary embeddings and the update of a cache.
-
-A model's layers share their masks, angles and positions, so what follows from those is recorded
-once: a decoding step is made of calls so small that their number decides its time.
-"""
+"""Attention, rotary embeddings and the update of a cache. Layers share part of this work."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,19 +11,28 @@ from torch.nn import functional
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.core.type_rules import replaced
-from irimport.ir import dims
+from irimport.core.type_rules import broadcast_shapes, replaced
+from irimport.ir import Dim, DType, TensorType, Type, dims
 from irimport.targets.torch.kernels.conditions import given
-from irimport.targets.torch.kernels.precision import in_float32_on_cpu
-from irimport.targets.torch.target import TORCH
+from irimport.targets.torch.kernels.precision import float_on_cpu, in_float32_on_cpu
+from irimport.targets.torch.recorder import (
+    Operand,
+    Size,
+    Traced,
+    call,
+    create,
+    current_recorder,
+    named,
+)
+from irimport.targets.torch.shared_work import SPLITTERS, Once
+from irimport.targets.torch.target import TORCH, torch_op
 from irimport.targets.torch.tensors import TORCH_DTYPES
-from irimport.targets.torch.tracing import Operand, Size, Traced, call, create, current_recorder
 
 _LEAST_SCALE = torch.finfo(torch.float32).tiny
 
 
 def _has_one_batch(
-    query: Value, key: Value, value: Value, *_: Value | None, grouped: bool = False, **__: Any
+    query: Value, key: Value, value: Value, *_: Value | None, grouped: bool, **__: Any
 ) -> bool:
     """PyTorch's shortcuts take the result's leading axes from the query."""
     end = -3 if grouped else -2
@@ -49,91 +55,173 @@ def _(
     scale: float,
     causal: bool,
     zero_masked_rows: bool,
-    grouped: bool = False,
-    lower_right: bool = False,
-    window: int = 0,
+    grouped: bool,
+    lower_right: bool,
+    window: int,
 ) -> Traced:
-    attend, once = functional.scaled_dot_product_attention, current_recorder().once
+    """The splitter has put any other band into the mask, and gives rows without a key their NaN."""
+    assert not (lower_right or window) and (mask is None or (zero_masked_rows and not causal))
+    attend = functional.scaled_dot_product_attention
     options: dict[str, Any] = {"scale": scale} | ({"enable_gqa": True} if grouped else {})
-    if mask is None and not (lower_right or window):
-        if causal and scale < _LEAST_SCALE:  # PyTorch scales the -inf of a hidden key as well.
-            options["scale"] = 1.0
-            return attend(query * scale, key, value, is_causal=True, **options)
-        return attend(query, key, value, is_causal=causal, **options)
-    is_bool = mask is None or mask.dtype is torch.bool
+    if mask is not None:
+        return attend(query, key, value, mask, **options)
+    if causal and scale < _LEAST_SCALE:  # PyTorch scales the -inf of a hidden key as well.
+        query, options["scale"] = query * scale, 1.0
+    return attend(query, key, value, is_causal=causal, **options)
 
-    def whole_mask() -> Traced:
-        shown = mask
-        if causal:
-            rows, columns = query.size(-2), key.size(-2)
-            diagonal = columns - rows if lower_right else 0
-            shown = create(torch.ones, (rows, columns), dtype=torch.bool).tril(diagonal)
-            shown = shown.triu(diagonal - window + 1) if window else shown
-            if mask is not None:
-                shown = shown & mask if is_bool else torch.where(shown, mask, -math.inf)
-        rank = max(0 if mask is None else mask.ndim, 2 * causal)
-        return shown if rank == query.ndim else shown[(None,) * (query.ndim - rank)]  # type: ignore[index]
 
-    def nan_in_blind_rows() -> Traced:
-        is_blind = (~full if is_bool else full.eq(-math.inf)).all(-1, True)
-        if not dims.at_most(1, key.value.shape[-2]):  # With no key at all the result is 0.
-            is_blind = is_blind & create(torch.full, (), key.size(-2), dtype=torch.int64).bool()
-        return torch.where(is_blind, math.nan, 0.0).to(TORCH_DTYPES[query.value.dtype])
-
-    band = (query.value.shape[-2], lower_right, window) if causal else None
-    masking = None if mask is None else mask.value, key.value.shape[-2], band
-    role = *masking, query.ndim, query.value.dtype
-    full = once(("mask", *role), whole_mask)
-    result = attend(query, key, value, full, **options)
-    all_see_a_key = mask is None and dims.at_most(query.value.shape[-2], key.value.shape[-2])
-    if zero_masked_rows or all_see_a_key:
+def _split_attention(
+    once: Once, query: Value, key: Value, value: Value, mask: Value | None, **params: Any
+) -> Value | None:
+    band = {name: params[name] for name in ("lower_right", "window")}
+    if mask is None and not any(band.values()):
+        return None
+    rows, columns, whole = query.shape[-2], key.shape[-2], mask
+    if params["causal"]:
+        whole = once(causal_mask, mask, rows=rows, columns=columns, **band)
+    if whole is not None:
+        whole = once(ops.unsqueeze, whole, *range(query.rank - whole.rank))
+    plain = {name: params[name] for name in ("scale", "grouped")}
+    result = ops.attention(query, key, value, whole, zero_masked_rows=True, **plain)
+    if params["zero_masked_rows"] or whole is None or (not mask and dims.at_most(rows, columns)):
         return result
-    # PyTorch gives such a row zeros. A sum keeps the result's layout, which `masked_fill` does not.
-    return result + once(("blind rows", *role), nan_in_blind_rows)
+    # A sum keeps the result's layout, which `masked_fill` does not.
+    return plus_rows(result, once(nan_where_masked, whole, columns=columns, dtype=query.dtype))
 
 
-@TORCH.implement(ops.rotary)
-@in_float32_on_cpu
-def _(x: Operand, cos: Operand, sin: Operand, *, interleaved: bool) -> Traced:
-    def for_each_feature(first: Traced, second: Traced) -> Traced:
-        if interleaved:
-            return call(torch.stack, (first, second), -1).flatten(-2)
-        return call(torch.cat, (first, second), -1)
+@torch_op
+def causal_mask(
+    mask: Value | None, *, rows: Dim, columns: Dim, lower_right: bool, window: int
+) -> TensorType:
+    """`mask`, which also hides the keys that causal attention does not see."""
+    shape = broadcast_shapes((rows, columns), mask.shape if mask else ())
+    return TensorType(mask.dtype if mask else DType.BOOL, shape)
 
-    once, pairs = current_recorder().once, cos.size(-1)
-    cosines = once(("cosines", cos.value, interleaved), lambda: for_each_feature(cos, cos))
-    sines = once(("sines", sin.value, interleaved), lambda: for_each_feature(-sin, sin))
-    is_whole = x.value.shape[-1] == 2 * cos.value.shape[-1]
-    part = x if is_whole else x.narrow(-1, 0, 2 * pairs)
+
+@TORCH.implement(causal_mask)
+def _(mask: Operand | None, *, rows: Size, columns: Size, lower_right: bool, window: int) -> Traced:
+    diagonal = columns - rows if lower_right else 0
+    shown = create(torch.ones, (rows, columns), dtype=torch.bool).tril(diagonal)
+    shown = shown.triu(diagonal - window + 1) if window else shown
+    if mask is None:
+        return shown
+    return shown & mask if mask.dtype is torch.bool else torch.where(shown, mask, -math.inf)
+
+
+@torch_op
+def nan_where_masked(mask: Value, *, columns: Dim, dtype: DType) -> TensorType:
+    """NaN for each query whose keys are all masked, where PyTorch gives zeros; else 0."""
+    return TensorType(dtype, (*mask.shape[:-1], 1))
+
+
+@TORCH.implement(nan_where_masked)
+def _(mask: Operand, *, columns: Size, dtype: DType) -> Traced:
+    is_masked = (~mask if mask.dtype is torch.bool else mask.eq(-math.inf)).all(-1, True)
+    if not dims.at_most(1, current_recorder().node.params["columns"]):  # With no key it is 0.
+        is_masked = is_masked & create(torch.full, (), columns, dtype=torch.int64).bool()
+    return torch.where(is_masked, math.nan, 0.0).to(TORCH_DTYPES[dtype])
+
+
+@torch_op
+def plus_rows(x: Value, masked_rows: Value) -> TensorType:
+    """`x + masked_rows`, which is known to have the shape of `x`."""
+    return x.tensor_type
+
+
+TORCH.implement(plus_rows, lambda x, masked_rows: x + masked_rows)
+
+
+@torch_op
+def rotary_tables(cos: Value, sin: Value, *, interleaved: bool) -> tuple[Type, ...]:
+    """The factor of each feature and that of its partner. On the CPU they stay in float32."""
+    return tuple(TensorType(x.dtype, (*x.shape[:-1], 2 * x.shape[-1])) for x in (cos, sin))
+
+
+@TORCH.implement(rotary_tables)
+def _(cos: Operand, sin: Operand, *, interleaved: bool) -> list[Traced]:
+    c, s = (call(float_on_cpu, x) if x.dtype.itemsize == 2 else x for x in (cos, sin))
     if interleaved:
-        partners = part.unflatten(-1, (pairs, 2)).flip(-1).flatten(-2)
+        return [call(torch.stack, pair, -1).flatten(-2) for pair in ((c, c), (-s, s))]
+    return [call(torch.cat, pair, -1) for pair in ((c, c), (-s, s))]
+
+
+@torch_op
+def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> TensorType:
+    """`rotary`, with what `rotary_tables` gives."""
+    return x.tensor_type
+
+
+@named
+def rotary(x: Traced, cos: Traced, sin: Traced, half: Size) -> Traced:
+    """Rotary embedding. The first half of `sin` is negated."""
+    return torch.addcmul(x * cos, x.roll(half, -1), sin)
+
+
+@named
+def interleaved_rotary(x: Traced, cos: Traced, sin: Traced, pairs: Size) -> Traced:
+    """Rotary embedding of neighbouring features. Every other element of `sin` is negated."""
+    return torch.addcmul(x * cos, x.unflatten(-1, (pairs, 2)).flip(-1).flatten(-2), sin)
+
+
+@TORCH.implement(rotate)
+def _(x: Operand, cos: Operand, sin: Operand, *, interleaved: bool) -> Traced:
+    turn, count = interleaved_rotary if interleaved else rotary, cos.size(-1)
+    wide = call(float_on_cpu, x) if x.dtype.itemsize == 2 else x
+    if x.value.shape[-1] == cos.value.shape[-1]:
+        result = turn(wide, cos, sin, count // 2)
     else:
-        partners = part.roll(pairs, -1)
-    turned = torch.addcmul(part * cosines, partners, sines)
-    if is_whole:
-        return turned
-    return call(torch.cat, (turned, x.narrow(-1, 2 * pairs, x.size(-1) - 2 * pairs)), -1)
+        turned = turn(wide.narrow(-1, 0, count), cos, sin, count // 2)
+        result = call(torch.cat, (turned, wide.narrow(-1, count, x.size(-1) - count)), -1)
+    return result if wide is x else result.type_as(x)
 
 
-@TORCH.implement(ops.update_cache, when=lambda node: node.params["size"] is not None)
-def _(cache: Operand, update: Operand, starts: Operand, *, axis: int, size: Size) -> Traced:
-    """As the decomposition. No start is read on the host, so the device is never waited for."""
-    recorder, shape = current_recorder(), update.value.shape
-    sizes = [recorder.size(dim) for dim in shape]
+def _split_rotary(once: Once, x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
+    tables = once(rotary_tables, cos, sin, interleaved=interleaved)
+    return rotate(x, *tables, interleaved=interleaved)
 
-    def pool_rows() -> Traced:
-        cached, count = cache.size(axis), sizes[axis]
-        first, slots = starts.reshape(sizes[0], 1, 1), create(torch.arange, size)
-        rows = torch.where(slots < first, slots, (slots - first).clamp(max=count) + cached)
-        per_item = recorder.size(dims.product(shape[1:axis]))
-        lanes = create(torch.arange, sizes[0] * per_item).reshape(sizes[0], per_item, 1)
-        return (lanes * (cached + count + 1) + rows).flatten()
 
-    layout = shape[: axis + 1], cache.value.shape[axis], recorder.params["size"]
-    rows = recorder.once(("rows of a cache", starts.value, layout), pool_rows)
-    zeros = recorder.once(
-        ("row of zeros", replaced(shape, axis, 1), update.value.dtype),
-        lambda: create(torch.zeros, replaced(sizes, axis, 1), dtype=update.dtype),
-    )
-    pool = call(torch.cat, (cache, update, zeros), axis).flatten(0, axis)
-    return pool.index_select(0, rows).view(replaced(sizes, axis, size))
+@torch_op
+def cache_rows(starts: Value, *, lanes: Dim, cached: Dim, count: Dim, size: Dim) -> TensorType:
+    """Where each row of an updated cache lies among the old rows, the new ones and one of zeros."""
+    return TensorType(DType.INT64, [starts.shape[0] * lanes * size])
+
+
+@TORCH.implement(cache_rows)
+def _(starts: Operand, *, lanes: Size, cached: Size, count: Size, size: Size) -> Traced:
+    """No start is read on the host, so the device is never waited for."""
+    batch = starts.size(0)
+    first, slots = starts.reshape(batch, 1, 1), create(torch.arange, size)
+    rows = torch.where(slots < first, slots, (slots - first).clamp(max=count) + cached)
+    offsets = create(torch.arange, batch * lanes).reshape(batch, lanes, 1)
+    return (offsets * (cached + count + 1) + rows).flatten()
+
+
+@torch_op
+def updated_cache(
+    cache: Value, update: Value, zeros: Value, rows: Value, *, axis: int, shape: Sequence[Dim]
+) -> TensorType:
+    """`update_cache`, with what `cache_rows` gives."""
+    return TensorType(cache.dtype, shape)
+
+
+@TORCH.implement(updated_cache)
+def _(*operands: Operand, axis: int, shape: Sequence[Size]) -> Traced:
+    pool = call(torch.cat, operands[:3], axis).flatten(0, axis)
+    return pool.index_select(0, operands[3]).view(shape)
+
+
+def _split_update(
+    once: Once, cache: Value, update: Value, starts: Value, *, axis: int, size: Dim
+) -> Value:
+    shape: Any = update.shape
+    counts = {"cached": cache.shape[axis], "count": shape[axis], "size": size}
+    rows = once(cache_rows, starts, lanes=dims.product(shape[1:axis]), **counts)
+    zeros = once(ops.full, replaced(shape, axis, 1), 0, update.dtype)
+    return updated_cache(cache, update, zeros, rows, axis=axis, shape=replaced(shape, axis, size))  # type: ignore[arg-type]
+
+
+TORCH.declare(ops.rotary)
+TORCH.declare(ops.update_cache, when=lambda node: node.params["size"] is not None)
+SPLITTERS.update(
+    {ops.attention: _split_attention, ops.rotary: _split_rotary, ops.update_cache: _split_update}
+)

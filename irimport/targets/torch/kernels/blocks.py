@@ -11,12 +11,12 @@ from torch.nn import functional
 
 from irimport import ops
 from irimport.targets.torch.kernels.conditions import is_filled
+from irimport.targets.torch.recorder import Operand, Traced, current_recorder
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Traced, current_recorder
 
 
 def unpacked(packed: Any, bits: int) -> Any:
-    """The codes in each row of bytes, from the low bits up."""
+    """The quantized values in each row of bytes, from the low bits up."""
     if bits == 8:
         return packed
     codes = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
@@ -61,10 +61,10 @@ class DecodedTwice(torch.autograd.Function):  # type: ignore[misc]
 
 
 class BlockProduct(nn.Module):  # type: ignore[misc]
-    """`linear` with a weight of codes in blocks, each of which has a scale and a zero point.
+    """`linear` with a weight of integers in blocks, each of which has a scale and a zero point.
 
-    For inference in bfloat16 on the CPU, PyTorch has a product with 4-bit codes. The order of its
-    codes depends on the processor, so they are a copy that is never saved.
+    For inference in bfloat16 on the CPU, PyTorch has a product with 4-bit weights. The order of its
+    quantized values depends on the processor, so they are a copy that is never saved.
     """
 
     def __init__(self, bits: int) -> None:
@@ -160,5 +160,5 @@ def _(
         is_so = each is None or (each.ndim == 2 and each.value.shape[0] == weight.value.shape[0])
         return each if is_so else each.reshape(weight.size(0), -1)  # type: ignore[union-attr]
 
-    product = current_recorder().module(BlockProduct, bits)
+    product = current_recorder().submodule(BlockProduct, bits)
     return product(x, weight, in_rows(scales), in_rows(zero_points), bias)

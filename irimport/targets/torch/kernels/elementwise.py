@@ -15,9 +15,9 @@ from irimport.ir import DType
 from irimport.targets.torch.emulation import WORKING, narrow, widen
 from irimport.targets.torch.kernels.conditions import first, on_integers
 from irimport.targets.torch.kernels.precision import in_float32
+from irimport.targets.torch.recorder import Operand, Traced, inlined, named
 from irimport.targets.torch.target import TORCH
 from irimport.targets.torch.tensors import CARRIERS, TORCH_DTYPES
-from irimport.targets.torch.tracing import Operand, Traced, inlined, named
 
 # `sinh` and `cosh` are left out: PyTorch's overflow before their results do.
 for _op in (

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 
 from irimport import ops
+from irimport.targets.torch.recorder import Operand, Size, Traced
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Size, Traced
 
 TORCH.implement(ops.scatter, lambda x, indices, updates: x.index_put((indices,), updates))
 TORCH.implement(ops.scatter_add, lambda x, indices, updates: x.index_put((indices,), updates, True))

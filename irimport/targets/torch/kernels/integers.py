@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from irimport import ops
 from irimport.core.graph import CoreNode, operands_named
-from irimport.ops.integer_products import float32_runs
+from irimport.ops.quantized.products import float32_runs
 from irimport.targets.torch.kernels.conditions import first, is_filled, on_integers
+from irimport.targets.torch.recorder import Operand, Size, Traced
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Size, Traced
 
 _EXACT_BITS = 53
 _OPEN_LENGTH_BITS = 33

@@ -7,11 +7,11 @@ from torch.nn import functional
 
 from irimport import ops
 from irimport.core.graph import CoreNode, Value, operands_named
-from irimport.ir import DType
+from irimport.core.views import viewed
+from irimport.ir import DType, Role
 from irimport.targets.torch.kernels.conditions import first, given
-from irimport.targets.torch.state import stored_behind
+from irimport.targets.torch.recorder import Operand, Traced, call, current_recorder
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Traced
 
 # In float16 `softmax` rounds at each step, and PyTorch's does not. Its `log_softmax` is left out
 # altogether: it rounds the logarithm of a probability near 1 to 0.
@@ -47,9 +47,17 @@ def _(x: Operand, scale: Operand | None, *, axis: int, epsilon: float) -> Traced
 def _has_stored_statistics(node: CoreNode) -> bool:
     """PyTorch has no gradient for the mean and the variance, so they must be buffers."""
     statistics = operands_named(node, node.op.traits.statistics)
-    return all(stored_behind(value) is not None for value in statistics)
+    return all(viewed(value, [ops.cast]).initializer is not None for value in statistics)
 
 
 @TORCH.implement(ops.batch_norm, when=_has_stored_statistics)
-def _(*operands: Operand, epsilon: float) -> Traced:
-    return torch.batch_norm(*operands, False, 0.0, epsilon, True)
+def _(*operands: Operand, epsilon: float, momentum: float) -> Traced:
+    """Statistics that are cast from their buffers cannot be updated, so they never are."""
+    can_learn = all(viewed(x.value).role is Role.BUFFER for x in operands[3:])
+    training = current_recorder().training() if can_learn else False
+    return call(torch.batch_norm, *operands, training, round(1 - momentum, 7), epsilon, True)
+
+
+@TORCH.implement(ops.dropout)
+def _(x: Operand, *, ratio: float) -> Traced:
+    return call(torch.dropout, x, ratio, current_recorder().training())

@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from irimport.ir import DType
-from irimport.targets.torch.tracing import Operand, Traced, call
+from irimport.targets.torch.recorder import Operand, Traced, call
 
 Kernel: TypeAlias = Callable[..., Traced]
 

@@ -8,8 +8,8 @@ from torch.nn import functional
 from irimport import ops
 from irimport.targets.torch.kernels.conditions import is_filled, on_integers
 from irimport.targets.torch.kernels.precision import in_float32
+from irimport.targets.torch.recorder import Operand, Size, Traced
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Size, Traced
 
 TORCH.implement(ops.matmul, torch.matmul, when=lambda node: not on_integers(node))
 TORCH.implement(ops.det, in_float32(torch.linalg.det))

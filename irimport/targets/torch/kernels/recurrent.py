@@ -10,8 +10,8 @@ import torch
 from irimport import ops
 from irimport.core.graph import CoreNode
 from irimport.targets.torch.kernels.conditions import first, is_filled
+from irimport.targets.torch.recorder import Operand, Traced, call
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Traced, call
 
 _CELLS = {
     "tanh": (torch.rnn_tanh, [0]),

@@ -10,8 +10,8 @@ import torch
 from irimport import ops
 from irimport.ir import DType, dims
 from irimport.targets.torch.kernels.precision import in_float32
+from irimport.targets.torch.recorder import Operand, Size, Traced, call
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Size, Traced, call
 
 
 def _own_type(x: Operand) -> dict[str, torch.dtype]:

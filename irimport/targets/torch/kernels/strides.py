@@ -5,48 +5,36 @@ from __future__ import annotations
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import dims
-from irimport.ops.channels import image_shape
-from irimport.targets.torch.tracing import Traced, current_recorder
+from irimport.ops.nn.channels import image_shape
+from irimport.targets.torch.recorder import Traced
+
+_CHANNEL_BLOCK = 16
+"""The most channels that oneDNN's float32 convolutions take at once, which is with AVX-512."""
+
+
+def needs_standard_strides(node: CoreNode) -> bool:
+    """Whether the CPU's backward pass of `node` may crash on such images.
+
+    That of a group normalization does if only the scale has a gradient. That of a strided 1x1
+    convolution gathers the pixels in a buffer, which is too small below one block of channels.
+    """
+    if node.op not in (ops.group_norm, ops.instance_norm, ops.conv, ops.conv_transpose):
+        return False
+    x, weight, bias = node.inputs
+    if x is None or x.rank not in (4, 5):  # PyTorch has no second layout for the other ranks.
+        return False
+    if "strides" not in node.params or weight is None:
+        return bool(weight or bias)
+    _, channels, *window = weight.shape
+    is_pointwise = not any(dims.at_most(2, size) for size in window)
+    is_strided = max(node.params["strides"]) > 1
+    return is_pointwise and is_strided and not dims.at_most(_CHANNEL_BLOCK, channels)
 
 
 def with_standard_strides(images: Traced, x: Value, channels_last: bool = False) -> Traced:
-    """`images`, which are `x` as [batch, channels, ...], in that order in memory too.
-
-    They are copied only if they lie otherwise. Source code gets this call only at an input or
-    behind a transpose, so that a plain run of layers stays an `nn.Sequential`.
-    """
+    """`images`, which are `x` as [batch, channels, ...], copied unless they lie so in memory."""
     _, channels, *spatial = image_shape(x, channels_last)
-    if len(spatial) not in (2, 3):  # PyTorch has no second layout for the other ranks.
-        return images
-    recorder = current_recorder()
-    # The state of a loop may have been transposed before it, or in an earlier iteration.
-    is_inner = x.producer is not None and not channels_last and recorder.outer is None
-    if recorder.store.is_for_source and is_inner and not _follows_transpose(x):
-        return images
     if dims.at_most(2, channels) and any(dims.at_most(2, size) for size in spatial):
         return images.contiguous()
     # One channel or one pixel is contiguous either way, and PyTorch would still go by its strides.
     return images.flatten().view_as(images)
-
-
-def _follows_transpose(x: Value) -> bool:
-    """Whether any node behind `x` may reorder strides. Most kernels hand that order on."""
-    found: dict[Value, bool] = current_recorder().once("behind a transpose", dict)
-    pending = [x]
-    while pending:
-        value = pending.pop()
-        if value in found:
-            continue
-        node = value.producer
-        if node is None or _reorders(node):
-            found[value] = node is not None
-        elif unseen := [each for each in node.inputs if each and each not in found]:
-            pending += [value, *unseen]
-        else:
-            found[value] = any(found[each] for each in node.inputs if each)
-    return found[x]
-
-
-def _reorders(node: CoreNode) -> bool:
-    is_general = node.op is ops.einsum or bool(node.subgraphs)
-    return node.op is ops.transpose or is_general or bool(node.params.get("channels_last"))

@@ -12,8 +12,8 @@ from irimport.ir import DType
 from irimport.targets.torch.kernels import elementwise, indexing  # noqa: F401 (those here must win)
 from irimport.targets.torch.kernels.conditions import first
 from irimport.targets.torch.kernels.reductions import never_empty
+from irimport.targets.torch.recorder import Operand, Traced
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Traced
 
 _TOP_BIT = -(2**63)
 _LOWER_BITS = 2**63 - 1

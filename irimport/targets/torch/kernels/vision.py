@@ -13,12 +13,12 @@ from torch.nn import functional
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import DType, dims
-from irimport.ops.channels import image_shape
+from irimport.ops.nn.channels import image_shape
 from irimport.targets.torch.kernels.conditions import first, given, is_filled
 from irimport.targets.torch.kernels.precision import Kernel, in_float32
-from irimport.targets.torch.kernels.strides import with_standard_strides
+from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
+from irimport.targets.torch.recorder import Operand, Size, Traced, call, current_recorder
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Size, Traced, call
 
 _FAR = 2.0**20
 """PyTorch gives NaN for a point of a grid that is infinite, so points are held within this."""
@@ -31,6 +31,7 @@ def _in_either_layout(kernel: Kernel) -> Kernel:
             return kernel(x, *others, **params)
         return kernel(x.movedim(-1, 1), *others, **params).movedim(1, -1)
 
+    del moved.__wrapped__  # A target looks for the parameter in the signature.
     return moved
 
 
@@ -52,8 +53,7 @@ def _group_norm(
 
     @_in_either_layout
     def normalized(images: Traced) -> Traced:
-        # With channels last in memory, the CPU's backward crashes if only the scale has a gradient.
-        if scale is not None:
+        if needs_standard_strides(current_recorder().node):
             images = with_standard_strides(images, x.value, channels_last)
         return torch.group_norm(images, groups, scale, bias, epsilon)
 
@@ -157,8 +157,8 @@ def _(x: Traced, grid: Traced, *, mode: str, padding: str, align_corners: bool) 
     return functional.grid_sample(x, grid.clamp(-_FAR, _FAR), name, padding, align_corners)
 
 
-TORCH.verbatim.add(ops.split_)
-TORCH.implement(ops.split_, lambda x, axis, sizes: x.split(list(sizes), axis))
+TORCH.verbatim.add(ops.split)
+TORCH.implement(ops.split, lambda x, axis, sizes: x.split(list(sizes), axis))
 
 
 def _is_one_float_product(*xs: Value, **_: str) -> bool:

@@ -13,12 +13,9 @@ from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import Dim, DType, dims
 from irimport.targets.torch.kernels.conditions import first, given, is_filled
-from irimport.targets.torch.kernels.strides import with_standard_strides
+from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
+from irimport.targets.torch.recorder import Operand, Size, Traced, current_recorder, inlined
 from irimport.targets.torch.target import TORCH
-from irimport.targets.torch.tracing import Operand, Size, Traced, inlined
-
-_CHANNEL_BLOCK = 16
-"""The most channels that oneDNN's float32 convolutions take at once, which is with AVX-512."""
 
 
 def _amounts(before: Sequence[Size], after: Sequence[Size]) -> tuple[Size, ...]:
@@ -29,7 +26,8 @@ def _amounts(before: Sequence[Size], after: Sequence[Size]) -> tuple[Size, ...]:
     return tuple(amount for pair in reversed(pairs) for amount in pair)
 
 
-def _padded(x: Traced, before: Sequence[Size], after: Sequence[Size], fill: float = 0) -> Traced:
+def padded(x: Traced, before: Sequence[Size], after: Sequence[Size], fill: float = 0) -> Traced:
+    """`x` with `fill` around its last axes."""
     amounts = _amounts(before, after)
     return functional.pad(x, amounts, value=fill) if amounts else x
 
@@ -57,7 +55,7 @@ def _(
     x: Operand, fill: Operand | None, *, before: Sequence[Size], after: Sequence[Size], mode: str
 ) -> Traced:
     if mode == "constant":
-        return _padded(x, before, after, 0 if fill is None else inlined(fill))
+        return padded(x, before, after, 0 if fill is None else inlined(fill))
     amounts, name = _amounts(before, after), "replicate" if mode == "edge" else mode
     if x.ndim - len(amounts) // 2 == 2 or dims.at_most(1, x.value.shape[0]):
         return functional.pad(x, amounts, name)
@@ -87,26 +85,15 @@ def _has_filters(node: CoreNode) -> bool:
     )
 
 
-def _fits_in_padding(
-    x: Value, weight: Value, dilations: Sequence[int], pads: Sequence[int]
+def pads_itself(
+    x: Value, weight: Value, dilations: Sequence[int], before: Sequence[Any], after: Sequence[Any]
 ) -> bool:
-    """Whether an axis may be empty and still give results, which PyTorch's own padding refuses."""
-    rows = zip(x.shape[2:], weight.shape[2:], dilations, pads, strict=True)
-    return any(
-        not dims.at_most(1, size) and not dims.at_most(2 * pad, (taps - 1) * dilation)
+    """Whether PyTorch's convolution can pad so. It refuses an empty axis that gives results."""
+    rows = zip(x.shape[2:], weight.shape[2:], dilations, before, strict=True)
+    return _is_even(before, after) and all(
+        dims.at_most(1, size) or dims.at_most(2 * pad, (taps - 1) * dilation)
         for size, taps, dilation, pad in rows
     )
-
-
-def _overruns_buffer(weight: Value, strides: Sequence[int]) -> bool:
-    """Whether oneDNN's backward would crash on images whose channels lie last in memory.
-
-    For a strided 1x1 convolution it gathers the pixels in a buffer, which is too small for less
-    than a block of channels.
-    """
-    _, channels, *window = weight.shape
-    is_pointwise = not any(dims.at_most(2, size) for size in window)
-    return is_pointwise and max(strides) > 1 and not dims.at_most(_CHANNEL_BLOCK, channels)
 
 
 @TORCH.implement(ops.conv, when=_has_filters)
@@ -121,11 +108,9 @@ def _(
     after: Sequence[Size],
     groups: int,
 ) -> Traced:
-    pads_itself = _is_even(before, after) and not _fits_in_padding(
-        x.value, weight.value, dilations, before
-    )
-    source, padding = (x, before) if pads_itself else (_padded(x, before, after), 0)
-    if _overruns_buffer(weight.value, strides):
+    is_native = pads_itself(x.value, weight.value, dilations, before, after)
+    source, padding = (x, before) if is_native else (padded(x, before, after), 0)
+    if needs_standard_strides(current_recorder().node):
         source = with_standard_strides(source, x.value)
     return _named("conv", x)(source, weight, bias, strides, padding, dilations, groups)
 
@@ -144,18 +129,18 @@ def _(
 ) -> Traced:
     convolve, rows = _named("conv_transpose", x), list(zip(before, after, strides, strict=True))
     source: Traced = x
-    if _overruns_buffer(weight.value, strides):
+    if needs_standard_strides(current_recorder().node):
         source = with_standard_strides(x, x.value)
     are_fixed = all(isinstance(amount, int) for amount in (*before, *after))
     if are_fixed and all(low >= 0 and 0 <= low - high < stride for low, high, stride in rows):
         extra = [low - high for low, high, _ in rows]
         return convolve(source, weight, bias, strides, before, extra, groups, dilations)
     whole = convolve(source, weight, None, strides, 0, 0, groups, dilations)
-    extended = _padded(whole, [-low for low in before], [-high for high in after])
+    extended = padded(whole, [-low for low in before], [-high for high in after])
     return extended if bias is None else extended + bias.reshape(-1, *[1] * len(strides))
 
 
-def _pool_pads_itself(
+def pool_pads_itself(
     window: Sequence[int], dilations: Sequence[int], before: Sequence[Any], after: Sequence[Any]
 ) -> bool:
     """Beyond half a window PyTorch refuses, and in three dimensions it has further limits."""
@@ -175,9 +160,9 @@ def _(
     after: Sequence[Size],
 ) -> Traced:
     pool = getattr(torch, f"max_pool{len(window)}d")  # Those of `functional` cannot be pickled.
-    if _pool_pads_itself(window, dilations, before, after):
+    if pool_pads_itself(window, dilations, before, after):
         return pool(x, window, strides, before)
-    return pool(_padded(x, before, after, -math.inf), window, strides, 0, dilations)
+    return pool(padded(x, before, after, -math.inf), window, strides, 0, dilations)
 
 
 def _averages_natively(node: CoreNode) -> bool:
@@ -190,7 +175,7 @@ def _averages_natively(node: CoreNode) -> bool:
     ):
         return False
     counts_all = node.params["count_padding"] or not _amounts(before, after)
-    return counts_all or _pool_pads_itself(window, dilations, before, after)
+    return counts_all or pool_pads_itself(window, dilations, before, after)
 
 
 @TORCH.implement(ops.average_pool, when=_averages_natively)
@@ -205,9 +190,9 @@ def _(
     count_padding: bool,
 ) -> Traced:
     pool = _named("avg_pool", x)
-    if _pool_pads_itself(window, dilations, before, after):
+    if pool_pads_itself(window, dilations, before, after):
         return pool(x, window, strides, before, count_include_pad=count_padding)
-    return pool(_padded(x, before, after), window, strides)
+    return pool(padded(x, before, after), window, strides)
 
 
 _REPEATING = {("floor", "asymmetric"), ("half_down", "half_pixel"), ("half_up", "half_pixel")}

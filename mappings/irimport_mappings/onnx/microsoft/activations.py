@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from irimport import NodeContext, OperandError, Value, dims, ops
-from irimport_mappings.onnx import randomness
+from irimport_mappings.onnx import random
 from irimport_mappings.onnx.family import new_family
 
 rules = new_family()
@@ -53,7 +53,7 @@ def gated_swish(
     round_activation: bool = False,
 ) -> Value:
     if up is None:
-        gate, up = ops.split_(gate, axis=-1, sizes=[gate.shape[-1] // 2] * 2)
+        gate, up = ops.split(gate, axis=-1, sizes=[gate.shape[-1] // 2] * 2)
     bound = limit if limit > 0 else math.inf
     return clamped_swiglu(
         gate, up, alpha=activation_alpha, beta=activation_beta, limit=bound, rounds=round_activation
@@ -130,5 +130,5 @@ def bias_dropout(
     node: NodeContext,
     seed: int | None = None,
 ) -> Sequence[Value]:
-    y, *mask = randomness.dropout(x + bias, ratio, training_mode, node=node, seed=seed)
+    y, *mask = random.dropout(x + bias, ratio, training_mode, node=node, seed=seed)
     return [y + residual if residual else y, *mask]

@@ -152,7 +152,7 @@ def decoder_masked_multi_head_attention(
         ops.require(ops.equal(beam_width, beams), "beam_width does not fit cache_indirection")
     ops.require_equal(query.shape[1], 1, "takes one token at a time")
     if key is None:
-        query, key, value = ops.split(query, -1, [query.shape[-1] // 3] * 3)
+        query, key, value = ops.pieces(query, -1, [query.shape[-1] // 3] * 3)
     return multi_head_attention(
         *(query, key, value, bias, mask_index, attention_bias, past_key, past_value),
         *(past_sequence_length, cache_indirection),
@@ -167,7 +167,7 @@ def projections(merged: Value, count: int, sizes: Sequence[Dim]) -> list[Value]:
     """The queries, keys and values that lie side by side in `merged`, each in `count` heads."""
     sizes = sizes or [merged.shape[-1] // 3] * 3
     ops.require_equal(sum(sizes), merged.shape[-1], "the hidden sizes do not fit the weights")
-    return [heads.split_heads(x, count) for x in ops.split(merged, -1, sizes)]
+    return [heads.split_heads(x, count) for x in ops.pieces(merged, -1, sizes)]
 
 
 def _filled(past_sequence_length: Value, new: Dim, mask: Value | None, bias: Value | None) -> Dim:
@@ -216,7 +216,7 @@ def in_heads(
     # Keys and values that are in heads already come from a cache, and have had their bias.
     flat = [query, key, value] if key.rank == 3 else [query]
     if bias is not None:
-        biases = ops.split(bias, 0, [x.shape[-1] for x in flat])
+        biases = ops.pieces(bias, 0, [x.shape[-1] for x in flat])
         flat = [x + own for x, own in zip(flat, biases, strict=True)]
     return [*(heads.split_heads(x, count) for x in flat), key, value][:3]
 
@@ -224,7 +224,7 @@ def in_heads(
 def _unstacked(packed: Value, count: int) -> list[Value]:
     if packed.rank != 5 or dims.differ(packed.shape[3], count):
         raise OperandError(f"{packed.type} is not [batch, sequence, heads, {count}, size]")
-    parts = ops.split(packed, 3, [1] * count)
+    parts = ops.pieces(packed, 3, [1] * count)
     return [ops.move_axis(ops.squeeze(part, 3), 1, 2) for part in parts]
 
 

@@ -59,7 +59,7 @@ def skip_group_norm(
 
 @rules.lower("com.microsoft::BiasSplitGelu")
 def bias_split_gelu(x: Value, bias: Value) -> Value:
-    up, gate = ops.split_(x + bias, axis=-1, sizes=[x.shape[-1] // 2] * 2)
+    up, gate = ops.split(x + bias, axis=-1, sizes=[x.shape[-1] // 2] * 2)
     return up * ops.gelu(gate)
 
 

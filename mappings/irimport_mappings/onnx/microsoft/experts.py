@@ -215,7 +215,7 @@ def _routes(scores: Value, given: Value | None, k: int, normalize: bool) -> tupl
 
 
 def _mixed(x: Value, experts: Value, shares: Value, network: Layer) -> Value:
-    """Sorted by expert, the routes form runs, and each pass of a loop takes one run."""
+    """Sorted by expert, the routes form runs, and each iteration of a loop takes one run."""
     (count, k), width = experts.shape, x.shape[-1]
     ops.require_equal(dims.product(x.shape[:-1]), count, "each token needs a row of scores")
     routes = ops.reshape(experts, shape=[count * k])

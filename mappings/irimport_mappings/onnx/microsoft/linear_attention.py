@@ -143,7 +143,7 @@ def _in_heads(
     shapes = [(shared, size), (shared, size), (count, width)]
     widths = [own * each for own, each in shapes]
     ops.require_equal(sum(widths), query.shape[-1], "the packed input does not fit the state")
-    parts = zip(ops.split(query, -1, widths), shapes, strict=True)
+    parts = zip(ops.pieces(query, -1, widths), shapes, strict=True)
     return [ops.reshape(x, shape=[*x.shape[:-1], *shape]) for x, shape in parts]
 
 

@@ -56,5 +56,5 @@ def gated_relative_position_bias(
         query = Packing.of_places(token_offset, query.shape[0]).padded(query)
     gates = ops.linear(heads.split_heads(query, num_heads), weight, bias)
     halves = ops.reshape(gates, shape=[*gates.shape[:3], 2, gates.shape[3] // 2])
-    update, reset = ops.split(ops.sigmoid(ops.reduce_sum(halves, axes=[4])), 3, [1, 1])
+    update, reset = ops.pieces(ops.sigmoid(ops.reduce_sum(halves, axes=[4])), 3, [1, 1])
     return (update * (reset * eco_a - 1) + 2) * rel_pos

@@ -156,7 +156,7 @@ def gather_block_quantized(
     axis, along = (ops.normalize_axis(a, data.rank) for a in (gather_axis, quantize_axis))
     is_packed = data.dtype is DType.UINT8
     if is_packed and (bits not in (2, 4, 8) or (bits < 8 and not axis < along == data.rank - 1)):
-        raise InvalidModelError(f"bytes cannot hold codes of {bits} bits along axis {along}")
+        raise InvalidModelError(f"bytes cannot hold integers of {bits} bits along axis {along}")
     size, flat = data.shape[axis], ops.reshape(indices, shape=[indices.size])
     flat = ops.cast(flat, dtype=DType.INT64)
     is_inside = (flat >= -size) & (flat < size)

@@ -57,7 +57,7 @@ def dynamic_quantize_lstm(
         # Items share a scale, so it matters which steps go together: all start at once, in either
         # direction, and an item that has ended counts as zeros. A last column tells if it has.
         def cell_of_some(given: Value, h: Value, c: Value) -> list[Value]:
-            given, counts = ops.split(given, 1, [given.shape[1] - 1, 1])
+            given, counts = ops.pieces(given, 1, [given.shape[1] - 1, 1])
             return cell(given, h * counts, c)
 
         lengths = ops.cast(one.lengths, dtype=DType.INT64)

@@ -1,4 +1,4 @@
-"""Operators from codes to codes, which static quantization writes."""
+"""Operators from integers to integers, which static quantization writes."""
 
 from collections.abc import Sequence
 

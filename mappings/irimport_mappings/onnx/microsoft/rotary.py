@@ -63,7 +63,7 @@ def multimodal_rotary_embedding(
 
     def angles(table: Value) -> Value:
         rows = ops.gather(table, position_ids, axis=0)
-        t, h, w = (ops.squeeze(part, 0) for part in ops.split(rows, 0, [1, 1, 1]))
+        t, h, w = (ops.squeeze(part, 0) for part in ops.pieces(rows, 0, [1, 1, 1]))
         chosen = ops.select(follows[0], h, ops.select(follows[1], w, t))
         return chosen if scale == 1 else chosen * scale
 

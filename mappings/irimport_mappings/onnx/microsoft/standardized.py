@@ -4,7 +4,7 @@ from typing import Literal
 
 from irimport import DType, InvalidModelError, OperandError, Value, dims, ops
 from irimport_mappings.common.axes import with_axis
-from irimport_mappings.onnx import constants, indexing, matrices, padding, sampling, searching
+from irimport_mappings.onnx import constants, indexing, matrices, padding, sampling, search
 from irimport_mappings.onnx.family import new_family
 
 rules = new_family()
@@ -58,7 +58,7 @@ def triangle(x: Value, k: Value | None = None, *, upper: bool = True) -> Value:
 
 @rules.lower("com.microsoft::Unique")
 def unique(x: Value) -> tuple[Value, Value, Value]:
-    distinct, _, places, counts = searching.unique(x, sorted=False)
+    distinct, _, places, counts = search.unique(x, sorted=False)
     return distinct, places, counts
 
 

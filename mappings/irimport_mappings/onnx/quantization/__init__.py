@@ -1,1 +1,1 @@
-"""Quantized tensors: linear codes, their products, and packed storage."""
+"""Quantized tensors: linear integers, their products, and packed storage."""

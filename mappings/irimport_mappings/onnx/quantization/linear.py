@@ -64,7 +64,7 @@ def per_tensor(parameter: MaybeValue) -> MaybeValue:
 
 
 def described(x: Value, scale: Value, zero_point: Value | None) -> tuple[Value, Value, Value]:
-    """Codes with one scale and zero point, as the quantized ops take them."""
+    """Quantized values with one scale and zero point, as the quantized ops take them."""
     return x, *scalars(scale, zero_point, x.dtype)
 
 
@@ -75,7 +75,7 @@ def scalars(scale: Value, zero_point: Value | None, dtype: DType) -> tuple[Value
 
 
 def check_bytes(*codes: Value) -> None:
-    """The quantized ops also take wider codes, for which they have wider sums."""
+    """The quantized ops also take wider integers, for which they have wider sums."""
     for x in codes:
         if not (x.dtype.is_integer and x.dtype.bits <= 8):
             raise OperandError(f"needs 8-bit integers, not {x.dtype}")

@@ -68,7 +68,7 @@ def q8_1(b: Value) -> Value:
 
 @block_format(256, 84)
 def q2_k(b: Value) -> Value:
-    scales, minima = ops.split(real(_nibbles(b, 0)), 1, [16, 16])
+    scales, minima = ops.pieces(real(_nibbles(b, 0)), 1, [16, 16])
     codes = fields(b, 16, 80, bits=2, run=32)
     return in_groups(codes, float_at(b, 80) * scales, float_at(b, 82) * minima)
 
@@ -82,7 +82,7 @@ def q3_k(b: Value) -> Value:
 
 def _with_six_bit_scales(b: Value, codes: Value) -> Value:
     """The last four scales and minima keep their two high bits above those of the first four."""
-    low_nibbles = ops.split(fields(b, 12, 16, bits=4, run=4), 1, [4, 4])
+    low_nibbles = ops.pieces(fields(b, 12, 16, bits=4, run=4), 1, [4, 4])
     scales, minima = (
         real(ops.concat(first & 63, ops.shift_right(first, 6) * 16 + low, axis=1))
         for first, low in zip((byte_range(b, 4, 8), byte_range(b, 8, 12)), low_nibbles, strict=True)

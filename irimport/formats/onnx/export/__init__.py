@@ -1,0 +1,1 @@
+"""A converted model in ONNX's operators, at a chosen opset."""

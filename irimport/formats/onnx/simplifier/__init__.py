@@ -1,0 +1,1 @@
+"""What `simplify` adds to importing and exporting: keeping the source's own nodes."""

@@ -1,0 +1,1 @@
+"""Generated PyTorch: a folder of source code and weights."""

@@ -1,0 +1,45 @@
+"""The safetensors file from which generated code loads its weights."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save, save_file
+
+from irimport.ir.errors import UnsupportedError
+from irimport.ir.quotes import quoted
+
+
+def write_weights(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
+    """Write a new file, with the permissions that any new file gets.
+
+    Raises:
+        UnsupportedError: If safetensors has no type for one of the tensors.
+        OSError: If the file cannot be written.
+    """
+    for dtype, name in {tensor.dtype: name for name, tensor in tensors.items()}.items():
+        if not _is_storable(dtype):
+            raise UnsupportedError(
+                f"weight {quoted(name)} is {str(dtype).removeprefix('torch.')}, which safetensors "
+                'cannot store. Save the model as .irm, and build that for the target "torch.nn"'
+            )
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(dict(tensors), os.fspath(path))
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(mode)  # safetensors makes its file private.
+
+
+def _is_storable(dtype: torch.dtype) -> bool:
+    """The types differ from release to release of safetensors, so it is asked."""
+    try:
+        save({"sample": torch.empty(1, dtype=dtype)})
+    except (KeyError, SafetensorError):
+        return False
+    return True

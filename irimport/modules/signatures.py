@@ -1,0 +1,92 @@
+"""What a function takes and gives beside single values: sizes, and lists of values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from irimport.core.graph import CoreNode, Value
+from irimport.core.sizes import SizeReader
+from irimport.ir import Dim, Expr, dims
+from irimport.modules.tree import Argument, Call, Control, Repeat, Step, values_in
+from irimport.ops.control.loops import iteration_count, shape_without_iterations
+
+
+class _Known(SizeReader):
+    """Tells which sizes can be computed, and computes none."""
+
+    def measure(self, value: Value, position: int) -> Any: ...
+
+    def apply(self, function: str, *arguments: Any) -> Any: ...
+
+
+def sizes_of(step: Step) -> list[Expr]:
+    """The dimensions that must be known before `step`, the simplest first."""
+    found: list[Any]
+    if isinstance(step, Repeat):
+        found = [dim for inner in step.body.steps for dim in sizes_of(inner)]
+    elif isinstance(step, Call):
+        found = list(step.sizes)
+    elif isinstance(step, Control):
+        node = step.node
+        pieces = node.outputs[len(node.inputs) - 1 :] if len(step.blocks) == 1 else ()
+        found = [dim for piece in pieces for dim in shape_without_iterations(piece)]
+        found += [iteration_count(node)] if len(step.blocks) == 1 else []
+    else:
+        held = (step.params[name] for name in step.op.dim_parameters)
+        found = [dim for each in held for dim in (each if isinstance(each, tuple) else [each])]
+    symbolic = dict.fromkeys(dim for dim in found if isinstance(dim, Expr))
+    return sorted(symbolic, key=lambda dim: (dim.complexity, dim.atom is None))
+
+
+def results_of(step: Step) -> Sequence[Argument]:
+    """What `step` gives."""
+    if isinstance(step, Repeat):
+        return [*step.results, *step.collected]
+    return step.node.outputs if isinstance(step, Control) else step.outputs
+
+
+def passed_sizes(inputs: Iterable[Value], steps: Sequence[Step]) -> list[Dim]:
+    """The dimensions that `steps` need, and that neither `inputs` nor earlier results have."""
+    known, passed = _Known(), list[Dim]()
+
+    def visit(given: Iterable[Value], steps: Sequence[Step]) -> None:
+        for value in given:
+            known.offer(value)
+        for step in steps:
+            for dim in sizes_of(step):
+                # The caller may not know a size that only data tells, so it is never passed whole.
+                parts = map(dims.symbol, sorted(dim.symbols)) if dims.is_anonymous(dim) else [dim]
+                for part in () if known.has(dim) else parts:
+                    if not known.has(part):
+                        passed.append(part)
+                        known.assume(part, None)
+            for block in step.blocks if isinstance(step, Control) else ():
+                with known.block():
+                    visit(values_in(block.inputs), block.steps)
+            visit(values_in(results_of(step)), ())
+
+    visit(inputs, steps)
+    return list(dict.fromkeys(passed))
+
+
+def grouped(
+    inputs: Sequence[Value], outputs: Sequence[Value], steps: Sequence[Step]
+) -> tuple[list[Argument], list[Argument]]:
+    """`inputs` and `outputs`, with a list in place of the values that `steps` have in one."""
+    taken = (step.items if isinstance(step, Repeat) else _call_inputs(step) for step in steps)
+    return list(_as_lists(inputs, taken)), list(_as_lists(outputs, map(results_of, steps)))
+
+
+def _call_inputs(step: CoreNode | Call | Control) -> Sequence[Argument]:
+    return step.inputs if isinstance(step, Call) else ()
+
+
+def _as_lists(values: Sequence[Value], seen: Iterable[Sequence[Argument]]) -> Iterator[Argument]:
+    loose, lists = set(values), {}
+    for each in (argument for arguments in seen for argument in arguments):
+        if isinstance(each, tuple) and len(set(each)) == len(each) and loose.issuperset(each):
+            loose.difference_update(each)
+            lists[each[0]] = each
+    yield from (value for value in values if value in loose)
+    yield from lists.values()

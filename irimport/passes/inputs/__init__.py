@@ -1,0 +1,1 @@
+"""Changing a model's inputs: pinning sizes, fixing values, and opening initializers."""

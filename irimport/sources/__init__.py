@@ -1,1 +1,0 @@
-"""Source formats: each adapts a kind of model file to the neutral interfaces."""

@@ -1,6 +1,0 @@
-"""The .irm file: a core graph and its weights in a safetensors container (docs/irm-format.md)."""
-
-from irimport.storage.reader import check_weights, read_irm
-from irimport.storage.writer import write_irm
-
-__all__ = ["check_weights", "read_irm", "write_irm"]

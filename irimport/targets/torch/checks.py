@@ -1,0 +1,102 @@
+"""Calling a built module: inputs by their names and checked, and errors that say where."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from irimport.core.graph import Value
+from irimport.ir import TensorType
+from irimport.ir.errors import RunError
+from irimport.ir.json_types import decode_type, encode_type
+from irimport.targets.inputs import InputChecker, in_order
+from irimport.targets.torch import tensors
+from irimport.targets.torch.anchors import ANCHORS, anchor_in
+from irimport.targets.torch.tensors import TORCH_DTYPES
+from irimport.targets.torch.traced_sizes import TracedSizes
+
+
+class Explained:
+    """A mixin for a module, which turns what its code raises into a `RunError`."""
+
+    def __call__(self, /, *args: Any) -> Any:
+        """Run the module."""
+        try:
+            return nn.Module.__call__(self, *args)
+        except (RuntimeError, LookupError, ValueError, ArithmeticError) as error:
+            # Callers catch PyTorch's own subclasses, such as the one for lack of memory.
+            is_special = type(error).__module__ != "builtins"
+            if is_special or not (origin := self._origin_of(error)):
+                raise
+            raise RunError(f"{origin}: {error}") from error
+
+    def _origin_of(self, error: Exception) -> str:
+        """Where `error` arose. Reading the traceback costs nothing until something fails."""
+        raise NotImplementedError
+
+
+class Checked(Explained):
+    """A mixin for a model. It takes inputs by position or by name; `forward` checks nothing."""
+
+    _inputs: Sequence[Value]
+
+    def expect(self, inputs: Sequence[Value], followed: Collection[Any]) -> None:
+        """Set what calls are checked against. Inputs of a `followed` type follow the module's."""
+        self._inputs = [Value(value.type, value.name) for value in inputs]
+        for value in inputs:
+            if isinstance(value.type, TensorType) and TORCH_DTYPES[value.dtype] in followed:
+                anchor_in(self, TORCH_DTYPES[value.dtype])
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        """Run the model."""
+        if named or len(args) != len(self._inputs):
+            args = tuple(in_order(self._inputs, args, self._by_source_name(named)))
+        # A check would fix the sizes that it saw.
+        if torch.compiler.is_compiling():
+            return nn.Module.__call__(self, *args)
+        if torch.jit.is_tracing():
+            with TracedSizes():
+                return nn.Module.__call__(self, *args)
+        checker = InputChecker(tensors)
+        checked = [self._checked(checker, *pair) for pair in zip(self._inputs, args, strict=True)]
+        return super().__call__(*checked)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The inputs are pickled as plain data."""
+        inputs = [(value.name, encode_type(value.type)) for value in self._inputs]
+        return super().__getstate__() | {"_inputs": inputs}  # type: ignore[operator]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first releases pickled values, and their target."""
+        inputs = [
+            each if isinstance(each, Value) else Value(decode_type(each[1]), each[0])
+            for each in state["_inputs"]
+        ]
+        state = {key: held for key, held in state.items() if key != "_target"}
+        super().__setstate__(state | {"_inputs": [Value(v.type, v.name) for v in inputs]})  # type: ignore[misc]
+
+    def _parameter_names(self) -> Sequence[str]:
+        """What `forward` calls the inputs."""
+        raise NotImplementedError
+
+    def _by_source_name(self, named: dict[str, Any]) -> dict[str, Any]:
+        """The names in the signature of `forward` serve too: `torch.export` passes those."""
+        sources = [value.name for value in self._inputs]
+        if all(name in sources for name in named):
+            return named
+        pairs = zip(self._parameter_names(), sources, strict=False)
+        aliases = {own: s for own, s in pairs if own not in sources and s not in named}
+        return {aliases.get(name, name): argument for name, argument in named.items()}
+
+    def _checked(self, checker: InputChecker, formal: Value, argument: Any) -> Any:
+        if isinstance(argument, fx.Proxy):
+            return argument
+        type_ = formal.type
+        if isinstance(type_, TensorType) and (dtype := TORCH_DTYPES[type_.dtype]) in ANCHORS:
+            anchor = getattr(self, ANCHORS[dtype], None)
+            if anchor is not None and anchor.dtype is not dtype:  # As after `.double()`.
+                type_ = TensorType(tensors.dtype_of(anchor), type_.shape)
+        return checker.check(formal.name, type_, argument)
