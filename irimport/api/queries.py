@@ -7,6 +7,7 @@ A graph answers the simple ones itself: `initializers`, `values`, `value(name)`,
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from irimport.core.graph import CORE
 from irimport.ir import (
     Dim,
     DType,
+    Expr,
     IRGraph,
     IRModel,
     IRNode,
@@ -24,14 +26,29 @@ from irimport.ir import (
     dims,
     topological_order,
 )
-from irimport.ir.errors import InputError
+from irimport.ir.errors import InputError, LimitError
+from irimport.ir.polynomial import declared_name
 from irimport.ir.quotes import quoted
 from irimport.ir.types import map_dims
 from irimport.rules import value_types
 from irimport.surgery import queries
+from irimport.surgery.memory import Extent, MemoryPlan, plan_memory
 from irimport.surgery.queries import Boundary
 
-__all__ = ["Boundary", "Sizes", "boundary", "last_uses", "sizes", "topological_order", "types"]
+__all__ = [
+    "Boundary",
+    "MemoryPlan",
+    "Sizes",
+    "boundary",
+    "last_uses",
+    "memory_plan",
+    "sizes",
+    "topological_order",
+    "types",
+]
+
+_MAX_ELEMENTS = 2**40
+"""Of one value in a memory plan, so that offsets fit in 64 bits."""
 
 
 class Sizes(NamedTuple):
@@ -120,6 +137,54 @@ def last_uses(graph: IRGraph) -> dict[IRValue, IRNode]:
     for value in graph.outputs:
         last.pop(value, None)
     return last
+
+
+def memory_plan(
+    model: IRModel,
+    sizes: Mapping[str, int] | None = None,
+    *,
+    alignment: int = 64,
+    rules: Rules = (),
+) -> MemoryPlan:
+    """An offset in one arena for each input and computed value, those of subgraphs included.
+
+    Tensors are dense and row-major, nodes run in the order of `topological_order`, and no node
+    writes over its operands. In a converted model, a view of consecutive elements shares them.
+
+    Args:
+        model: A loaded, built or converted model.
+        sizes: The size of each named dimension that is still open.
+        alignment: Every offset is a multiple of this many bytes.
+        rules: Rules of your own, for operators that have none.
+    """
+    given = sizes or {}
+    if alignment < 1 or min(given.values(), default=0) < 0:
+        raise InputError("the alignment must be at least 1, and no size can be negative")
+    known = types(model, rules=rules)
+
+    def evaluate(dim: Dim) -> int:
+        names = dim.symbols if isinstance(dim, Expr) else ()
+        if absent := sorted({declared_name(name) for name in names} - given.keys()):
+            raise InputError(f"a memory plan needs the size of dimension {quoted(absent[0])}")
+        return dims.evaluate(dim, {name: given[declared_name(name)] for name in names})
+
+    def extent(value: IRValue) -> Extent:
+        type_ = known.get(value)
+        if not isinstance(type_, TensorType) or type_.dtype is DType.STRING:
+            kind = type_ or "of unknown type"
+            raise InputError(f"a memory plan cannot hold {quoted(value.name)}, which is {kind}")
+        if type_.shape is None or any(map(dims.is_anonymous, type_.shape)):
+            is_input = value in model.graph.inputs
+            advice = "pin its shape" if is_input else "it is known only at run time"
+            raise InputError(f"a memory plan needs the size of {quoted(value.name)}: {advice}")
+        shape = [evaluate(dim) for dim in type_.shape if dim is not None]
+        if min(shape, default=0) < 0:
+            raise InputError(f"at these sizes, {quoted(value.name)} would have the shape {shape}")
+        if math.prod(shape) > _MAX_ELEMENTS:
+            raise LimitError(f"{quoted(value.name)} has more than {_MAX_ELEMENTS:,} elements")
+        return Extent(type_.dtype, shape)
+
+    return plan_memory(model.graph, extent, evaluate, alignment)
 
 
 def boundary(graph: IRGraph, nodes: Iterable[IRNode | str]) -> Boundary:
