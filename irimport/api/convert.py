@@ -110,12 +110,11 @@ def converted_with(
     defaults = default_passes(skip)
     fixed = fixed_tensors(model.graph.inputs, values or {})
     pins = Pins(dims or {}, shapes or {}, fixed, bool(format and format.resizes_inputs))
-    wanted = find_passes(format.passes if format else (), {}) + find_passes(
-        passes, passes_of(rules)
-    )
+    asked = find_passes(passes, passes_of(rules))
+    wanted = find_passes(format.passes if format else (), {}) + asked
     if target is not None:
-        asked = {each.name for each in wanted}
-        wanted += [each for each in find_passes(target.passes, {}) if each.name not in asked]
+        names = {each.name for each in wanted}
+        wanted += [each for each in find_passes(target.passes, {}) if each.name not in names]
     core = as_core(model)
 
     def imported(pins: Pins | None) -> CoreGraph:
@@ -163,7 +162,7 @@ def converted_with(
         converted = simplify(converted, defaults) if is_new else converted
         if core is None:
             settle_roles(converted.graph)
-        converted = run_passes(converted, wanted, defaults)
+        converted = run_passes(converted, wanted, defaults, asked)
     if target is not None:
         whole, converted = converted.graph, legalize(converted, target, defaults)
         note_refusals(whole, converted.graph, target, refusals)

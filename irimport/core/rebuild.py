@@ -86,6 +86,10 @@ class Rebuilder:
         new: Value = self._values.get(old, old)
         return new
 
+    def replace(self, old: Value, new: Value) -> None:
+        """Make `new` what the constant `old` has become, wherever that is read."""
+        self._values[old] = new
+
     def dim(self, old: Dim) -> Dim:
         """The new dimension."""
         return dims.substitute(old, self._dims)

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from irimport.core import rebuild as copying
-from irimport.core.graph import CORE, CoreGraph, CoreModel
+from irimport.core.graph import CORE, CoreGraph, CoreModel, CoreNode
 from irimport.ir import Model, Type
 from irimport.ir.errors import InputError, IRImportError, OperandError, RuleError
 from irimport.ir.quotes import quoted
@@ -23,12 +23,14 @@ from irimport.plugins import Named
 class Pass(Named):
     """A transformation. `function` leaves its model as it is, and returns that or a new one.
 
-    Its keyword-only parameters are the options of the pass.
+    Its keyword-only parameters are the options of the pass. `needs` is what it works on, for the
+    message that it has found nothing to do.
     """
 
     name: str
     function: Callable[..., CoreModel] = attrs.field(repr=False)
     options: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
+    needs: str = attrs.field(default="", kw_only=True, repr=False)
 
     def with_options(self, /, **options: Any) -> Pass:
         """The pass with these options. Text is read as the parameter's annotation says."""
@@ -48,7 +50,20 @@ class Pass(Named):
     @classmethod
     def from_visitor(cls, visit: copying.Visitor) -> Pass:
         """A decorator: a pass of the function's name, which calls `rebuild` with it."""
-        return cls(visit.__name__, lambda model: rebuild(model, visit))
+
+        def function(model: CoreModel) -> CoreModel:
+            has_changed = False
+
+            def watched(node: CoreNode, new: copying.Rebuilder) -> Any:
+                nonlocal has_changed
+                results = visit(node, new)
+                has_changed |= results is not None
+                return results
+
+            rebuilt = rebuild(model, watched)
+            return rebuilt if has_changed else model
+
+        return cls(visit.__name__, function)
 
     def __call__(self, model: CoreModel) -> CoreModel:
         """The transformed model."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -100,10 +101,18 @@ def simplify(model: CoreModel, passes: Sequence[Pass]) -> CoreModel:
     return together(model) if parts else model
 
 
-def run_passes(model: CoreModel, passes: Iterable[Pass], defaults: Sequence[Pass]) -> CoreModel:
-    """`model` after each pass. What one changes gets the clean-up among `defaults`."""
+def run_passes(
+    model: CoreModel, passes: Iterable[Pass], defaults: Sequence[Pass], asked: Container[Pass] = ()
+) -> CoreModel:
+    """`model` after each pass. What one changes gets the clean-up among `defaults`.
+
+    One that a user has `asked` for gives a warning if it changes nothing.
+    """
     cleanup = [each for each in defaults if each in CLEANUP]
     for each in passes:
         if (changed := each(model)) is not model:
             model = simplify(changed, cleanup)
+        elif each in asked:
+            why = f": it needs {each.needs}" if each.needs else ""
+            warnings.warn(f"pass {quoted(each.name)} found nothing to do{why}", stacklevel=4)
     return model

@@ -1,0 +1,1 @@
+"""Passes that change the types that a model computes in."""
