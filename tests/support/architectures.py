@@ -32,7 +32,7 @@ class Architecture:
     call: Callable = _by_keyword
 
     def original(self):
-        """The module in eval mode. It takes the inputs by position, and no two weights are equal."""
+        """The module in eval mode. It takes its inputs by position. All its weights differ."""
         with torch.random.fork_rng():
             torch.manual_seed(0)
             module = self.make().eval()
