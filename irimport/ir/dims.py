@@ -10,6 +10,8 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 
+from irimport.ir.dim_code import code
+from irimport.ir.evaluation import CHOICES, broadcast_sizes, evaluate, parts
 from irimport.ir.polynomial import (
     ANONYMOUS,
     Atom,
@@ -28,12 +30,14 @@ __all__ = [
     "at_most",
     "broadcast",
     "ceil_div",
+    "code",
     "differ",
     "evaluate",
     "if_negative",
     "if_zero",
     "maximum",
     "minimum",
+    "parts",
     "product",
     "substitute",
     "symbol",
@@ -143,7 +147,7 @@ def _vanishes_with(dim: Dim, test: Expr) -> bool:
 def broadcast(*dims: Dim) -> Dim:
     """The size that `dims` broadcast to, given that they do: the one that is not 1."""
     sizes = [dim for dim in _flattened("broadcast", dims) if dim != 1]
-    _broadcast_sizes(*(size for size in sizes if isinstance(size, int)))
+    broadcast_sizes(*(size for size in sizes if isinstance(size, int)))
     for size in reversed(sizes):
         if differ(size, 1):
             return size
@@ -164,13 +168,6 @@ def _is_one_at(dim: Dim, name: str) -> bool:
         return False
 
 
-def _broadcast_sizes(*sizes: int) -> int:
-    distinct = set(sizes) - {1} or {1}
-    if len(distinct) > 1:
-        raise ValueError(f"sizes {' and '.join(map(str, sizes))} do not broadcast")
-    return distinct.pop()
-
-
 FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
     "floordiv": operator.floordiv,
     "min": minimum,
@@ -180,17 +177,6 @@ FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
     "broadcast": broadcast,
 }
 """Every function that an expression can call, by the name that it has there."""
-
-_CHOICES: Mapping[str, Callable[[int], bool]] = {
-    "if_negative": lambda test: test < 0,
-    "if_zero": lambda test: test == 0,
-}
-_ON_INTS: Mapping[str, Callable[..., int]] = {
-    "floordiv": operator.floordiv,
-    "min": min,
-    "max": max,
-    "broadcast": _broadcast_sizes,
-}
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
@@ -207,29 +193,10 @@ def _substitute_atom(atom: Atom, values: Mapping[str, Dim]) -> Dim:
     if not atom.arguments:
         return values[atom.name] if atom.name in values else from_terms([((atom,), 1)])
     first = substitute(atom.arguments[0], values)
-    if atom.name in _CHOICES and isinstance(first, int):
+    if atom.name in CHOICES and isinstance(first, int):
         # The arm that is not taken may divide by zero.
-        return substitute(atom.arguments[1 if _CHOICES[atom.name](first) else 2], values)
+        return substitute(atom.arguments[1 if CHOICES[atom.name](first) else 2], values)
     return FUNCTIONS[atom.name](first, *(substitute(a, values) for a in atom.arguments[1:]))
-
-
-def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
-    """The value of `dim`, given the value of each of its symbols."""
-    if isinstance(dim, int):
-        return dim
-    total = 0
-    for monomial, term in dim.terms:
-        for atom in monomial:
-            term *= _evaluate_call(atom, sizes) if atom.arguments else sizes[atom.name]
-        total += term
-    return total
-
-
-def _evaluate_call(atom: Atom, sizes: Mapping[str, int]) -> int:
-    if atom.name in _CHOICES:
-        test, then, otherwise = atom.arguments
-        return evaluate(then if _CHOICES[atom.name](evaluate(test, sizes)) else otherwise, sizes)
-    return _ON_INTS[atom.name](*[evaluate(argument, sizes) for argument in atom.arguments])
 
 
 def as_size(dim: Dim) -> Dim:
