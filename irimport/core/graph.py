@@ -155,10 +155,28 @@ class Value(IRValue):
 
     @property
     def constant(self) -> Array | None:
-        """The elements, or None if they are known only at run time."""
+        """The elements, or None if they are known only at run time.
+
+        Training changes them if the value has `source_weights`.
+        """
         if self.known is None and self.initializer is not None:
             return self.initializer.numpy()
         return self.known
+
+    @property
+    def source_weights(self) -> tuple[Value, ...]:
+        """The parameters and buffers that this is, or is a view or a cast of.
+
+        A small value that is computed from stored ones alone has those that it follows from.
+        """
+        seen, pending = {self: None}, [self]
+        while pending:
+            if (node := (value := pending.pop()).producer) is None:
+                continue
+            if value.known is not None or node.op.traits.view or node.op is CORE_OPS["cast"]:
+                pending += (new := [v for v in node.inputs if v is not None and v not in seen])
+                seen |= dict.fromkeys(new)
+        return tuple([value for value in seen if value.in_checkpoint])
 
     def __repr__(self) -> str:
         return f"<value {quoted(self.name)}: {self.type}>"
