@@ -28,7 +28,13 @@ def _each(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
 @functools.cache
 def _members(annotation: Any) -> frozenset[Any]:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return frozenset(typing.get_args(annotation) if is_union else [annotation])
+    return frozenset(map(_modern, typing.get_args(annotation) if is_union else [annotation]))
+
+
+def _modern(annotation: Any) -> Any:
+    """`typing.Sequence[int]` as the `Sequence[int]` of `collections.abc`."""
+    is_sequence = typing.get_origin(annotation) is Sequence
+    return types.GenericAlias(Sequence, typing.get_args(annotation)) if is_sequence else annotation
 
 
 Annotations: TypeAlias = Mapping[Any, tuple[Kind, Callable[[Any], Any]]]
