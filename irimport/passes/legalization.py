@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, Protocol
 
 from irimport import ops
@@ -15,9 +15,13 @@ from irimport.passes.cleanup.dead_code import remove_dead_code
 from irimport.passes.definition import Pass, with_graph
 from irimport.passes.pipeline import CLEANUP, FUSION, run_passes, simplify
 from irimport.passes.rewrite.pattern import Pattern
+from irimport.passes.weights.constants import constants_in, store
 
 _MAX_STEPS = 32
 """No decomposition is that deep. It ends the turns of a pattern that undoes one."""
+
+_MAX_GROWTH = 4096
+"""How much larger than the weights behind it a result may be, if it is stored for want of an op."""
 
 
 class Legality(Protocol):
@@ -60,6 +64,22 @@ def legalize(model: CoreModel, target: Legality, defaults: Sequence[Pass]) -> Co
 def refused(graph: CoreGraph, target: Legality) -> list[CoreNode]:
     """The nodes that `target` does not accept."""
     return [node for node in all_nodes(graph) if not target.accepts(node)]
+
+
+def store_refused(model: CoreModel, target: Legality) -> CoreModel:
+    """`model` with a stored tensor for each result that follows from weights, but is refused."""
+    if not (left := refused(model.graph, target)):
+        return model
+    return with_graph(model, stored(model.graph, left))
+
+
+def stored(
+    graph: CoreGraph, nodes: Iterable[CoreNode], spared: Container[CoreNode | None] = ()
+) -> CoreGraph:
+    """`graph` with the results of those `nodes` stored that follow from weights, less `spared`."""
+    constants = constants_in(graph, all_nodes(graph), _MAX_GROWTH, spared)
+    chosen = {v: constants[v] for node in nodes for v in node.outputs if v in constants}
+    return remove_dead_code(store(graph, chosen))
 
 
 def lowering_for(target: Legality) -> Lowering:
