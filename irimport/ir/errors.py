@@ -78,6 +78,7 @@ class UnsupportedError(IRImportError):
     A rule raises it with a reason; `convert` raises it once, with all `refusals`.
     """
 
-    def __init__(self, message: str, refusals: Iterable[Refusal] = ()) -> None:
+    def __init__(self, message: str, refusals: Iterable[Refusal] = (), advice: str = "") -> None:
         self.refusals = tuple(refusals)
-        super().__init__("\n  ".join([message, *dict.fromkeys(map(str, self.refusals))]))
+        lines = [message, *dict.fromkeys(map(str, self.refusals)), *filter(None, [advice])]
+        super().__init__("\n  ".join(lines))

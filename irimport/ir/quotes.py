@@ -1,5 +1,6 @@
 """Showing text that comes from a model, so that it stays text."""
 
+import difflib
 import re
 from collections.abc import Iterable
 
@@ -31,6 +32,14 @@ def listed(names: Iterable[str]) -> str:
         return ", ".join(map(quoted, names))
     shown = _MAX_LISTED - 2
     return f"{listed(names[:shown])} and {len(names) - shown} more"
+
+
+def suggestion(word: str, known: Iterable[str], most: int = 0) -> str:
+    """How a message about an unknown `word` ends: with the closest, or up to `most`, of `known`."""
+    by_case = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(word.lower(), by_case, n=1):
+        return f"; did you mean {by_case[close[0]]}?"
+    return f"; there are {', '.join(by_case.values())}" if 0 < len(by_case) <= most else ""
 
 
 def qualified(domain: str, op_type: str) -> str:

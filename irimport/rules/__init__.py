@@ -3,6 +3,7 @@
 from irimport.rules.bindings import attr, attr_or_input, operand
 from irimport.rules.context import NodeContext, Subgraph
 from irimport.rules.files import load_rules, save_rules
+from irimport.rules.formulas.syntax import formula
 from irimport.rules.registry import RuleSet
 from irimport.rules.rule import Rule
 
@@ -13,6 +14,7 @@ __all__ = [
     "Subgraph",
     "attr",
     "attr_or_input",
+    "formula",
     "load_rules",
     "operand",
     "save_rules",

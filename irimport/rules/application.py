@@ -28,6 +28,8 @@ def apply_rule(
         if rule.context:
             params[rule.context] = context
         results: Any = rule.to(*operands, **params)  # type: ignore[operator]
+        if results is NotImplemented:
+            raise UnsupportedError(f"{rule} does not apply")
         is_one = type(results) is Value or not isinstance(results, list | tuple)
         return (results,) if is_one else results
     except NotStaticError as error:

@@ -7,6 +7,7 @@ import runpy
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from irimport.core.op import AnyOp
 from irimport.files import map_file, replacing
@@ -27,18 +28,22 @@ def load_rules(
     not installed.
     """
     path = Path(path)
-    data = map_file(path)
     if path.suffix.lower() == ".py":
-        return _run(path)
+        return _defined_in(path)
+    map_file(path)
     if path.suffix.lower() != ".toml":
         raise RuleError(f"{path}: the name of a rule file ends in .py or .toml")
+    return from_toml(read_toml(path), str(path), ops, formats)
+
+
+def read_toml(path: Path) -> str:
+    """The text of a TOML file."""
     try:
-        text = str(data.data, "utf-8-sig")
+        return str(map_file(path).data, "utf-8-sig")
     except UnicodeDecodeError as error:
         raise RuleError(
             f"{path}: a TOML file is UTF-8, and this is not. Save it as UTF-8"
         ) from error
-    return from_toml(text, str(path), ops, formats)
 
 
 def save_rules(rules: RuleSet, path: str | os.PathLike[str]) -> None:
@@ -48,15 +53,21 @@ def save_rules(rules: RuleSet, path: str | os.PathLike[str]) -> None:
         file.write(text.encode())
 
 
-def _run(path: Path) -> RuleSet:
+def run_file(path: Path) -> dict[str, Any]:
+    """The names that a Python file defines. An error in it is told with its line."""
+    map_file(path)
     try:
-        names = runpy.run_path(str(path))
+        return runpy.run_path(str(path))
     except RuleError:
         raise
     except Exception as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
         line = f":{frames[-1].lineno}" if frames else ""
         raise RuleError(f"{path}{line}: {type(error).__name__}: {error}") from error
+
+
+def _defined_in(path: Path) -> RuleSet:
+    names = run_file(path)
     sets = list(dict.fromkeys(value for value in names.values() if isinstance(value, RuleSet)))
     plugins = [value for value in names.values() if isinstance(value, Named)]
     if not sets and not plugins:

@@ -42,12 +42,14 @@ from irimport.ir.quotes import quoted
 from irimport.ir.types import map_dims
 from irimport.rules.application import apply_rule, result_at
 from irimport.rules.context import NodeContext, Subgraph
+from irimport.rules.direct import is_preparation
 from irimport.rules.hooks import Values, run_hooks
 from irimport.rules.keeper import Keeper, Site
 from irimport.rules.lookup import Handler, Lookup, Missing
 from irimport.rules.plan import Attributes, Plan
 from irimport.rules.refusals import REFUSED, DependsOnRefusedError, Refusals
 from irimport.rules.regions import nodes_between, value_named
+from irimport.rules.rule import Rule
 from irimport.rules.survey import survey
 
 Progress: TypeAlias = Callable[[int, int], None]
@@ -229,16 +231,11 @@ class Importer:
     def _results(
         self, node: IRNode, handler: Handler, opset: int, inputs: Values, frame: Frame
     ) -> Values:
+        if type(handler) is Plan:
+            emit = self._by_rule if handler.otherwise is None else self._by_rule_or_next
+            return emit(node, handler, opset, inputs, frame)
+        assert not isinstance(handler, Plan)
         attributes = node.attributes and self._attributes(node, frame)
-        if isinstance(handler, Plan):
-            handler.check_node(inputs, attributes)
-            if _any_refused(inputs):
-                raise DependsOnRefusedError
-            context = None
-            if handler.rule.context:
-                version = handler.definition.version if handler.definition else opset
-                context = NodeContext(node, version, functools.partial(self._recompute, frame))
-            return apply_rule(handler, node, inputs, attributes, context)
         if isinstance(handler, Missing):
             self._refusals.add(self.builder.sources[0], handler.reason, node)
         if isinstance(handler, Missing) or _any_refused(inputs):
@@ -249,6 +246,48 @@ class Importer:
         else:
             handler = _schema_body(handler, node, inputs, attributes)
         return self._call(handler, inputs, attributes, frame, scope)
+
+    def _by_rule(
+        self, node: IRNode, plan: Plan, opset: int, inputs: Values, frame: Frame
+    ) -> Values:
+        attributes = node.attributes and self._attributes(node, frame)
+        plan.check_node(inputs, attributes)
+        if _any_refused(inputs):
+            raise DependsOnRefusedError
+        context = None
+        if plan.rule.context:
+            version = plan.definition.version if plan.definition else opset
+            context = NodeContext(node, version, functools.partial(self._recompute, frame))
+        return apply_rule(plan, node, inputs, attributes, context)
+
+    def _by_rule_or_next(
+        self, node: IRNode, plan: Plan, opset: int, inputs: Values, frame: Frame
+    ) -> Values:
+        """If the rule does not apply, what it has emitted is dropped, and the next has its turn."""
+        following, version = plan.otherwise, opset
+        if isinstance(following, Rule):
+            following, version = self._lookup.find_other(following, frame.opsets)
+        fall_through = functools.partial(self._results, node, following, version, inputs, frame)
+        if plan.is_direct and not (node.subgraphs or _any_refused(inputs)):
+            ordinary = following
+            while isinstance(ordinary, Plan) and ordinary.is_direct:
+                ordinary = ordinary.otherwise
+            emit = functools.partial(self._by_rule, node, ordinary, version, inputs, frame)
+            if isinstance(ordinary, Plan) and is_preparation(emit):
+                return self._results(node, ordinary, version, inputs, frame)
+        start = len(self.builder.nodes)
+        try:
+            results = self._by_rule(node, plan, opset, inputs, frame)
+            for index, output in enumerate(node.outputs):
+                if output is not None:
+                    result_at(results, index)
+        except (UnsupportedError, InvalidModelError) as error:
+            del self.builder.nodes[start:]
+            try:
+                return fall_through()
+            except UnsupportedError as later:
+                raise UnsupportedError(f"{error}; {later}") from later
+        return results
 
     def _scope_of_call(self, node: IRNode, outer: tuple[Scope, ...]) -> Scope:
         """A scope that no other call has, named after the node or else after its function."""

@@ -42,7 +42,10 @@ class RuleLayers:
 
 
 class Lookup:
-    """Tries the caller's rules, the target's, the model's functions, installed rules, schemas."""
+    """Tries the caller's rules, the target's, the model's functions, installed rules, schemas.
+
+    A `Plan` has the next of these as its `otherwise`.
+    """
 
     def __init__(
         self, format: SourceFormat, layers: RuleLayers, functions: Iterable[IRFunction]
@@ -63,7 +66,7 @@ class Lookup:
         if (found := self._handlers.get(key)) is None:
             handler = self._search(*key)
             if isinstance(handler, Rule):
-                return self._find_other(handler, opsets)
+                return self.find_other(handler, opsets)
             found = self._handlers[key] = handler, version
         return found
 
@@ -84,7 +87,7 @@ class Lookup:
             )
         return versions.pop()
 
-    def _find_other(self, rule: Rule, opsets: Mapping[str, int]) -> tuple[Handler, int]:
+    def find_other(self, rule: Rule, opsets: Mapping[str, int]) -> tuple[Handler, int]:
         """`find` for the operator that a `same_as` rule names. A function has opsets of its own."""
         assert isinstance(rule.to, SameAs)
         domain, _, op_type = rule.to.operator.rpartition("::")
@@ -118,25 +121,36 @@ class Lookup:
         def matching(sets: Iterable[RuleSet]) -> list[Rule]:
             version = definition.version if definition else opset
             ours = (rules for rules in sets if rules.format.name == self.format.name)
-            found = filter(None, (rules.find(domain, op_type, version) for rules in ours))
+            found = (rule for rules in ours for rule in rules._covering(domain, op_type, version))
             return [rule for rule in found if rule.schemaless or not is_too_early]
 
         own, installed = matching(self._layers.caller), matching(self._layers.installed)
-        installed.sort(key=lambda rule: not rule.override)
+        installed.sort(key=lambda rule: not (rule.override or rule.partial))
         for winner, loser in itertools.pairwise([*own, *installed]):
-            if not winner.override:
+            if not (winner.override or winner.partial):
                 raise RuleError(
                     f"{winner} would replace {loser}: say override=True if that is meant"
                 )
-        rule = next(
-            iter([*own, *matching(self._layers.target), *([] if function else installed)]), None
-        )
-        if rule:
-            return rule if isinstance(rule.to, SameAs) else Plan(rule, definition)
-        if function:
-            return function
-        if definition and definition.has_body:
-            return definition
+        direct = matching(self._layers.target)
+        plans: list[Plan] = []
+        last: Handler | Rule | None = function
+        for rule in [*own, *direct, *([] if function else installed)]:
+            if isinstance(rule.to, SameAs):
+                last = rule
+                break
+            plan = Plan(rule, definition)
+            plan.check_all_is_read()
+            plan.is_direct |= rule in direct
+            if rule in installed and not (rule.override or rule.partial):
+                last = plan
+                break
+            plans.append(plan)
+        if last is None and definition and definition.has_body:
+            last = definition
+        for plan in reversed(plans):
+            plan.otherwise, last = last, plan
+        if last is not None:
+            return last
         if is_too_early:
             return Missing(f"the operator exists from opset {versions[0].version} on")
         return Missing(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +9,17 @@ import attrs
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.core.op import Op
+from irimport.core.op import Op, Tier
 from irimport.core.signature import REQUIRED, Parameter, unchanged
 from irimport.ir import IRAttribute, IROpDef, Kind, Tensor
 from irimport.ir.errors import InvalidModelError, RuleError, UnsupportedError
-from irimport.ir.quotes import quoted
+from irimport.ir.quotes import quoted, suggestion
+from irimport.passes.weights.computed import folded, kernel_of
 from irimport.rules.bindings import Binding
+from irimport.rules.formulas.evaluation import evaluate, failing_part
+from irimport.rules.formulas.syntax import Formula, check_plain
+from irimport.rules.formulas.values import NoValueError, as_parameter
+from irimport.rules.node_names import NodeNames
 from irimport.rules.rule import Rule
 
 Attributes = Mapping[str, IRAttribute]
@@ -23,7 +27,7 @@ Attributes = Mapping[str, IRAttribute]
 
 @attrs.frozen
 class _Argument:
-    """One argument of the call: an input, an attribute, or else the default.
+    """One argument of the call: a formula, an input, an attribute, or else the default.
 
     `parameter` is None for an operand.
     """
@@ -33,6 +37,7 @@ class _Argument:
     default: Any
     input: int | None = None
     attribute: str | None = None
+    formula: Formula | None = None
 
 
 class Plan:
@@ -40,12 +45,19 @@ class Plan:
 
     Attributes:
         used: The rule's own names (bound parameters, ignored attributes) that this version has.
+        names: What the names in each of its formulas stand for.
+        otherwise: What imports the nodes that the rule does not apply to, if anything does.
+        is_direct: Whether it is a target's rule, or maps onto an op that is not a core op.
     """
 
     def __init__(self, rule: Rule, definition: IROpDef | None) -> None:
         self.rule = rule
         self.definition = definition
         self.used: set[str | int] = set()
+        self.names: dict[Formula, NodeNames] = {}
+        self.otherwise: Any = None
+        self.is_direct = isinstance(rule.to, Op) and rule.to.tier is Tier.CUSTOM
+        self._stored: dict[object, Value] = {}
         self._formals = definition.inputs if definition else None
         self._read_inputs: set[int] = set()
         self._read_attributes: set[str] = set()
@@ -61,7 +73,10 @@ class Plan:
             and not isinstance(argument.default, _SchemaDefault)
         }
         self._operands = self._plan_operands()
-        self._check_all_is_read()
+        if rule.when is not None:
+            self._plan_formula(rule.when)
+        for names in self.names.values():  # Now, since an input that is only tested is passed on.
+            self._read_inputs |= names.tested
         # Most rules take the inputs as they come, which spares fetching and checking each.
         in_order = all(argument.input == index for index, argument in enumerate(self._operands))
         self._plain_count = len(self._operands) if in_order and self._rest is None else None
@@ -71,6 +86,9 @@ class Plan:
         self, inputs: Sequence[Value | None], attributes: Attributes
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         """The operands and parameters to call the rule with, for one node."""
+        when = self.rule.when
+        if when and (unmet := failing_part(when.tree, self.names[when].of(inputs, attributes))):
+            raise NoValueError(f"{self.rule} needs {unmet}")
         is_plain = len(inputs) == self._plain_count and all(inputs)
         operands = inputs if is_plain else self._fetch_operands(inputs, attributes)
         params = self._defaults.copy()
@@ -124,6 +142,8 @@ class Plan:
         self, argument: _Argument, inputs: Sequence[Value | None], attributes: Attributes
     ) -> Any:
         index, parameter = argument.input, argument.parameter
+        if argument.formula is not None:
+            return self._compute(argument.formula, parameter, inputs, attributes)
         if index is not None and index < len(inputs) and (value := inputs[index]) is not None:
             return value if parameter is None else self._from_input(value, parameter)
         if argument.attribute is not None and argument.attribute in attributes:
@@ -136,6 +156,39 @@ class Plan:
         if isinstance(argument.default, _SchemaDefault):
             return self._convert(argument.default.value, argument.default.kind, argument)
         return argument.default
+
+    def _compute(
+        self,
+        formula: Formula,
+        parameter: Parameter | None,
+        inputs: Sequence[Value | None],
+        attributes: Attributes,
+    ) -> Any:
+        try:
+            names = self.names[formula].of(inputs, attributes)
+            value = evaluate(formula.tree, names, emits=parameter is None)
+            if parameter is None:
+                return self._as_stored(value) if self.is_direct else value
+            if isinstance(value, Value) and parameter.kind is not Kind.BOOL:
+                return self._from_input(value, parameter)
+            if parameter.kind is Kind.DTYPE and isinstance(value, int):
+                value = self.rule.conversions[Kind.INT, Kind.DTYPE](value)
+            return as_parameter(value, parameter)
+        except NoValueError as error:
+            raise NoValueError(f"{self.rule} needs `{formula}`: {error}") from error
+
+    def _as_stored(self, value: Any) -> Any:
+        """A weight that is rearranged for a target's op is stored so, once for all its readers."""
+        node = value.producer if isinstance(value, Value) else None
+        if node is None or node.op not in (ops.transpose, ops.reshape) or node.symbols:
+            return value
+        weight = self._as_stored(node.inputs[0])
+        if weight.initializer is None:
+            return value
+        key = (weight, node.op, *node.params.values())
+        if key not in self._stored:
+            self._stored[key] = folded(weight, kernel_of(node.op, node.params), value.tensor_type)
+        return self._stored[key]
 
     def _input_name(self, argument: _Argument) -> str:
         if self._formals and argument.input is not None:
@@ -179,7 +232,7 @@ class Plan:
         if index is not None:
             self._read_inputs.add(index)
             self.used.add(name)
-        elif isinstance(name, str) and (not self.definition or name in self.definition.attributes):
+        if isinstance(name, str) and (not self.definition or name in self.definition.attributes):
             self._read_attributes.add(name)
             self.used.add(name)
 
@@ -200,16 +253,29 @@ class Plan:
         if isinstance(binding, Binding):
             return self._plan_binding(name, binding, parameter, parameter.default)
         try:
+            if isinstance(binding, Formula):
+                check_plain(binding.tree)
+                self._read_inputs |= self._plan_formula(binding).taken
+                return _Argument(name, parameter, REQUIRED, formula=binding)
             return _Argument(name, parameter, parameter.check(binding))
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RuleError) as error:
             raise RuleError(f"{self.rule}: {name} must be {parameter.kind}: {error}") from error
+
+    def _plan_formula(self, formula: Formula) -> NodeNames:
+        names = self.names[formula] = NodeNames(formula, self.definition)
+        self._read_attributes |= names.attributes
+        return names
 
     def _plan_operands(self) -> list[_Argument]:
         """Operands that are not bound take the remaining inputs in order."""
         rule, planned = self.rule, {}
         for formal in rule.signature.operands:
-            if formal.name in rule.bindings:
-                binding, default = rule.bindings[formal.name], None if formal.optional else REQUIRED
+            binding = rule.bindings.get(formal.name)
+            if isinstance(binding, Formula):
+                self._read_inputs |= self._plan_formula(binding).taken
+                planned[formal.name] = _Argument(formal.name, None, REQUIRED, formula=binding)
+            elif formal.name in rule.bindings:
+                default = None if formal.optional else REQUIRED
                 planned[formal.name] = (
                     self._plan_binding(formal.name, binding, None, default)
                     if isinstance(binding, Binding)
@@ -234,6 +300,8 @@ class Plan:
     ) -> _Argument:
         default = fallback if binding.default is REQUIRED else binding.default
         index, attribute = self._input_index(binding.input), binding.attribute
+        if binding.input is None and self.definition and attribute in self.definition.attributes:
+            index = self._input_index(attribute)  # The schema may offer one thing in both ways.
         kind = Kind.TENSOR if index is not None else None
         if self.definition is not None:
             formal = self.definition.attributes.get(attribute or "")
@@ -264,12 +332,11 @@ class Plan:
         version = f"version {self.definition.version}"
         if binding.attribute is None:
             return f"{version} has no input {binding.input}"
-        close = difflib.get_close_matches(binding.attribute, self.definition.attributes, n=1)
-        return f"{version} has no attribute {binding.attribute}" + "".join(
-            f"; did you mean {name}?" for name in close
-        )
+        hint = suggestion(binding.attribute, self.definition.attributes)
+        return f"{version} has no attribute {binding.attribute}{hint}"
 
-    def _check_all_is_read(self) -> None:
+    def check_all_is_read(self) -> None:
+        """Raise `RuleError` if the schema has something that the rule neither reads nor ignores."""
         if self.definition is None:
             return
         formals = self.definition.attributes.values()
@@ -280,7 +347,8 @@ class Plan:
         if unread:
             raise RuleError(
                 f"{self.rule} leaves {', '.join(unread)} of version {self.definition.version} "
-                "unread: read each, list it under `ignore`, or narrow `since` and `until`"
+                "unread: read each, test it in `when`, list it under `ignore`, or narrow `since` "
+                "and `until`"
             )
 
 

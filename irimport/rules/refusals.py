@@ -15,10 +15,11 @@ class DependsOnRefusedError(Exception):
 
 
 class Refusals:
-    """SourceNode nodes, grouped by operator and reason."""
+    """Source nodes, grouped by operator and reason, and `advice` on what would help the most."""
 
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str, int, str, str], dict[object, str]] = {}
+        self.advice = ""
 
     def add(
         self, source: SourceNode, reason: str, identity: object = None, missing_op: str = ""

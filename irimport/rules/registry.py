@@ -16,10 +16,12 @@ from irimport.core.op import AnyOp, Op
 from irimport.core.signature import Signature
 from irimport.ir import IROpDef, IRTensor, Kind, OperandDef, SourceFormat
 from irimport.ir.errors import RuleError
+from irimport.ir.quotes import suggestion
 from irimport.plugins import DEFAULT_FORMAT, Named, source_format
 from irimport.rules.bindings import Binding
 from irimport.rules.context import NodeContext, Subgraph
 from irimport.rules.conversions import standard_conversions
+from irimport.rules.formulas.syntax import Formula, check_plain, names_in, parse
 from irimport.rules.hooks import Hook, Moment
 from irimport.rules.plan import Plan
 from irimport.rules.rule import Rule, SameAs
@@ -46,6 +48,27 @@ def _signature_of(to: Callable[..., Any] | SameAs) -> Signature:
     if isinstance(to, SameAs):
         return Signature((OperandDef("inputs", variadic=True),), {})
     return to.signature if isinstance(to, Op) else read_signature(to, _RULE_ANNOTATIONS)
+
+
+def _condition(text: str, subject: str) -> Formula:
+    try:
+        condition = text if isinstance(text, Formula) else parse(text)
+        check_plain(condition.tree)
+    except RuleError as error:
+        raise RuleError(f"{subject}, when: {error}") from error
+    return condition
+
+
+def _check_names(rule: Rule, plans: Sequence[Plan]) -> None:
+    """Each name in a formula must be something in at least one version."""
+    known = {name for plan in plans for names in plan.names.values() for name in names.known}
+    schemas = [plan.definition for plan in plans if plan.definition]
+    offered = [name for s in schemas for name in (*s.attributes, *(f.name for f in s.inputs))]
+    for key, each in (*rule.bindings.items(), ("when", rule.when)):
+        if isinstance(each, Formula) and (unknown := names_in(each.tree) - known):
+            name = min(unknown)
+            hint = suggestion(name, offered, 16)
+            raise RuleError(f"{rule}, {key}: no version of the operator has {name}{hint}")
 
 
 class RuleSet:
@@ -75,8 +98,16 @@ class RuleSet:
         return (rule for rules in self._rules.values() for rule in rules)
 
     def find(self, domain: str, op_type: str, version: int) -> Rule | None:
-        """The rule for one version of an operator."""
-        return next((r for r in self._rules.get((domain, op_type), ()) if r.covers(version)), None)
+        """The first rule for one version of an operator."""
+        return next(iter(self._covering(domain, op_type, version)), None)
+
+    def _covering(self, domain: str, op_type: str, version: int) -> list[Rule]:
+        """The rules for one version, in order. Only the last may be for all nodes."""
+        found = []
+        for rule in self._rules.get((domain, op_type), ()):
+            if rule.covers(version) and (not found or found[-1].partial):
+                found.append(rule)
+        return found
 
     def map(
         self,
@@ -89,6 +120,8 @@ class RuleSet:
         ignore: Iterable[str | int] = (),
         override: bool = False,
         schemaless: bool = False,
+        when: str | None = None,
+        partial: bool = False,
         **bindings: Any,
     ) -> Rule:
         """Add a declarative rule, by which one node becomes one op.
@@ -101,9 +134,11 @@ class RuleSet:
             ignore: The attributes and inputs that cannot change the result.
             override: Whether the rule is meant to replace a built-in one.
             schemaless: Whether the operator has no schema at these opsets, in a standard domain.
+            when: A formula, such as "alpha == 1". Other nodes fall through to the next rule.
+            partial: Whether the rule is for only some nodes, although it has no `when`.
             **bindings: For each parameter of the op, `attr(...)`, `operand(...)`,
-                `attr_or_input(...)` or a fixed value. Operands can be bound in the same way, and
-                those that are not take the remaining inputs in order.
+                `attr_or_input(...)`, `formula(...)` or a fixed value. Operands can be bound in
+                the same way, and those that are not take the remaining inputs in order.
         """
         caller = sys._getframe(1)
         location = f"{caller.f_code.co_filename}:{caller.f_lineno}"
@@ -111,9 +146,8 @@ class RuleSet:
             raise RuleError(
                 f"{location}: the rule for {operator} maps to {to!r}, which is not an op"
             )
-        return self._add(
-            operator, to, bindings, location, since, until, ignore, override, schemaless
-        )
+        options = since, until, ignore, override, schemaless, when, partial
+        return self._add(operator, to, bindings, location, *options)
 
     def lower(
         self,
@@ -125,18 +159,22 @@ class RuleSet:
         ignore: Iterable[str | int] = (),
         override: bool = False,
         schemaless: bool = False,
+        when: str | None = None,
+        partial: bool = False,
     ) -> Callable[[F], F]:
         """A decorator that adds a function rule. The arguments are those of `map`.
 
         The function takes the inputs by position and the attributes by keyword, each converted as
         its annotation says. In a version where an input was still an attribute of the same name,
-        it arrives as a constant. It returns the output, or a sequence of them.
+        it arrives as a constant. It returns the output, or a sequence of them. For a node that it
+        does not apply to, it returns `NotImplemented` or raises `UnsupportedError`.
         """
+        options = since, until, ignore, override, schemaless, when, partial
 
         def register(function: F) -> F:
             code = inspect.unwrap(function).__code__
             location = f"{code.co_filename}:{code.co_firstlineno}"
-            self._add(operator, function, {}, location, since, until, ignore, override, schemaless)
+            self._add(operator, function, {}, location, *options)
             return function
 
         return register
@@ -211,6 +249,8 @@ class RuleSet:
         ignore: Iterable[str | int] = (),
         override: bool = False,
         schemaless: bool = False,
+        when: str | None = None,
+        partial: bool = False,
     ) -> Rule:
         domain, _, op_type = operator.rpartition("::")
         signature = _signature_of(to)
@@ -229,6 +269,8 @@ class RuleSet:
             schemaless=schemaless,
             conversions=self._conversions,
             location=location,
+            when=None if when is None else _condition(when, f"{location}: the rule for {operator}"),
+            partial=partial or when is not None,
         )
         if not self._is_ahead(rule):
             self._check(rule)
@@ -278,8 +320,13 @@ class RuleSet:
         if not isinstance(rule.to, Op):
             bound |= signature.parameters.keys()
         stray = (bound | rule.ignore).difference(*(plan.used for plan in plans))
-        if stray and not self._lags(rule.domain):
-            raise RuleError(f"{rule}: no version of the operator provides {min(map(str, stray))}")
+        if not self._lags(rule.domain):
+            _check_names(rule, plans)
+            if stray:
+                lacking = min(map(str, stray))
+                raise RuleError(f"{rule}: no version of the operator provides {lacking}")
+        for plan in plans:
+            plan.check_all_is_read()
 
     def _insert(self, rule: Rule) -> None:
         rules = self._rules.setdefault((rule.domain, rule.op_type), [])
@@ -288,6 +335,11 @@ class RuleSet:
             if rule.schemaless != other.schemaless:  # The one with a schema begins where that does.
                 schemas = self.format.definitions(rule.domain, rule.op_type)
                 version = max([version, *(schema.version for schema in schemas[:1])])
-            if rule.covers(version) and other.covers(version):
-                raise RuleError(f"{rule} and {other} both cover version {version}")
-        rules.insert(0 if rule.schemaless else len(rules), rule)
+            if rule.covers(version) and other.covers(version) and not other.partial:
+                raise RuleError(
+                    f"{rule} and {other} both cover version {version}. If the earlier is for only "
+                    "some nodes, give it `when`, or `partial=True`"
+                )
+        rules.insert(
+            sum(each.schemaless for each in rules) if rule.schemaless else len(rules), rule
+        )

@@ -11,6 +11,7 @@ from irimport.core.op import Op
 from irimport.core.signature import Signature
 from irimport.ir.quotes import qualified
 from irimport.rules.conversions import Conversions
+from irimport.rules.formulas.syntax import Formula
 
 
 @attrs.frozen
@@ -31,12 +32,14 @@ class Rule:
 
     Attributes:
         to: The op of a declarative rule, the function of a function rule, or another operator.
-        bindings: For an operand or parameter of `to`, a `Binding` or a fixed value.
+        bindings: For an operand or parameter of `to`, a `Binding`, a `Formula` or a fixed value.
         context: The parameter of `to` that takes the `NodeContext`, if there is one.
         ignore: The attributes and inputs that the rule knowingly leaves unread.
         override: Whether the rule is meant to replace a built-in one.
         schemaless: Whether the operator has no schema, although its domain is a standard one.
         location: Where it is defined, as "file:line".
+        when: The condition under which it applies, if there is one.
+        partial: Whether it is for only some nodes, so that another may cover the same versions.
     """
 
     domain: str
@@ -52,6 +55,8 @@ class Rule:
     schemaless: bool
     conversions: Conversions
     location: str
+    when: Formula | None = None
+    partial: bool = False
 
     @property
     def operator(self) -> str:

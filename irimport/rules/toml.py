@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,15 +14,16 @@ from irimport.core.op import AnyOp, Op
 from irimport.core.signature import REQUIRED
 from irimport.ir import DType, SourceFormat
 from irimport.ir.errors import RuleError
-from irimport.ir.quotes import quoted
+from irimport.ir.quotes import quoted, suggestion
 from irimport.ir.tensors import as_array
 from irimport.plugins import DEFAULT_FORMAT
 from irimport.rules.bindings import Binding
 from irimport.rules.conversions import standard_conversions
+from irimport.rules.formulas.syntax import Formula, parse
 from irimport.rules.registry import RuleSet
 from irimport.rules.rule import Rule, SameAs
 
-_TOP_KEYS = {"format": str, "written_for": dict, "rule": list}
+TOP_KEYS = {"format": str, "written_for": dict, "rule": list}
 _RULE_KEYS = {
     "operator": str,
     "to": str,
@@ -34,9 +34,17 @@ _RULE_KEYS = {
     "ignore": list,
     "override": bool,
     "schemaless": bool,
+    "when": str,
+    "partial": bool,
     "bind": dict,
 }
-_BINDING_KEYS = {"attr": str, "operand": int | str, "attr_or_input": str, "default": object}
+_BINDING_KEYS = {
+    "attr": str,
+    "operand": int | str,
+    "attr_or_input": str,
+    "formula": str,
+    "default": object,
+}
 
 
 def to_toml(rules: RuleSet) -> str:
@@ -63,6 +71,8 @@ def _rule_table(rule: Rule) -> dict[str, Any]:
         "ignore": sorted(rule.ignore, key=str),
         "override": rule.override,
         "schemaless": rule.schemaless,
+        "when": rule.when and rule.when.text,
+        "partial": rule.partial and not rule.when,
         "bind": {name: _encode(binding) for name, binding in rule.bindings.items()},
     }
     to = rule.to
@@ -78,6 +88,8 @@ def _encode(value: Any) -> Any:
             key = "attr" if which is None else "operand" if attribute is None else "attr_or_input"
             table = {key: which if attribute is None else attribute}
             return table if default is REQUIRED else {**table, "default": _encode(default)}
+        case Formula(text):
+            return {"formula": text}
         case None:
             return {"absent": True}
         case DType():
@@ -101,25 +113,42 @@ def from_toml(
 
     The format that it names is one of `formats`, or an installed one.
     """
-    try:
-        document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise RuleError(f"{where}: not valid TOML: {error}") from error
-    _check_keys(document, _TOP_KEYS, where)
+    document = read_document(text, where)
+    if "op" in document:
+        raise RuleError(f"{where}: defines ops, so it is a target: pass it as --target, or target=")
+    check_keys(document, TOP_KEYS, where)
     if not document.get("rule"):
         raise RuleError(f"{where}: has no [[rule]] table")
+    return rules_in(document, where, {op.full_name: op for op in own_ops}, formats)
+
+
+def read_document(text: str, where: str) -> dict[str, Any]:
+    """The tables of a TOML file."""
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RuleError(f"{where}: not valid TOML: {error}") from error
+
+
+def rules_in(
+    document: Mapping[str, Any],
+    where: str,
+    own_ops: Mapping[str, AnyOp],
+    formats: Iterable[SourceFormat] = (),
+) -> RuleSet:
+    """The rules of a document whose top-level keys are checked."""
     format = document.get("format", DEFAULT_FORMAT)
     format = next((each for each in formats if each.name == format), format)
     rules = RuleSet(format, written_for=document.get("written_for"))
-    known: Mapping[str, Op[..., Any]] = {**ops.core_ops(), **{op.full_name: op for op in own_ops}}
+    known: Mapping[str, Op[..., Any]] = {**ops.core_ops(), **own_ops}
     for number, table in enumerate(document["rule"], 1):
         location = f"{where}, rule {number}"
-        _check_keys(table, _RULE_KEYS, location)
+        check_keys(table, _RULE_KEYS, location)
         if missing := {"operator", "same_as" if "same_as" in table else "to"} - table.keys():
             raise RuleError(f"{location}: lacks the key {quoted(min(missing))}")
         options = dict(table)
         if "same_as" in table:
-            if clash := {"to", "bind", "ignore"} & table.keys():
+            if clash := {"to", "bind", "ignore", "when", "partial"} & table.keys():
                 raise RuleError(f"{location}: a rule with same_as has no {min(clash)}")
             other = SameAs(options.pop("same_as"), options.pop("opset", None))
             rules._add(options.pop("operator"), other, {}, location, **options)
@@ -129,9 +158,10 @@ def from_toml(
         name = options.pop("to")
         if name not in known:
             is_operator = rules.format.definitions(*name.rpartition("::")[::2])
-            hint = "; for an operator, write same_as" if is_operator else _hint(name, known)
+            hint = "; for an operator, write same_as" if is_operator else suggestion(name, known)
             raise RuleError(f"{location}: there is no op {quoted(name)}{hint}")
-        bindings = {k: _decode(v, location) for k, v in options.pop("bind", {}).items()}
+        subject, given = f"{location} ({table['operator']})", options.pop("bind", {})
+        bindings = {key: _decode(data, f"{subject}, bind.{key}") for key, data in given.items()}
         rules._add(options.pop("operator"), known[name], bindings, location, **options)
     return rules
 
@@ -154,27 +184,30 @@ def _decode(data: Any, where: str) -> Any:
     return data
 
 
-def _decode_binding(table: Mapping[str, Any], where: str) -> Binding:
-    _check_keys(table, _BINDING_KEYS, where)
+def _decode_binding(table: Mapping[str, Any], where: str) -> Binding | Formula:
+    check_keys(table, _BINDING_KEYS, where)
     if len(table.keys() - {"default"}) != 1:
-        raise RuleError(f"{where}: a binding has one of attr, operand and attr_or_input")
+        raise RuleError(f"{where}: a binding has one of attr, operand, attr_or_input and formula")
+    if "formula" in table:
+        if "default" in table:
+            raise RuleError(f"{where}: a formula has no default. Write `a if a is not None else b`")
+        try:
+            return parse(table["formula"])
+        except RuleError as error:
+            raise RuleError(f"{where}: {error}") from error
     either = table.get("attr_or_input")
     default = _decode(table["default"], where) if "default" in table else REQUIRED
     return Binding(table.get("attr", either), table.get("operand", either), default)
 
 
-def _check_keys(table: Any, expected: Mapping[str, Any], where: str) -> None:
+def check_keys(table: Any, expected: Mapping[str, Any], where: str) -> None:
+    """Raise `RuleError` unless `table` has only the keys in `expected`, each of its type there."""
     if not isinstance(table, dict):
         raise RuleError(f"{where}: must be a table")
     for key, value in table.items():
         if key not in expected:
-            hint = _hint(key, expected) or f"; the keys here are {', '.join(expected)}"
+            hint = suggestion(key, expected) or f"; the keys here are {', '.join(expected)}"
             raise RuleError(f"{where}: unknown key {quoted(key)}{hint}")
         if not isinstance(value, expected[key]):
             hint = ": begin each rule with [[rule]]" if key == "rule" else ""
             raise RuleError(f"{where}: {key} cannot be a {type(value).__name__}{hint}")
-
-
-def _hint(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f"; did you mean {close[0]}?" if close else ""

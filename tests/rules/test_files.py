@@ -57,7 +57,7 @@ def test_python_code_is_not_written_as_toml(tmp_path):
     ("name", "text", "message"),
     [
         ("r.toml", TOML.replace("operator", "opertor"), '"opertor"; did you mean operator'),
-        ("r.toml", TOML.replace("attr =", "atr ="), 'rule 1: unknown key "atr"'),
+        ("r.toml", TOML.replace("attr =", "atr ="), 'Scale., bind.y: unknown key "atr"'),
         ("r.toml", TOML.replace("[[rule]]", "[[rules]]"), '"rules"; did you mean rule'),
         ("r.toml", TOML.replace("[[rule]]", "[rule]"), r"begin each rule with \[\[rule"),
         ("r.toml", TOML.replace("mul", "mull"), 'no op "mull"; did you mean mul'),
