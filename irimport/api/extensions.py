@@ -21,6 +21,9 @@ from irimport.targets import Target
 Rules: TypeAlias = RuleSet | str | os.PathLike[str] | Iterable[RuleSet | str | os.PathLike[str]]
 """Rule sets, or the .py and .toml files that hold them."""
 
+TargetLike: TypeAlias = Target | str | os.PathLike[str]
+"""A target, the name of an installed one, or the .py or .toml file that defines it."""
+
 
 def find_target(target: str | Target) -> Target:
     """The target itself, or the installed one of that name."""
