@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from irimport.api.convert import built_for, convert
@@ -10,8 +12,31 @@ from irimport.api.extensions import find_target
 from irimport.api.load import ModelSource
 from irimport.core.graph import Value, all_nodes
 from irimport.core.state import as_called
+from irimport.ir.errors import IRImportError, RunError
 from irimport.targets import Target
 from irimport.targets.inputs import InputChecker, map_tensors, unshared
+from irimport.targets.state import Stateful
+
+
+class TargetError(RunError):
+    """A target's own code has raised an exception that is none of irimport's."""
+
+
+def described(error: Exception) -> str:
+    """The class and the message of an exception, and the line that raised it."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({frame.filename}:{frame.lineno})"
+
+
+@contextlib.contextmanager
+def _blaming(target: Target, task: str) -> Iterator[None]:
+    try:
+        yield
+    except (IRImportError, MemoryError):
+        raise
+    except Exception as error:
+        message = f'target "{target.name}" failed to {task} the model: {described(error)}'
+        raise TargetError(message) from error
 
 
 class ArrayRunner:
@@ -21,7 +46,8 @@ class ArrayRunner:
         self._target = find_target(target)
         converted = convert(source, self._target, **options)
         self.graph = as_called(converted)
-        self._built = built_for(self._target, converted)
+        with _blaming(self._target, "build"):
+            self._built = built_for(self._target, converted)
 
     @property
     def is_random(self) -> bool:
@@ -31,10 +57,12 @@ class ArrayRunner:
     def __call__(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         """Every output, for inputs in order or by name."""
         args, named = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
-        checked = InputChecker(self._target).check_call(self.graph.inputs, args, named)
-        results = self._target.call(self._built, checked)
-        results = [results] if len(self.graph.outputs) == 1 else results
-        arrays = [self._arrays(*pair) for pair in zip(results, self.graph.outputs, strict=True)]
+        target, built = self._target, self._built
+        with _blaming(target, "run"):
+            checked = InputChecker(target).check_call(self.graph.inputs, args, named)
+            results = built(*checked) if type(built) is Stateful else target.call(built, checked)
+            results = [results] if len(self.graph.outputs) == 1 else results
+            arrays = [self._arrays(*pair) for pair in zip(results, self.graph.outputs, strict=True)]
         return unshared(arrays, [*args, *named.values()])
 
     def _arrays(self, result: Any, output: Value) -> Any:

@@ -56,8 +56,10 @@ def _printed(dim: Dim, names: Mapping[str, str], is_c: bool) -> _Code:
     if function == "add":
         return _Code(" + ".join(each.within(_Binding.SUM) for each in operands), _Binding.SUM)
     if function == "sub":
-        lead = "-" if arguments[0] == 0 else f"{first.within(_Binding.SUM)} - "
-        return _Code(lead + rest[0].within(_Binding.PRODUCT), _Binding.SUM)
+        if arguments[0] == 0:
+            return _Code(f"-{rest[0].within(_Binding.PRIMARY)}", _Binding.SUM)
+        text = f"{first.within(_Binding.SUM)} - {rest[0].within(_Binding.PRODUCT)}"
+        return _Code(text, _Binding.SUM)
     if function == "mul":
         factors = (each.within(_Binding.PRIMARY) for each in operands)
         return _Code(" * ".join(factors), _Binding.PRODUCT)

@@ -80,6 +80,17 @@ def unshared(outputs: Iterable[Any], given: Iterable[Any]) -> list[Any]:
     return list(map(own, outputs))
 
 
+def checked_inputs(
+    target: TensorKind, formals: Sequence[Value], /, *args: Any, **named: Any
+) -> list[Any]:
+    """The arguments of a call, in the order of a graph's inputs and as the target's tensors.
+
+    Raises:
+        InputError: For a wrong name, dtype or shape, or two sizes of one dimension.
+    """
+    return InputChecker(target).check_call(formals, args, named)
+
+
 class InputChecker:
     """Checks the arguments of one call, and learns the size of each symbol from them."""
 

@@ -3,32 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from irimport.core.graph import CoreModel
 from irimport.core.state import as_called
 from irimport.ir import Array, GraphValue, IRValue
 from irimport.targets.inputs import in_order
+from irimport.targets.walk import bare_or_tuple
 
 
 def own_inputs(model: CoreModel) -> list[IRValue]:
     """The inputs that a caller gives, without anything that holds on to the graph."""
     return [GraphValue(value.name, value.type) for value in as_called(model).inputs]
-
-
-def step(
-    built: Callable[..., Any],
-    inputs: Sequence[IRValue],
-    state: Sequence[Any],
-    args: Sequence[Any],
-    named: Mapping[str, Any],
-) -> tuple[Any, Sequence[Any]]:
-    """What one call returns, and the next state. `built` takes and returns the state last."""
-    results = built(*in_order(inputs, args, named), *state)
-    results = results if isinstance(results, tuple) else (results,)
-    own = results[: -len(state)]
-    return own[0] if len(own) == 1 else own, results[-len(state) :]
 
 
 class Stateful:
@@ -41,10 +28,17 @@ class Stateful:
         state: The tensors that the next call starts with.
     """
 
+    _call: Callable[[Any, Sequence[Any]], Any] | None = None
+
     def __init__(
-        self, built: Callable[..., Any], model: CoreModel, from_numpy: Callable[[Array], Any]
+        self,
+        built: Callable[..., Any],
+        model: CoreModel,
+        from_numpy: Callable[[Array], Any],
+        call: Callable[[Any, Sequence[Any]], Any] | None = None,
     ) -> None:
-        self.model = built
+        """`call` runs `built`, unless that takes its inputs by position."""
+        self.model, self._call = built, call
         self._inputs = own_inputs(model)
         self._initial = [from_numpy(each.initial.numpy().copy()) for each in model.state]
         self.state: Sequence[Any] = self._initial
@@ -60,8 +54,11 @@ class Stateful:
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Run the model. A call that fails leaves the state as it was."""
         with self._lock:
-            results, self.state = step(self.model, self._inputs, self.state, args, named)
-        return results
+            inputs, count = [*in_order(self._inputs, args, named), *self.state], len(self.state)
+            results = self._call(self.model, inputs) if self._call else self.model(*inputs)
+            results = tuple(results) if isinstance(results, tuple | list) else (results,)
+            self.state = results[-count:]
+        return bare_or_tuple(results[:-count])
 
     def reset(self) -> None:
         """Go back to the state before the first call."""

@@ -14,11 +14,13 @@ from irimport.core.op import AnyOp, Op
 from irimport.core.signature import REQUIRED
 from irimport.ir import Array, DType
 from irimport.ir.errors import PluginError
+from irimport.passes.legalization import store_refused
 from irimport.passes.pipeline import PassLike
 from irimport.passes.rewrite.pattern import Pattern
 from irimport.rules import RuleSet
-from irimport.targets.program import STRUCTURAL, Program
+from irimport.targets.program import Program
 from irimport.targets.state import Stateful
+from irimport.targets.walker import STRUCTURAL
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,6 +38,16 @@ class _Implementation:
             if node.params[name] != default:
                 return False
         return self.when is None or self.when(node)
+
+    def condition(self) -> str:
+        """What `fits` asks, in words. A function is told by its docstring, or else its place."""
+        parts = [f"{name} is {default}" for name, default in sorted(self.fixed.items())]
+        if self.when is not None:
+            code = getattr(self.when, "__code__", None)
+            place = f" at {code.co_filename}:{code.co_firstlineno}" if code else ""
+            doc = inspect.getdoc(self.when) if code else None
+            parts.append(doc.splitlines()[0].rstrip(".") if doc else f"the test{place} holds")
+        return " and ".join(parts)
 
 
 def _implementation(op: AnyOp, function: Callable[..., Any], when: Any) -> _Implementation:
@@ -167,6 +179,20 @@ class Target:
         """Whether the target takes at least some nodes of `op`."""
         return op in STRUCTURAL or op.full_name in self._implementations
 
+    def conditions(self, op: AnyOp) -> list[str]:
+        """In words, each condition under which nodes of `op` are taken; none if all are."""
+        texts = [each.condition() for each in self._implementations.get(op.full_name, ())]
+        return list(dict.fromkeys(texts)) if all(texts) else []
+
+    def objections(self, node: CoreNode) -> list[str]:  # noqa: ARG002
+        """Why `node` is not accepted although its op is taken, for the message that refuses it."""
+        return []
+
+    def finish(self, model: CoreModel) -> CoreModel:
+        """The last step of converting, once nothing more can be lowered."""
+        # Its own rules pass over the nodes on constants, so it need not have their core ops.
+        return model if self.rules is None else store_refused(model, self)
+
     def kernel(self, node: CoreNode) -> Callable[..., Any] | None:
         """The kernel that runs `node`, if there is one."""
         implementation = self._implementation(node)
@@ -192,10 +218,14 @@ class Target:
 
     def with_state(self, built: Callable[..., Any], model: CoreModel) -> Callable[..., Any]:
         """What `build` gave for a model that has state, inside something that keeps that state."""
-        return Stateful(built, model, self.from_numpy)
+        is_plain = type(self).call is Target.call and "call" not in vars(self)
+        return Stateful(built, model, self.from_numpy, None if is_plain else self.call)
 
     def call(self, built: Callable[..., Any], inputs: Sequence[Any]) -> Any:
-        """Run a built model for inference: one output bare, and several as a sequence."""
+        """Run what `build` gave, for inference: one output bare, and several as a sequence.
+
+        `inputs` are the framework's tensors, in the order of the graph's inputs.
+        """
         return built(*inputs)
 
     def _taking(self, op: AnyOp) -> list[_Implementation]:

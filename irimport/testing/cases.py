@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from irimport.api.load import ModelSource, load
-from irimport.api.runner import ArrayRunner
+from irimport.api.runner import ArrayRunner, TargetError, described
 from irimport.ir import Array, DType, TensorType
 from irimport.ir.errors import IRImportError, UnsupportedError
 from irimport.passes.inputs.initializers import redeclared
@@ -42,9 +42,10 @@ class Outcome:
     """What became of a case.
 
     Attributes:
-        status: "refused" is an error, and "wrong" a wrong result without one. "random" is a result
-            of the right dtype and shape whose elements were drawn, and so differ from the case's.
-            "noise" is a result that misses only where the case expects rounding noise.
+        status: "refused" is one of irimport's errors, as which a kernel's exception arrives too.
+            "wrong" is a wrong result, or any other exception. "random" is a result of the right
+            dtype and shape whose elements were drawn, and so differ from the case's. "noise" is a
+            result that misses only where the case expects rounding noise.
         detail: The error, or the difference.
         missing: The ops that the case needs and the target lacks.
     """
@@ -80,7 +81,9 @@ def run_case(case: Case, target: str | Target = "numpy") -> Outcome:
         missing = sorted({refusal.missing_op for refusal in error.refusals if refusal.missing_op})
         return Outcome(case, "refused", str(error), missing)
     except IRImportError as error:
-        return Outcome(case, "refused", str(error))
+        return Outcome(case, "wrong" if isinstance(error, TargetError) else "refused", str(error))
+    except Exception as error:  # A target's conditions, rules and patterns run while converting.
+        return Outcome(case, "wrong", described(error))
     return outcome
 
 

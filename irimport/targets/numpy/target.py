@@ -13,8 +13,9 @@ from irimport.core.graph import CoreModel, CoreNode
 from irimport.core.op import AnyOp, Tier
 from irimport.ir import Array, TensorType
 from irimport.targets.numpy import convolution
-from irimport.targets.program import Frame, Program, Step
+from irimport.targets.program import Program
 from irimport.targets.target import Target
+from irimport.targets.walk import Frame
 
 
 def _around(op: AnyOp, convolve: Callable[..., Array]) -> Callable[..., Any]:
@@ -40,11 +41,9 @@ def _aligned(array: Array) -> Array:
 class NumpyProgram(Program):
     """A model built for NumPy."""
 
-    def _call(
-        self, steps: Sequence[Step], frame: Frame, args: Sequence[Any], named: Mapping[str, Any]
-    ) -> Any:
+    def _call(self, frame: Frame, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
         with np.errstate(all="ignore"):
-            return super()._call(steps, frame, args, named)
+            return super()._call(frame, args, named)
 
 
 class NumpyTarget(Target):
