@@ -287,5 +287,5 @@ def test_generated_code_checks_the_equalities_that_it_relies_on(tmp_path):
     equal = feeds((3, 2), (3, 2))
     given = module(*map(torch.from_numpy, equal.values()))
     assert_same(given.detach().numpy(), irimport.build(shared(GATE))(**equal))
-    with pytest.raises(ValueError, match='the inputs must agree on "rows"'):
+    with pytest.raises(ValueError, match=r"shape \(3, 2\), not \(1, 2\)"):
         module(*map(torch.from_numpy, feeds((3, 2), (1, 2)).values()))

@@ -70,7 +70,11 @@ def test_it_runs_without_irimport(tmp_path):
 def test_it_has_only_the_helpers_that_it_uses(tmp_path):
     text, _ = generated(dense(), tmp_path)
     defined = [line for line in text.split("\n") if line.startswith(("def ", "class "))]
-    assert defined == ["class Model(nn.Module):", "def load(path=None):"]
+    assert [line.partition("(")[0] for line in defined] == [
+        "def check_shape",
+        "class Model",
+        "def load",
+    ]
 
 
 def test_branches_and_loops_are_statements(tmp_path):

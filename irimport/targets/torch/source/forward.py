@@ -12,18 +12,17 @@ import torch
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import Expr, dims
-from irimport.ir.quotes import quoted
 from irimport.modules import Call, Control, Function, Layer, Repeat, recurrent
 from irimport.modules.signatures import sizes_of
 from irimport.modules.tree import Argument, Path, Step, values_in
 from irimport.targets.target import Target
-from irimport.targets.ties import unchecked_ties
 from irimport.targets.torch import emitter
 from irimport.targets.torch.aliases import owning_memory
 from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
 from irimport.targets.torch.recorder import Traced, call
 from irimport.targets.torch.source import syntax
 from irimport.targets.torch.source.code import Code
+from irimport.targets.torch.source.input_checks import record_checks
 from irimport.targets.torch.source.members import Members
 from irimport.targets.torch.source.recorder import SourceRecorder, size_hints
 
@@ -31,13 +30,6 @@ from irimport.targets.torch.source.recorder import SourceRecorder, size_hints
 def joined(pieces: list[Any], empty: Any) -> Any:
     """What the iterations of a loop have given, or `empty` if there was none."""
     return torch.cat(pieces) if pieces else empty
-
-
-def check_equal(message: str, *sizes: Any) -> None:
-    """Fail unless the sizes are equal, as the code relies on."""
-    for size in sizes[1:]:
-        if not torch.jit.is_tracing() and size != sizes[0]:
-            raise ValueError(f"{message}, and have {sizes}")
 
 
 class Forward:
@@ -82,14 +74,11 @@ class Forward:
                 given = with_standard_strides(given, value)
             if given is not out.proxy_of(value):
                 out.define(value, given)
-        for dim, places in unchecked_ties(self._members.tree.graph).items():
-            sizes = [out.proxy_of(value).size(axis) for value, axis in places]
-            call(check_equal, f"the inputs must agree on {quoted(str(dim))}", *sizes)
-            out.keep_last()
         names = {name for dim in function.sizes if isinstance(dim, Expr) for name in dim.symbols}
         for symbol in map(dims.symbol, sorted(names)):
             if not out.has(symbol):
                 out.assume(symbol, emitter.size_in_containers(symbol, inputs))
+        record_checks(out, inputs)
 
     def _variables(self, arguments: Iterable[Argument]) -> list[Traced]:
         return [
