@@ -14,7 +14,6 @@ from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, binds_elements
 from irimport.ir import Expr
 from irimport.ir.names import Names, identifier
-from irimport.targets.program import failure_of
 from irimport.targets.target import Target
 from irimport.targets.torch import emitter
 from irimport.targets.torch.aliases import owning_memory
@@ -25,6 +24,7 @@ from irimport.targets.torch.flat.nodes import ORIGIN
 from irimport.targets.torch.flat.weights import Weights
 from irimport.targets.torch.recorder import Operand, Recorder, Size, Traced, call
 from irimport.targets.torch.traced_sizes import sizes_in
+from irimport.targets.walk import failure_of
 
 _USED_BY_FX = frozenset(
     "self torch device inf nan NoneType pytree fx_pytree getattr slice list len Ellipsis".split()  # noqa: SIM905
