@@ -13,7 +13,7 @@ from irimport.ir.types import map_dims
 from irimport.modules.loops import Roller, is_comparable
 from irimport.modules.placement import Placement
 from irimport.modules.schedule import Unit, schedule
-from irimport.modules.signatures import grouped, passed_sizes
+from irimport.modules.signatures import grouped, main_first, passed_sizes, without_spare
 from irimport.modules.tree import (
     Argument,
     Call,
@@ -94,16 +94,19 @@ class Functions:
     def _steps(self, path: Path, nodes: Sequence[CoreNode], wanted: Iterable[Value]) -> list[Step]:
         """The code of the module at `path` for `nodes`, whose `wanted` results are read later."""
         wanted = set(wanted)
-        return self._roller.roll(self._unrolled(path, len(path), nodes, wanted), wanted)
+        return self._roller.roll(self._unrolled(path, path, nodes, wanted), wanted)
 
     def _unrolled(
-        self, path: Path, depth: int, nodes: Sequence[CoreNode], wanted: Collection[Value]
+        self, path: Path, scope: Path, nodes: Sequence[CoreNode], wanted: Collection[Value]
     ) -> list[Step]:
+        """`nodes` lie in the module at `scope`, which is that at `path` or one inside it."""
+
         def submodule_of(node: CoreNode) -> Path | None:
-            inner = prefixes(self._placement.nodes[node])[depth:]
+            place = self._placement.nodes[node]
+            inner = prefixes(place)[len(scope) :] if place[: len(scope)] == scope else ()
             return next((prefix for prefix in inner if prefix in self._callable), None)
 
-        units = schedule(nodes, submodule_of, self._reads)
+        units = schedule(nodes, submodule_of, self._reads, self._placement.layers)
         leaving = set(wanted)
         calls: dict[Path, list[Unit]] = collections.defaultdict(list)
         for unit in units:
@@ -120,7 +123,7 @@ class Functions:
             elif (call := self._call(unit.path, unit.nodes, leaving)) is not None:
                 steps.append(call)
             else:
-                steps += self._unrolled(path, len(unit.path), unit.nodes, leaving)
+                steps += self._unrolled(path, unit.path, unit.nodes, leaving)
         return steps
 
     def _own_step(self, path: Path, node: CoreNode) -> Step:
@@ -151,10 +154,12 @@ class Functions:
                 pairs = zip(form.values, other.values, strict=True)
                 wanted.update(own for own, theirs in pairs if theirs in leaving)
         outputs = [value for node in nodes for value in node.outputs if value in wanted]
+        if [value.type for value in outputs].count(outputs and outputs[-1].type) == 1:
+            outputs.insert(0, outputs.pop())  # The main result is made last.
         steps = self._steps(path, nodes, outputs)
         inputs = [value for value in self._free(nodes) if not self._is_at_hand(value, path)]
-        passed_on = next((step.inputs[:1] for step in steps if isinstance(step, Call)), ())
-        inputs.sort(key=lambda value: value not in passed_on)
+        read = {value for node in nodes for value in node.dependencies}
+        inputs = main_first(without_spare(inputs, read, steps), steps)
         taken, given = grouped(inputs, outputs, steps)
         self.forwards[path] = Function(taken, steps, given, passed_sizes(inputs, steps))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
 import itertools
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -78,23 +79,35 @@ class Roller:
         return [Call(path, calls[0].inputs, calls[-1].outputs)]
 
     def _looped(self, steps: Sequence[Step], uses: Mapping[Value, int]) -> list[Step]:
-        positions: dict[Path, list[int]] = collections.defaultdict(list)
+        """A loop is looked for over the calls of a list's items, and over those of one module."""
+        positions: dict[tuple[Path, int], list[int]] = collections.defaultdict(list)
         for position, step in enumerate(steps):
-            if path := self._list_of(step):
-                positions[path].append(position)
+            for series in self._series_of(step):
+                positions[series].append(position)
         rolled: list[Step] = []
         done = 0
         for first, step in enumerate(steps):
-            own = positions.get(self._list_of(step) or (), [])
-            later = own[own.index(first) :] if own and first >= done else []
-            if len(later) > 1 and (found := self._loop_at(steps, later, done, uses)):
-                start, loop = found
-                rolled += [*steps[done:start], loop]
-                done = start + len(loop.unrolled)
+            for series in self._series_of(step):
+                own = positions[series]
+                later = own[bisect.bisect_left(own, first) :] if first >= done else []
+                if len(later) > 1 and (found := self._loop_at(steps, later, series[1], done, uses)):
+                    start, loop = found
+                    rolled += [*steps[done:start], loop]
+                    done = start + len(loop.unrolled)
         return [*rolled, *steps[done:]]
 
+    def _series_of(self, step: Step) -> list[tuple[Path, int]]:
+        """What a loop over `step` might go through, and by how much an index would advance."""
+        own = [(step.path, 0)] if isinstance(step, Call) else []
+        return [(path, 1), *own] if (path := self._list_of(step)) else own
+
     def _loop_at(
-        self, steps: Sequence[Step], calls: Sequence[int], done: int, uses: Mapping[Value, int]
+        self,
+        steps: Sequence[Step],
+        calls: Sequence[int],
+        stride: int,
+        done: int,
+        uses: Mapping[Value, int],
     ) -> tuple[int, Repeat] | None:
         """The loop whose iterations hold the first few of the steps at `calls`, and its start."""
         first, length = calls[0], calls[1] - calls[0]
@@ -102,12 +115,12 @@ class Roller:
             runs = (steps[start + i * length :][:length] for i in range(len(calls)))
             outline = self._outline(steps[start : start + length], 0)
             alike = itertools.takewhile(
-                lambda pair: self._outline(pair[1], pair[0]) == outline,  # noqa: B023
+                lambda pair: self._outline(pair[1], pair[0] * stride) == outline,  # noqa: B023
                 enumerate(runs),
             )
             iterations = [run for _, run in alike] if outline else []
             # The last of them may differ in how it is connected.
-            for count in range(len(iterations), max(len(iterations) - 2, 1), -1):
+            for count in range(len(iterations), max(len(iterations) - 2, 2 - stride), -1):
                 loop = _as_loop(iterations[:count], uses)
                 if loop and (count > 2 or all(map(self._is_whole, loop.callees.values()))):
                     return start, loop

@@ -9,6 +9,7 @@ from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value, all_nodes
 from irimport.modules.functions import Functions
 from irimport.modules.layer_ops import layer_op
 from irimport.modules.layers import held_operands, layer_weights, with_layers
+from irimport.modules.local_copies import with_local_copies
 from irimport.modules.placement import Placement
 from irimport.modules.tree import Layer, Module, ModuleTree, Path, is_index, prefixes
 from irimport.passes.legalization import decomposed
@@ -31,7 +32,7 @@ def module_tree(
             weights as a layer does, of dropout, and of a node that is all of a list's item.
         reserved: The names that the framework's modules cannot give to their parts.
     """
-    graph = with_layers(model.graph)
+    graph = with_local_copies(with_layers(model.graph))
     while True:
         placement = Placement(graph, _candidates(graph, is_layer), reserved)
         layers = placement.layers

@@ -7,7 +7,7 @@ import graphlib
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Mapping, Sequence
 
 import attrs
 
@@ -29,42 +29,73 @@ def schedule(
     nodes: Sequence[CoreNode],
     submodule_of: Callable[[CoreNode], Path | None],
     reads: Mapping[CoreNode, Sequence[Value]],
+    layers: Container[CoreNode],
 ) -> list[Unit]:
     """`nodes` as units in running order, which is their own as far as can be."""
-    positions = {node: index for index, node in enumerate(nodes)}
-    before = {n: [v.producer for v in reads[n] if v.producer in positions] for n in nodes}
+    flow = _Flow(nodes, reads)
     members: dict[Path | None, list[CoreNode]] = collections.defaultdict(list)
     owners = {node: submodule_of(node) for node in nodes}
     for node, path in owners.items():
         members[path].append(node)
-    readers: dict[CoreNode, list[CoreNode]] = collections.defaultdict(list)
-    for node in nodes:
-        for producer in before[node]:
-            readers[producer].append(node)
     units = [Unit([node]) for node in members.pop(None, ())]
-    ranks: dict[CoreNode, float] = {}
-    for path, own in members.items():
-        assert path is not None
-        shared = _shared(path, own, before, readers, owners, positions)
+    calls = {path: own for path, own in members.items() if path is not None}
+    ranks: dict[CoreNode, float] = dict(flow.positions)
+    for path, shared in _leaving(calls, flow, owners).items():
+        own = calls[path]
         # What has left a module runs before it, and so not between two items of a list.
-        ranks |= dict.fromkeys(shared, positions[own[0]] - 0.5)
+        ranks |= dict.fromkeys(shared, flow.positions[own[0]] - 0.5)
         units += [Unit([node]) for node in shared]
         units += [Unit(call, path) for call in _calls([n for n in own if n not in shared])]
+    for node in nodes:  # A view follows its operand at once, so that both can be one expression.
+        if node.op.traits.view and [[node]] == [flow.readers[p] for p in flow.before[node]]:
+            ranks[node] = ranks[node] if owners[node] else ranks[flow.before[node][0]]
     while True:
         unit_of = {node: unit for unit in units for node in unit.nodes}
-        waits = {u: {unit_of[p] for n in u.nodes for p in before[n]} - {u} for u in units}
+        waits = {u: {unit_of[p] for n in u.nodes for p in flow.before[n]} - {u} for u in units}
         try:
-            firsts = {unit: unit.nodes[0] for unit in units}
-            keys = {u: (ranks.get(n, positions[n]), positions[n]) for u, n in firsts.items()}
+            keys = {u: (ranks[u.nodes[0]], flow.positions[u.nodes[0]]) for u in units}
             return _in_order(waits, keys)
         except graphlib.CycleError as error:
-            cycle = error.args[1]
-        spans = {u: (positions[u.nodes[0]], positions[u.nodes[-1]] + 1) for u in cycle}
-        broken = [u for u in units if u in spans and spans[u][1] - spans[u][0] > len(u.nodes)]
-        widest = max(broken, key=lambda unit: spans[unit][1] - spans[unit][0])
+            cycle = set(error.args[1])
+        spans = {unit: flow.span(unit.nodes) for unit in units if unit in cycle}
+        broken = (unit for unit, span in spans.items() if len(span) > len(unit.nodes))
+        widest = max(broken, key=lambda unit: len(spans[unit]))
+        # An optimizer gives no scope to the nodes that it makes. They join the call around them.
+        strays = flow.between(widest.nodes)
+        is_stray = all(not (unit_of[n].path or n in layers or _parameters(n)) for n in strays)
+        if strays and is_stray and _repeats(widest.nodes) == 1:
+            parts = [sorted([*widest.nodes, *strays], key=flow.positions.__getitem__)]
+            units = [unit for unit in units if unit.nodes[0] not in strays]
+        else:
+            parts = _phases(widest.nodes, spans[widest], flow.before)
         units.remove(widest)
-        parts = _phases(widest.nodes, nodes[slice(*spans[widest])], before)
         units += [Unit(part, widest.path) for part in parts]
+
+
+class _Flow:
+    """Which of `nodes` read which."""
+
+    def __init__(self, nodes: Sequence[CoreNode], reads: Mapping[CoreNode, Sequence[Value]]):
+        self._nodes = nodes
+        self.positions = {node: index for index, node in enumerate(nodes)}
+        self.before = {
+            n: [v.producer for v in reads[n] if v.producer in self.positions] for n in nodes
+        }
+        self.readers: dict[CoreNode, list[CoreNode]] = collections.defaultdict(list)
+        for node in nodes:
+            for producer in self.before[node]:
+                self.readers[producer].append(node)
+
+    def span(self, own: Sequence[CoreNode]) -> Sequence[CoreNode]:
+        """All nodes from the first of `own` to the last."""
+        return self._nodes[self.positions[own[0]] : self.positions[own[-1]] + 1]
+
+    def between(self, own: Sequence[CoreNode]) -> set[CoreNode]:
+        """The other nodes through which data leaves `own` and comes back."""
+        after, before, span = set(own), set(own), self.span(own)
+        after.update(node for node in span if not after.isdisjoint(self.before[node]))
+        before.update(node for node in span[::-1] if not before.isdisjoint(self.readers[node]))
+        return (after & before).difference(own)
 
 
 def _in_order(
@@ -89,18 +120,39 @@ def _parameters(node: CoreNode) -> list[Value]:
     return [value for value in node.inputs if value and value.role is Role.PARAMETER]
 
 
+def _leaving(
+    calls: Mapping[Path, Sequence[CoreNode]], flow: _Flow, owners: Mapping[CoreNode, Path | None]
+) -> dict[Path, Collection[CoreNode]]:
+    """The shared nodes of each module. What leaves one item of a list leaves the others too."""
+    shared = {path: _shared(path, own, flow, owners, ()) for path, own in calls.items()}
+    kinds: dict[Path, set[Hashable]] = collections.defaultdict(set)
+    for path, nodes in shared.items():
+        kinds[path[:-1]].update(map(_kind, nodes) if is_index(path[-1]) else ())
+    return {
+        path: _shared(path, own, flow, owners, kinds[path[:-1]])
+        if is_index(path[-1]) and kinds[path[:-1]]
+        else shared[path]
+        for path, own in calls.items()
+    }
+
+
+def _kind(node: CoreNode) -> Hashable:
+    types = tuple(value and value.type for value in (*node.inputs, *node.outputs))
+    return node.op, repr(node.params), types, node.scope[-1:] if len(node.scope) > 1 else ()
+
+
 def _shared(
     path: Path,
     own: Sequence[CoreNode],
-    before: Mapping[CoreNode, Sequence[CoreNode]],
-    readers: Mapping[CoreNode, Sequence[CoreNode]],
+    flow: _Flow,
     owners: Mapping[CoreNode, Path | None],
-    positions: Mapping[CoreNode, int],
+    kinds: Collection[Hashable],
 ) -> dict[CoreNode, None]:
     """The nodes that lie in a call only because it is the first to need them, as a mask may."""
+    positions = flow.positions
     free: dict[CoreNode, list[CoreNode]] = {}
     for node in own:
-        inside = [producer for producer in before[node] if owners[producer] == path]
+        inside = [producer for producer in flow.before[node] if owners[producer] == path]
         is_plain = node.op.pure and not (node.subgraphs or _parameters(node))
         if is_plain and all(producer in free for producer in inside):
             free[node] = inside
@@ -109,9 +161,10 @@ def _shared(
     second = positions[again[0]] if again and _repeats(own) > 1 else math.inf
     shared: dict[CoreNode, None] = {}
     for node in reversed(free):
-        calls = {(owners[r], positions[r] > second) for r in readers[node] if owners[r]}
+        calls = {(owners[r], positions[r] > second) for r in flow.readers[node] if owners[r]}
         # What a block passes on to the next is its result, as the sum of a skip connection is.
         is_shared = (path, False) in calls and len(calls) > 1 and not is_sum(node)
+        is_shared = is_shared or (bool(kinds) and _kind(node) in kinds)
         if node in shared or is_shared or (not node.outputs and is_index(path[-1])):
             shared |= dict.fromkeys([node, *free[node]])
     return shared

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from irimport.core.graph import CoreNode, Value
 from irimport.core.sizes import SizeReader
-from irimport.ir import Dim, Expr, dims
+from irimport.ir import Dim, Expr, TensorType, dims
 from irimport.modules.tree import Argument, Call, Control, Repeat, Step, values_in
 from irimport.ops.control.loops import iteration_count, shape_without_iterations
 
@@ -70,16 +71,41 @@ def passed_sizes(inputs: Iterable[Value], steps: Sequence[Step]) -> list[Dim]:
     return list(dict.fromkeys(passed))
 
 
+def without_spare(
+    inputs: Sequence[Value], read: Container[object], steps: Sequence[Step]
+) -> list[Value]:
+    """`inputs`, less those that only tell a size which the others tell too."""
+    passed_on = {v for step in steps for v in values_in(_arguments(step))}
+    kept, sizes = list(inputs), passed_sizes(inputs, steps)
+    for value in inputs:
+        others = [other for other in kept if other is not value]
+        if value not in read and value not in passed_on and passed_sizes(others, steps) == sizes:
+            kept = others
+    return kept
+
+
+def main_first(inputs: Sequence[Value], steps: Sequence[Step]) -> list[Value]:
+    """`inputs`, starting with the one that a submodule gets first, or else with a float tensor."""
+    firsts = (value for step in steps for value in values_in(_arguments(step)[:1]))
+    main = next((value for value in itertools.islice(firsts, 1) if value in inputs), None)
+    floats = [v for v in inputs if isinstance(v.type, TensorType) and v.dtype.is_float]
+    return list(dict.fromkeys([*([main] if main else floats[:1]), *inputs]))
+
+
+def _arguments(step: Step) -> Sequence[Argument]:
+    if isinstance(step, Repeat):
+        return [each for inner in step.unrolled for each in _arguments(inner)]
+    if isinstance(step, Control):
+        return [a for block in step.blocks for inner in block.steps for a in _arguments(inner)]
+    return step.inputs if isinstance(step, Call) else ()
+
+
 def grouped(
     inputs: Sequence[Value], outputs: Sequence[Value], steps: Sequence[Step]
 ) -> tuple[list[Argument], list[Argument]]:
     """`inputs` and `outputs`, with a list in place of the values that `steps` have in one."""
-    taken = (step.items if isinstance(step, Repeat) else _call_inputs(step) for step in steps)
+    taken = (step.items if isinstance(step, Repeat) else _arguments(step) for step in steps)
     return list(_as_lists(inputs, taken)), list(_as_lists(outputs, map(results_of, steps)))
-
-
-def _call_inputs(step: CoreNode | Call | Control) -> Sequence[Argument]:
-    return step.inputs if isinstance(step, Call) else ()
 
 
 def _as_lists(values: Sequence[Value], seen: Iterable[Sequence[Argument]]) -> Iterator[Argument]:

@@ -43,6 +43,7 @@ class Repeat:
         body: One iteration. It takes the state and an item of each of `items`, and gives the next
             state and an item of each of `collected`.
         callees: For a module that `body` calls, the one that each iteration calls in its place.
+            A module that all iterations call is left out.
         state: The state before the first iteration.
         results: The state after the last.
     """
@@ -54,6 +55,11 @@ class Repeat:
     results: Sequence[Value]
     items: Sequence[tuple[Value, ...]]
     collected: Sequence[tuple[Value, ...]]
+
+    @property
+    def count(self) -> int:
+        """The number of iterations."""
+        return len(self.unrolled) // len(self.body.steps)
 
 
 Step: TypeAlias = CoreNode | Call | Control | Repeat

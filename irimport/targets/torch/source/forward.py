@@ -148,7 +148,8 @@ class Forward:
             path: out.variable(_singular(path[-2], len(loop.callees))) for path in loop.callees
         }
         items = [out.variable(_common_word(column)) for column in loop.items]
-        statement = _for([*callees.values(), *items], over, out)
+        counted = [out.variable()], [syntax.call("range", loop.count)]
+        statement = _for(*(([*callees.values(), *items], over) if over else counted), out)
         out.statements.append(statement)
         self._callees |= {path: proxy.node for path, proxy in callees.items()}
         with out.nested(statement.body):
