@@ -1,7 +1,7 @@
 """Take ONNX and TFLite models to a framework, a chip, PyTorch code or clean ONNX.
 
 The public API is the names here, and those of `ops`, `dims`, `patterns`, `queries`, `modules`,
-`backend` and `testing`.
+`kit`, `backend` and `testing`.
 """
 
 import importlib
@@ -95,7 +95,7 @@ from irimport.surgery.partition import Part
 from irimport.targets import Program, Target
 
 if TYPE_CHECKING:
-    from irimport import modules
+    from irimport import kit, modules
     from irimport.formats.onnx.builder import OnnxBuilder
 
 __all__ = [
@@ -170,6 +170,7 @@ __all__ = [
     "extract",
     "formula",
     "generate",
+    "kit",
     "load",
     "load_rules",
     "merge",
@@ -190,7 +191,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """What is slow to import, or seldom needed, loads on first use."""
-    if name in ("backend", "modules", "testing"):
+    if name in ("backend", "kit", "modules", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "OnnxBuilder":
         return importlib.import_module(f"{__name__}.formats.onnx.builder").OnnxBuilder
