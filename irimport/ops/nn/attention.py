@@ -136,7 +136,7 @@ def _(
     """It goes by steps, since a target may take attention without what the op has gained."""
     if lower_right or window:
         rows, columns = query.shape[-2], key.shape[-2]
-        shown = _band(rows, columns, columns - rows if lower_right else 0, window)
+        shown = band_mask(rows, columns, columns - rows if lower_right else 0, window)
         if mask is not None:
             shown = shown & mask if mask.dtype is DType.BOOL else select(shown, mask, -math.inf)
         return attention(query, key, value, shown, grouped=grouped, softcap=softcap, **rest)
@@ -148,7 +148,7 @@ def _(
     )
 
 
-def _band(rows: Dim, columns: Dim, diagonal: Dim, window: int) -> Value:
+def band_mask(rows: Dim, columns: Dim, diagonal: Dim, window: int) -> Value:
     """True on a diagonal and below it, for `window` diagonals in all or else without end."""
     last, keys = unsqueeze(iota(size=rows), 1), iota(size=columns)
     last = last if diagonal == 0 else last + diagonal
@@ -182,7 +182,7 @@ def _spelt_out(
             mask = select(mask, constant(0, scores.dtype), -math.inf)
         scores = scores + mask
     if causal:
-        scores = select(_band(scores.shape[-2], scores.shape[-1], 0, 0), scores, -math.inf)
+        scores = select(band_mask(scores.shape[-2], scores.shape[-1], 0, 0), scores, -math.inf)
     if not zero_masked_rows:
         return product(softmax(scores, axis=-1), value)
     masked = equal(reduce_max(scores, axes=[-1], keep=True), -math.inf)

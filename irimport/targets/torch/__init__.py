@@ -21,6 +21,7 @@ from irimport.targets.torch.kernels import (  # noqa: F401
     recurrent,
     reductions,
     sequences,
+    training,
     uint64,
     vision,
     windows,

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
 
-from irimport.core.graph import Value
+from irimport.core.graph import CoreGraph, Value
 from irimport.ir import TensorType
 from irimport.ir.errors import RunError
 from irimport.ir.json_types import decode_type, encode_type
 from irimport.targets.inputs import InputChecker, in_order
 from irimport.targets.torch import tensors
-from irimport.targets.torch.anchors import ANCHORS, anchor_in
+from irimport.targets.torch.anchors import ANCHORS, followed_types
+from irimport.targets.torch.mixed_precision import is_autocast, read_only_wide
 from irimport.targets.torch.tensors import TORCH_DTYPES
-from irimport.targets.torch.traced_sizes import TracedSizes
+from irimport.targets.torch.torchscript_export import Tracing
 
 
 class Explained:
@@ -42,13 +43,22 @@ class Checked(Explained):
     """A mixin for a model. It takes inputs by position or by name; `forward` checks nothing."""
 
     _inputs: Sequence[Value]
+    _float_types: dict[torch.dtype, torch.dtype]
+    _may_be_wide: list[str]
 
-    def expect(self, inputs: Sequence[Value], followed: Collection[Any]) -> None:
-        """Set what calls are checked against. Inputs of a `followed` type follow the module's."""
-        self._inputs = [Value(value.type, value.name) for value in inputs]
-        for value in inputs:
-            if isinstance(value.type, TensorType) and TORCH_DTYPES[value.dtype] in followed:
-                anchor_in(self, TORCH_DTYPES[value.dtype])
+    def expect(self, graph: CoreGraph) -> None:
+        """Set what calls are checked against, from the graph that was recorded."""
+        self._inputs = [Value(value.type, value.name) for value in graph.inputs]
+        self._float_types = {dtype: dtype for dtype in followed_types(graph)}
+        self._may_be_wide = sorted(value.name for value in read_only_wide(graph))
+
+    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
+        """Float inputs follow the module's type."""
+        self._float_types = {
+            named: fn(torch.empty(0, dtype=held, device="cpu")).dtype
+            for named, held in self._float_types.items()
+        }
+        return super()._apply(fn, recurse)  # type: ignore[misc]
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Run the model."""
@@ -58,7 +68,7 @@ class Checked(Explained):
         if torch.compiler.is_compiling():
             return nn.Module.__call__(self, *args)
         if torch.jit.is_tracing():
-            with TracedSizes():
+            with Tracing():
                 return nn.Module.__call__(self, *args)
         checker = InputChecker(tensors)
         checked = [self._checked(checker, *pair) for pair in zip(self._inputs, args, strict=True)]
@@ -70,7 +80,10 @@ class Checked(Explained):
         return super().__getstate__() | {"_inputs": inputs}  # type: ignore[operator]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """The first releases pickled values, and their target."""
+        """The first releases pickled values and their target, and read types off anchors."""
+        buffers = state["_buffers"]
+        types = {dtype: buffers[name].dtype for dtype, name in ANCHORS.items() if name in buffers}
+        state = {"_float_types": types, "_may_be_wide": []} | state
         inputs = [
             each if isinstance(each, Value) else Value(decode_type(each[1]), each[0])
             for each in state["_inputs"]
@@ -95,8 +108,13 @@ class Checked(Explained):
         if isinstance(argument, fx.Proxy):
             return argument
         type_ = formal.type
-        if isinstance(type_, TensorType) and (dtype := TORCH_DTYPES[type_.dtype]) in ANCHORS:
-            anchor = getattr(self, ANCHORS[dtype], None)
-            if anchor is not None and anchor.dtype is not dtype:  # As after `.double()`.
-                type_ = TensorType(tensors.dtype_of(anchor), type_.shape)
+        if isinstance(type_, TensorType):
+            named = TORCH_DTYPES[type_.dtype]
+            held, given = self._float_types.get(named, named), getattr(argument, "dtype", None)
+            if given is not held and isinstance(given, torch.dtype) and named in self._float_types:
+                is_wide = given is torch.float32 and formal.name in self._may_be_wide
+                if is_wide or (given in self._float_types and is_autocast(argument)):
+                    held = given
+            if held is not named and type_.dtype not in tensors.CARRIERS:
+                type_ = TensorType(tensors.DTYPES[held], type_.shape)
         return checker.check(formal.name, type_, argument)

@@ -16,6 +16,7 @@ from torch import fx, nn
 from irimport.core.graph import CoreNode, Value
 from irimport.core.sizes import SizeReader
 from irimport.ir import Array, Dim, DType
+from irimport.targets.torch.mixed_precision import is_wide
 from irimport.targets.torch.tensors import TORCH_DTYPES
 
 Traced: TypeAlias = Any
@@ -70,6 +71,13 @@ class Recorder(fx.proxy.GraphAppendingTracer, SizeReader):  # type: ignore[misc]
         SizeReader.__init__(self)
         self.followed = followed
         self.node: CoreNode
+
+    def follows(self, dtype: object) -> bool:
+        """Whether an argument is a type that is to be what the module has made of it."""
+        if not (isinstance(dtype, torch.dtype) and dtype in self.followed):
+            return False
+        node: CoreNode | None = getattr(self, "node", None)
+        return dtype is not torch.float32 or node is None or not any(map(is_wide, node.outputs))
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

@@ -19,6 +19,7 @@ from irimport.targets.torch import tensors
 from irimport.targets.torch.anchors import followed_types
 from irimport.targets.torch.emulation import WORKING, narrow, widen
 from irimport.targets.torch.flat.graph import flat_module
+from irimport.targets.torch.mixed_precision import with_wide_regions
 from irimport.targets.torch.recorder import Operand, Traced
 from irimport.targets.torch.shared_work import with_shared_work
 from irimport.targets.torch.state import Stateful
@@ -83,7 +84,7 @@ def prepared(graph: CoreGraph) -> CoreGraph:
     for value in (*graph.inputs, *graph.outputs, *graph.initializers):
         if not _is_held(value.type):
             raise UnsupportedError(f"{quoted(value.name)} is {value.type}, which PyTorch lacks")
-    return with_shared_work(graph)
+    return with_shared_work(with_wide_regions(graph, followed_types(graph)))
 
 
 def _values(node: CoreNode) -> list[Value]:

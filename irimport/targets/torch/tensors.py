@@ -27,14 +27,14 @@ TORCH_DTYPES: Mapping[DType, torch.dtype] = {
     if dtype is not DType.STRING
 }
 
-_DTYPES = {held: dtype for dtype, held in TORCH_DTYPES.items() if dtype not in CARRIERS}
+DTYPES = {held: dtype for dtype, held in TORCH_DTYPES.items() if dtype not in CARRIERS}
 
 
 def dtype_of(tensor: torch.Tensor) -> DType:
     """The element type of `tensor`."""
-    if tensor.dtype not in _DTYPES:
+    if tensor.dtype not in DTYPES:
         raise ValueError(f"it is {tensor.dtype}")
-    return _DTYPES[tensor.dtype]
+    return DTYPES[tensor.dtype]
 
 
 def from_numpy(array: Array) -> torch.Tensor:
@@ -42,7 +42,8 @@ def from_numpy(array: Array) -> torch.Tensor:
     dtype = DType.from_numpy(array.dtype)
     tensor = torch.empty(array.shape, dtype=TORCH_DTYPES[dtype], device="cpu")
     np.copyto(to_numpy(tensor), array, casting="unsafe")
-    return tensor
+    # A packed product must compare, at each call, any operand that NumPy has seen.
+    return tensor.clone() if dtype in (DType.UINT8, DType.BFLOAT16) else tensor
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:

@@ -11,6 +11,7 @@ from torch import fx
 
 from irimport.ir.errors import InputError
 from irimport.targets.code_folder import replacing_code
+from irimport.targets.torch.kept import KeepsTypes
 from irimport.targets.torch.source import syntax
 from irimport.targets.torch.source.definitions import Definitions
 from irimport.targets.torch.source.formatter import formatted
@@ -39,9 +40,12 @@ def write_folder(module: fx.GraphModule, folder: Path, name: str) -> None:
     (class_,) = ast.parse(_CLASS).body
     assert isinstance(class_, ast.ClassDef)
     class_.name, class_.body = name, [*class_.body, forward]
+    kept = getattr(module, "kept", ())
+    if kept:
+        class_.bases = [syntax.name(definitions.name_of(KeepsTypes))]
     text = formatted(definitions.module(*aliases, class_))
     with replacing_code(folder / "module.py") as stage:
         with (stage / "state.pt").open("wb") as file:
-            torch.save({key: getattr(module, key) for key in _STATE}, file)
+            torch.save({key: getattr(module, key) for key in _STATE} | {"kept": kept}, file)
         (stage / "module.py").write_text(text, encoding="utf-8")
         (stage / "__init__.py").write_text(f"from .module import {name}\n", encoding="utf-8")

@@ -17,7 +17,7 @@ from irimport.ir.names import Names, identifier
 from irimport.targets.target import Target
 from irimport.targets.torch import emitter
 from irimport.targets.torch.aliases import owning_memory
-from irimport.targets.torch.anchors import anchor_in
+from irimport.targets.torch.anchors import anchor_in, telling
 from irimport.targets.torch.flat.control import If, While
 from irimport.targets.torch.flat.module import FlatModule, FxModule
 from irimport.targets.torch.flat.nodes import ORIGIN
@@ -34,7 +34,7 @@ _USED_BY_FX = frozenset(
 def flat_module(graph: CoreGraph, target: Target, followed: Sequence[torch.dtype]) -> FlatModule:
     """The module for a graph whose nodes `target` all has kernels for."""
     module, names = FlatModule(), Names(_USED_BY_FX)
-    module.expect(graph.inputs, followed)
+    module.expect(graph)
     recorder = _GraphRecorder(target, Weights(module, graph), followed, graph.inputs)
     with recorder.active():
         for index, value in enumerate(graph.inputs):
@@ -91,7 +91,7 @@ class _GraphRecorder(Recorder):
         return fx.Proxy(node, self)
 
     def _as_argument(self, given: Any) -> Any:
-        if isinstance(given, torch.dtype) and given in self.followed:
+        if self.follows(given):
             given = self._fact(given, "dtype")
         return given.node if isinstance(given, fx.Proxy) else given
 
@@ -145,20 +145,22 @@ class _GraphRecorder(Recorder):
         return fx.Proxy(x.node, self).size(axis)
 
     def device(self) -> Traced:
-        return self._fact(torch.float32, "device")
+        return self._fact(None, "device")
 
     def training(self) -> Traced:
         return self._fact(None, "training")
 
     def _fact(self, dtype: torch.dtype | None, name: str) -> Traced:
-        """An attribute of the anchor of `dtype`, or of the module."""
+        """The module's mode, or an attribute of a tensor that tells it."""
         if (dtype, name) not in self._facts:
             if self._outer is not None:
                 fact = self._capture(lambda outer: outer._fact(dtype, name))
-            elif dtype is None:
+            elif name == "training":
                 fact = self.create_proxy("get_attr", name, (), {})
+            elif (value := telling(self._weights.graph, dtype)) is not None:
+                fact = call(getattr, self.proxy_of(value), name)
             else:
-                anchor = anchor_in(self._weights.module, dtype)
+                anchor = anchor_in(self._weights.module, dtype or torch.float32)
                 fact = call(getattr, self.create_proxy("get_attr", anchor, (), {}), name)
             self._facts[dtype, name] = fact
         return self._facts[dtype, name]

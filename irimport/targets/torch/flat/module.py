@@ -14,6 +14,7 @@ from torch import fx
 from irimport.targets.torch.checks import Checked, Explained
 from irimport.targets.torch.flat.folder import write_folder
 from irimport.targets.torch.flat.nodes import ORIGIN, graph_of, plain_nodes, saved
+from irimport.targets.torch.kept import KeepsTypes
 from irimport.targets.torch.pickles import reduced
 
 
@@ -74,7 +75,7 @@ class FxModule(Explained, fx.GraphModule):  # type: ignore[misc]
         return twin
 
 
-class FlatModule(Checked, FxModule):
+class FlatModule(Checked, FxModule, KeepsTypes):
     """A model as one graph."""
 
     def _parameter_names(self) -> Sequence[str]:

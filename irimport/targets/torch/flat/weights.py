@@ -10,6 +10,8 @@ from torch import nn
 from irimport.core.graph import CoreGraph, Value
 from irimport.ir import Role
 from irimport.ir.names import Names, ascii_word
+from irimport.targets.torch.kept import KeepsTypes
+from irimport.targets.torch.mixed_precision import is_kept
 from irimport.targets.torch.tensors import copy_of
 
 _MAX_DEPTH = 16
@@ -32,8 +34,8 @@ class Weights:
     Dotted names lie in nested modules, so that the `state_dict` has the model's own keys.
     """
 
-    def __init__(self, module: nn.Module, graph: CoreGraph) -> None:
-        self.module = module
+    def __init__(self, module: KeepsTypes, graph: CoreGraph) -> None:
+        self.module, self.graph = module, graph
         self._paths: dict[Value, str] = {}
         self._owners: dict[tuple[str, str], tuple[nn.Module, str]] = {}
         self._names: dict[str, Names] = collections.defaultdict(Names)
@@ -45,12 +47,15 @@ class Weights:
                     owner.register_parameter(attribute, nn.Parameter(copy_of(value)))
                 else:
                     owner.register_buffer(attribute, copy_of(value), value.role is Role.BUFFER)
+        self.module.kept = [path for value, path in self._paths.items() if is_kept(value)]
 
     def path_of(self, value: Value) -> str:
         """The path of a stored value. A constant is a buffer outside the `state_dict`."""
         if value not in self._paths:
             self._paths[value] = name = f"_constant{len(self._paths)}"
             self.module.register_buffer(name, copy_of(value), persistent=False)
+            if is_kept(value):
+                self.module.kept = [*self.module.kept, name]
         return self._paths[value]
 
     def _place(self, name: str) -> tuple[nn.Module, str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +13,11 @@ from torch.nn import functional
 from irimport import ops
 from irimport.core.graph import Value
 from irimport.core.type_rules import broadcast_shapes, replaced
-from irimport.ir import Dim, DType, TensorType, Type, dims
+from irimport.ir import Dim, DType, TensorType, dims
+from irimport.passes.precision.needs import SWAMPING
 from irimport.targets.torch.kernels.conditions import given
 from irimport.targets.torch.kernels.precision import float_on_cpu, in_float32_on_cpu
+from irimport.targets.torch.mixed_precision import HANDING_ON, is_autocast, is_wide
 from irimport.targets.torch.recorder import (
     Operand,
     Size,
@@ -44,6 +47,21 @@ def _has_one_batch(
     return fits and query.rank >= max(key.rank, value.rank)
 
 
+def _is_default(scale: float, query: Value) -> bool:
+    """Exporters round the factor, or its root, to float32."""
+    size = query.shape[-1]
+    tolerance = 0 if query.dtype is DType.FLOAT64 else 2.0**-22
+    return isinstance(size, int) and size > 0 and math.isclose(scale, size**-0.5, rel_tol=tolerance)
+
+
+def fit_mask(query: Any, mask: Any) -> Any:
+    """In 16 bits, keeps a row of the lowest float32 from being -inf. It attends to all alike."""
+    if isinstance(query, torch.Tensor) and (query.dtype.itemsize < 4 or is_autocast(query)):
+        top = mask.amax(-1, keepdim=True).clamp(min=torch.finfo(mask.dtype).min)
+        query, mask = query * (top > SWAMPING), mask - top
+    return query, mask.to(query.dtype)
+
+
 @TORCH.implement(ops.attention, when=given(_has_one_batch))
 @in_float32_on_cpu
 def _(
@@ -62,7 +80,11 @@ def _(
     """The splitter has put any other band into the mask, and gives rows without a key their NaN."""
     assert not (lower_right or window) and (mask is None or (zero_masked_rows and not causal))
     attend = functional.scaled_dot_product_attention
-    options: dict[str, Any] = {"scale": scale} | ({"enable_gqa": True} if grouped else {})
+    options: dict[str, Any] = {} if _is_default(scale, query.value) else {"scale": scale}
+    options |= {"enable_gqa": True} if grouped else {}
+    if mask is not None and is_wide(mask.value):
+        fitted = call(fit_mask, query, mask)
+        query, mask = fitted[0], fitted[1]
     if mask is not None:
         return attend(query, key, value, mask, **options)
     if causal and scale < _LEAST_SCALE:  # PyTorch scales the -inf of a hidden key as well.
@@ -131,53 +153,44 @@ def plus_rows(x: Value, masked_rows: Value) -> TensorType:
 TORCH.implement(plus_rows, lambda x, masked_rows: x + masked_rows)
 
 
+@named
+def rotary(x: Traced, cos: Traced, sin: Traced) -> Traced:
+    """Rotary embedding of the first features, of which one half pairs with the other."""
+    pairs = cos.size(-1)
+    a, b, rest = x.split([pairs, pairs, x.size(-1) - 2 * pairs], -1)
+    turned = torch.addcmul(a * cos, b, sin, value=-1), torch.addcmul(b * cos, a, sin)
+    return torch.cat((*turned, rest), -1).type_as(x)
+
+
+@named
+def interleaved_rotary(x: Traced, cos: Traced, sin: Traced) -> Traced:
+    """Rotary embedding of the first features, each of which pairs with its neighbour."""
+    end = 2 * cos.size(-1)
+    a, b = x[..., :end:2], x[..., 1:end:2]
+    turned = torch.addcmul(a * cos, b, sin, value=-1), torch.addcmul(b * cos, a, sin)
+    return torch.cat((torch.stack(turned, -1).flatten(-2), x[..., end:]), -1).type_as(x)
+
+
+@TORCH.implement(ops.rotary)
+def _(x: Operand, cos: Operand, sin: Operand, *, interleaved: bool) -> Traced:
+    return (interleaved_rotary if interleaved else rotary)(x, cos, sin)
+
+
 @torch_op
-def rotary_tables(cos: Value, sin: Value, *, interleaved: bool) -> tuple[Type, ...]:
-    """The factor of each feature and that of its partner. On the CPU they stay in float32."""
-    return tuple(TensorType(x.dtype, (*x.shape[:-1], 2 * x.shape[-1])) for x in (cos, sin))
-
-
-@TORCH.implement(rotary_tables)
-def _(cos: Operand, sin: Operand, *, interleaved: bool) -> list[Traced]:
-    c, s = (call(float_on_cpu, x) if x.dtype.itemsize == 2 else x for x in (cos, sin))
-    if interleaved:
-        return [call(torch.stack, pair, -1).flatten(-2) for pair in ((c, c), (-s, s))]
-    return [call(torch.cat, pair, -1) for pair in ((c, c), (-s, s))]
-
-
-@torch_op
-def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> TensorType:
-    """`rotary`, with what `rotary_tables` gives."""
+def rotary_table(x: Value) -> TensorType:
+    """Cosines or sines of 16 bits. On the CPU they become float32, so a result is rounded once."""
     return x.tensor_type
 
 
-@named
-def rotary(x: Traced, cos: Traced, sin: Traced, half: Size) -> Traced:
-    """Rotary embedding. The first half of `sin` is negated."""
-    return torch.addcmul(x * cos, x.roll(half, -1), sin)
+TORCH.implement(rotary_table, functools.partial(call, float_on_cpu))
 
 
-@named
-def interleaved_rotary(x: Traced, cos: Traced, sin: Traced, pairs: Size) -> Traced:
-    """Rotary embedding of neighbouring features. Every other element of `sin` is negated."""
-    return torch.addcmul(x * cos, x.unflatten(-1, (pairs, 2)).flip(-1).flatten(-2), sin)
-
-
-@TORCH.implement(rotate)
-def _(x: Operand, cos: Operand, sin: Operand, *, interleaved: bool) -> Traced:
-    turn, count = interleaved_rotary if interleaved else rotary, cos.size(-1)
-    wide = call(float_on_cpu, x) if x.dtype.itemsize == 2 else x
-    if x.value.shape[-1] == cos.value.shape[-1]:
-        result = turn(wide, cos, sin, count // 2)
-    else:
-        turned = turn(wide.narrow(-1, 0, count), cos, sin, count // 2)
-        result = call(torch.cat, (turned, wide.narrow(-1, count, x.size(-1) - count)), -1)
-    return result if wide is x else result.type_as(x)
-
-
-def _split_rotary(once: Once, x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
-    tables = once(rotary_tables, cos, sin, interleaved=interleaved)
-    return rotate(x, *tables, interleaved=interleaved)
+def _split_rotary(
+    once: Once, x: Value, cos: Value, sin: Value, *, interleaved: bool
+) -> Value | None:
+    if x.dtype.bits != 16:
+        return None
+    return ops.rotary(x, once(rotary_table, cos), once(rotary_table, sin), interleaved=interleaved)
 
 
 @torch_op
@@ -220,7 +233,7 @@ def _split_update(
     return updated_cache(cache, update, zeros, rows, axis=axis, shape=replaced(shape, axis, size))  # type: ignore[arg-type]
 
 
-TORCH.declare(ops.rotary)
+HANDING_ON.add(causal_mask)
 TORCH.declare(ops.update_cache, when=lambda node: node.params["size"] is not None)
 SPLITTERS.update(
     {ops.attention: _split_attention, ops.rotary: _split_rotary, ops.update_cache: _split_update}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
@@ -60,6 +61,20 @@ class DecodedTwice(torch.autograd.Function):  # type: ignore[misc]
         return tuple(map(pull(gradient.to(y.dtype))[0].get, operands))
 
 
+def snapshot(x: Any) -> Any:
+    """A copy that shares the memory of `x` until that is written, unless others may write it."""
+    if x.untyped_storage().resizable():  # Not so once NumPy has seen it.
+        with contextlib.suppress(RuntimeError):  # Shared or mapped memory.
+            return torch._lazy_clone(x)
+    return x.clone()
+
+
+def is_unchanged(x: Any, earlier: Any) -> bool:
+    """Any write, also through `.data`, moves `x` away from the memory that it shares."""
+    places = [(torch._C._data_address(t), t.storage_offset(), t.stride()) for t in (x, earlier)]
+    return places[0] == places[1] if torch._C._is_cow_tensor(earlier) else torch.equal(x, earlier)
+
+
 class BlockProduct(nn.Module):  # type: ignore[misc]
     """`linear` with a weight of integers in blocks, each of which has a scale and a zero point.
 
@@ -92,26 +107,20 @@ class BlockProduct(nn.Module):  # type: ignore[misc]
 
     def repack(self, weight: Any, scales: Any, zeros: Any) -> Any:
         """The operands of PyTorch's product, made anew once a tensor has been changed."""
-        given = [t for t in (weight, scales, zeros) if t is not None]
-        state = [(t.data_ptr(), t.is_inference() or t._version) for t in given]
-        if self.repacked is None or self.repacked[0] != state:
+        given, held = [t for t in (weight, scales, zeros) if t is not None], self.repacked
+        if held is None or not all(map(is_unchanged, given, held[0])):
             rows, blocks, _ = weight.shape
             codes = unpacked(weight, 4).flatten(1).int()
             steps = scales.detach().reshape(rows, blocks, 1).float()
             offsets = (8.0 - zero_of_blocks(zeros, rows, blocks, 4)) * steps
             table = torch.cat((steps, offsets), 2).transpose(0, 1).bfloat16().contiguous()
             made = torch._convert_weight_to_int4pack_for_cpu(codes, 1), table.detach()
-            # Holding their memory keeps other tensors from getting the same addresses.
-            self.repacked = state, made, [t.detach() for t in given]  # type: ignore[assignment]
-        return self.repacked[1]  # type: ignore[index]
+            held = self.repacked = [snapshot(t.detach()) for t in given], made  # type: ignore[assignment]
+        return held[1]  # type: ignore[index]
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self.repacked = None
         return super()._apply(*args, **kwargs)
-
-    def _load_from_state_dict(self, *args: Any) -> None:
-        self.repacked = None
-        super()._load_from_state_dict(*args)
 
     def __getstate__(self) -> Any:
         return super().__getstate__() | {"repacked": None}

@@ -14,7 +14,8 @@ from irimport import ops
 from irimport.core.graph import CoreNode, operands_named
 from irimport.ops.quantized.products import float32_runs
 from irimport.targets.torch.kernels.conditions import first, is_filled, on_integers
-from irimport.targets.torch.recorder import Operand, Size, Traced
+from irimport.targets.torch.kernels.precision import exact_matmul
+from irimport.targets.torch.recorder import Operand, Size, Traced, call
 from irimport.targets.torch.target import TORCH
 
 _EXACT_BITS = 53
@@ -105,11 +106,11 @@ def _sums(a: Operand, b: Operand, a_zero: Operand | None, b_zero: Operand | None
         )
     x, y, inner = _centred(a, a_zero, "float"), _centred(b, b_zero, "float"), max(b.ndim - 2, 0)
     if len(runs) == 1:
-        return torch.matmul(x, y).int()
+        return call(exact_matmul, x, y).int()
     lengths = [length for _, length in runs]
     xs, ys = x.split(lengths, -1), y.split(lengths, inner)
     return functools.reduce(
-        operator.add, [torch.matmul(xs[i], ys[i]).int() for i in range(len(runs))]
+        operator.add, [call(exact_matmul, xs[i], ys[i]).int() for i in range(len(runs))]
     )
 
 

@@ -1,4 +1,4 @@
-"""Computing in float32 where PyTorch lacks, or rounds too often in, a narrower float."""
+"""Computing in float32 where a narrower float is missing, too coarse or too short of range."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ import torch
 from torch import fx
 
 from irimport.ir import DType
+from irimport.targets.torch import mixed_precision
+from irimport.targets.torch.mixed_precision import is_autocast
 from irimport.targets.torch.recorder import Operand, Traced, call
+from irimport.targets.torch.target import TORCH
 
 Kernel: TypeAlias = Callable[..., Traced]
 
@@ -56,3 +59,38 @@ def in_float32(kernel: Kernel) -> Kernel:
 def in_float32_on_cpu(kernel: Kernel) -> Kernel:
     """As `in_float32`, but not on accelerators, which have hardware for narrow products."""
     return _widened(kernel, lambda x: call(float_on_cpu, x))
+
+
+def widened(x: Any) -> Any:
+    """`x` in float32 at least."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+@TORCH.implement(mixed_precision.widen)
+def _(x: Operand) -> Traced:
+    return call(widened, x) if x.dtype.is_floating_point else x.float()
+
+
+def saturated(x: Any, dtype: Any) -> Any:
+    """`x` as `dtype`, in which a finite number stays finite."""
+    if isinstance(x, torch.Tensor) and dtype.itemsize < x.dtype.itemsize:
+        limit = torch.finfo(dtype).max
+        x = torch.where(x.isinf(), x, x.clamp(-limit, limit))
+    return x.to(dtype)
+
+
+@TORCH.implement(mixed_precision.narrow)
+def _(x: Operand, *, saturates: bool) -> Traced:
+    return call(saturated, x, torch.float32) if saturates else x.to(torch.float32)
+
+
+def exact_matmul(x: Any, y: Any) -> Any:
+    """A product that autocast leaves alone."""
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    if not is_autocast(x):
+        return x.to(dtype) @ y.to(dtype)
+    with torch.autocast(x.device.type, enabled=False):
+        return x.to(dtype) @ y.to(dtype)
+
+
+TORCH.implement(mixed_precision.wide_matmul, functools.partial(call, exact_matmul))

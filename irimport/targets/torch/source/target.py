@@ -22,13 +22,16 @@ class TreeTarget(TorchTarget):
 
     def code(self, model: CoreModel) -> GeneratedCode:
         """The code and the tensors of a model whose nodes are all accepted."""
-        followed = followed_types(model.graph)
-        return generated_code(with_graph(model, prepared(model.graph)), self, followed)
+        return self._code(with_graph(model, prepared(model.graph)))
+
+    def _code(self, ready: CoreModel) -> GeneratedCode:
+        return generated_code(ready, self, followed_types(ready.graph))
 
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """The model as a tree of `torch.nn` modules."""
-        module = instance_of(self.code(model))
-        module.expect(model.graph.inputs, followed_types(model.graph))
+        ready = with_graph(model, prepared(model.graph))
+        module = instance_of(self._code(ready))
+        module.expect(ready.graph)
         return module  # type: ignore[no-any-return]
 
 
