@@ -17,6 +17,7 @@ from irimport.passes.definition import Pass
 from irimport.rules import RuleSet, load_rules
 from irimport.rules.lookup import Lookup, RuleLayers
 from irimport.targets import Target
+from irimport.targets.files import SUFFIXES, load_target
 
 Rules: TypeAlias = RuleSet | str | os.PathLike[str] | Iterable[RuleSet | str | os.PathLike[str]]
 """Rule sets, or the .py and .toml files that hold them."""
@@ -25,11 +26,15 @@ TargetLike: TypeAlias = Target | str | os.PathLike[str]
 """A target, the name of an installed one, or the .py or .toml file that defines it."""
 
 
-def find_target(target: str | Target) -> Target:
-    """The target itself, or the installed one of that name."""
-    found: Target = (
-        plugins.load_plugin("targets", target, Target) if isinstance(target, str) else target
-    )
+def find_target(target: TargetLike) -> Target:
+    """The target itself, the installed one of that name, or the one in that file."""
+    if not isinstance(target, str | os.PathLike):
+        return target
+    name = os.fspath(target)
+    is_file = name != target or name.lower().endswith(SUFFIXES) or os.path.isfile(name)  # noqa: PTH113
+    if is_file and name not in plugins.installed("targets"):
+        return load_target(name)
+    found: Target = plugins.load_plugin("targets", name, Target)
     return found
 
 

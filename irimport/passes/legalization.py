@@ -20,7 +20,7 @@ from irimport.passes.weights.constants import constants_in, store
 _MAX_STEPS = 32
 """No decomposition is that deep. It ends the turns of a pattern that undoes one."""
 
-_MAX_GROWTH = 4096
+_MAX_GROWTH = 65_536
 """How much larger than the weights behind it a result may be, if it is stored for want of an op."""
 
 
@@ -36,6 +36,9 @@ class Legality(Protocol):
     def lowering(self, node: CoreNode) -> Callable[..., Any] | None:
         """What to use for `node` in place of its op's decomposition."""
 
+    def finish(self, model: CoreModel) -> CoreModel:
+        """The last step, once nothing more can be lowered."""
+
 
 def legalize(model: CoreModel, target: Legality, defaults: Sequence[Pass]) -> CoreModel:
     """`model` with each node accepted, or else with no way left to lower it.
@@ -43,6 +46,10 @@ def legalize(model: CoreModel, target: Legality, defaults: Sequence[Pass]) -> Co
     The target's patterns are tried, what it does not accept is lowered by one step, and so on until
     nothing changes. `defaults` are the default passes that are not skipped.
     """
+    return target.finish(_lowered_in_full(model, target, defaults))
+
+
+def _lowered_in_full(model: CoreModel, target: Legality, defaults: Sequence[Pass]) -> CoreModel:
     cleanup = [each for each in defaults if each in CLEANUP]
     patterns, seen = Pass.from_patterns(target.name, target.patterns), list[object]()
     while target.patterns and FUSION in defaults and len(seen) < _MAX_STEPS:
@@ -79,7 +86,7 @@ def stored(
     """`graph` with the results of those `nodes` stored that follow from weights, less `spared`."""
     constants = constants_in(graph, all_nodes(graph), _MAX_GROWTH, spared)
     chosen = {v: constants[v] for node in nodes for v in node.outputs if v in constants}
-    return remove_dead_code(store(graph, chosen))
+    return remove_dead_code(store(graph, chosen)) if chosen else graph
 
 
 def lowering_for(target: Legality) -> Lowering:

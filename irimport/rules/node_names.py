@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irimport import ops
 from irimport.core.graph import Value
 from irimport.ir import IRAttribute, IROpDef, Kind
-from irimport.rules.formulas.syntax import Formula, mentions
+from irimport.rules.formulas.syntax import Formula, is_presence, is_property, mentions
 from irimport.rules.formulas.values import CONSTANTS
 
 
@@ -34,9 +33,9 @@ class NodeNames:
             position = self._position(name)
             if position is not None:
                 self._positions[name] = position
-            if isinstance(position, int) and not _is_property(around):
+            if isinstance(position, int) and not is_property(around):
                 self.tested.add(position)
-                self.taken.update([] if _is_presence(around) else [position])
+                self.taken.update([] if is_presence(around) else [position])
             is_custom = position is None and name not in CONSTANTS
             if name in definition.attributes if definition else is_custom:
                 self.attributes.add(name)
@@ -74,11 +73,3 @@ class NodeNames:
 
 def _held(value: Any, kind: Kind) -> Any:
     return ops.weight(value) if kind is Kind.TENSOR and value is not None else value
-
-
-def _is_property(around: ast.AST | None) -> bool:
-    return isinstance(around, ast.Attribute) and around.attr != "T"
-
-
-def _is_presence(around: ast.AST | None) -> bool:
-    return isinstance(around, ast.Compare) and isinstance(around.ops[0], ast.Is | ast.IsNot)

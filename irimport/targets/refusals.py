@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Mapping, Sequence
 
+from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.ir import Graph
@@ -14,25 +16,62 @@ from irimport.targets.target import Target
 
 
 def note_refusals(before: CoreGraph, after: CoreGraph, target: Target, refusals: Refusals) -> None:
-    """Add to `refusals` what `target` does not accept of a graph, once that is legalized."""
+    """Add to `refusals` what `target` does not accept once a graph is legalized, and advice."""
     left = refused(after, target)
     if not left:
         return
     lacking = {(source, node.op) for node in left for source in node.sources or [None]}
     explained: set[object] = set()
-    for whole, parts in _refused_parts(before, target).items():
+    lineages: dict[CoreNode, tuple[str, ...]] = {}
+    remedies = []
+    for whole, parts in _refused_parts(before, target, lineages).items():
         keys = {part: {(source, part.op) for source in whole.sources or [None]} for part in parts}
         if unmatched := [part for part in parts if not lacking.isdisjoint(keys[part])]:
             _note(whole, unmatched, target, refusals)
             explained.update(*keys.values())
+            first, *others = (lineages.get(part, (part.op.full_name,)) for part in unmatched)
+            remedies.append([op for op in dict.fromkeys(first) if all(op in o for o in others)])
     for node in left:  # A pattern has made it.
         if explained.isdisjoint((source, node.op) for source in node.sources or [None]):
             _note(node, [node], target, refusals)
+            remedies.append([node.op.full_name])
+    advice = [_best_remedy(remedies)]
+    if any(node.op is ops.from_dims for node in left):
+        advice.append("from_dims makes a tensor of open sizes: pin them (--dim), and none is left")
+    refusals.advice = ". ".join(filter(None, advice))
 
 
-def _refused_parts(graph: CoreGraph, target: Target) -> Mapping[CoreNode, Sequence[CoreNode]]:
-    """For each node, what is rejected of it or of its decomposition, if anything is."""
+def _best_remedy(remedies: Sequence[Sequence[str]]) -> str:
+    """`remedies` has, for each refused node, the ops of which any one would let it through.
+
+    Of two that unlock as many, the one that is decomposed into the other comes first.
+    """
+    counts = collections.Counter(op for each in remedies for op in each)
+    if not counts:
+        return ""
+    (best, count), *others = counts.most_common(3)
+    nodes = f"{count} of {len(remedies)} node{'s' * (len(remedies) > 1)}"
+    following = f"; then {_joined(f'{op} ({n})' for op, n in others)}" if others else ""
+    return f"The op that would unlock the most is {best}: {nodes}{following}"
+
+
+def _refused_parts(
+    graph: CoreGraph, target: Target, lineages: dict[CoreNode, tuple[str, ...]]
+) -> Mapping[CoreNode, Sequence[CoreNode]]:
+    """For each node, what is rejected of it or of its decomposition, if anything is.
+
+    `lineages` gets, for each part, the ops that it was decomposed from and then its own.
+    """
     wholes: dict[CoreNode, CoreNode] = {}
+    lower, above = lowering_for(target), list[str]()
+
+    def lower_and_note(node: CoreNode) -> Sequence[Value] | None:
+        above.append(node.op.full_name)
+        lineages[node] = tuple(above)
+        try:
+            return lower(node)
+        finally:
+            above.pop()
 
     def visit(node: CoreNode, new: Rebuilder) -> Sequence[Value]:
         start = len(new.builder.nodes)
@@ -41,7 +80,7 @@ def _refused_parts(graph: CoreGraph, target: Target) -> Mapping[CoreNode, Sequen
             wholes.setdefault(part, node)
         return results
 
-    decomposed = rebuild(graph, visit, lower=lowering_for(target))
+    decomposed = rebuild(graph, visit, lower=lower_and_note)
     dead = dead_nodes(decomposed)
     found: dict[CoreNode, list[CoreNode]] = {}
     for part in refused(decomposed, target):
@@ -64,6 +103,8 @@ def _note(whole: CoreNode, parts: Sequence[CoreNode], target: Target, refusals: 
 def _described(node: CoreNode, target: Target) -> str:
     """The op, and if the target takes other nodes of it, what may set this one apart."""
     name = node.op.full_name
+    if objections := target.objections(node):
+        return f"such {name} ({'; '.join(objections)})"
     if not target.takes(node.op):
         return name
     formals = node.op.signature.parameters

@@ -208,6 +208,16 @@ def mentions(tree: ast.AST, parent: ast.AST | None = None) -> Iterator[tuple[str
                     yield from mentions(part, tree)
 
 
+def is_property(around: ast.AST | None) -> bool:
+    """Whether a mention asks only for a tensor's shape or type."""
+    return isinstance(around, ast.Attribute) and around.attr != "T"
+
+
+def is_presence(around: ast.AST | None) -> bool:
+    """Whether a mention asks only if something is absent."""
+    return isinstance(around, ast.Compare) and isinstance(around.ops[0], ast.Is | ast.IsNot)
+
+
 def names_in(tree: ast.AST) -> set[str]:
     """The names that `tree` needs a value for."""
     return {name for name, _ in mentions(tree)}

@@ -160,8 +160,14 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
 }
 """`sqrt` is a core op too, and is that on a tensor."""
 
-_ITEMS = {Kind.INTS: Kind.INT, Kind.FLOATS: Kind.FLOAT, Kind.STRINGS: Kind.STRING}
-_ITEMS[Kind.DIMS] = Kind.DIM
+ITEMS: Mapping[Kind, Kind] = {
+    Kind.INTS: Kind.INT,
+    Kind.FLOATS: Kind.FLOAT,
+    Kind.STRINGS: Kind.STRING,
+    Kind.DIMS: Kind.DIM,
+}
+"""The kind of the items of each kind of list."""
+
 _TYPES: Mapping[Kind, Any] = {
     Kind.BOOL: int,
     Kind.INT: int,
@@ -177,11 +183,11 @@ def as_parameter(value: Any, parameter: Parameter) -> Any:
     value, kind = plain(value), parameter.kind
     if value is None and parameter.nullable:
         return None
-    items = value if kind in _ITEMS and isinstance(value, tuple) else (value,)
+    items = value if kind in ITEMS and isinstance(value, tuple) else (value,)
     if Expr in map(type, items) and kind not in (Kind.DIM, Kind.DIMS):
         raise UndecidedError(f"{parameter.name} depends on an open size")
-    wanted = _TYPES.get(_ITEMS.get(kind, kind), object)
-    fits = (items is value) == (kind in _ITEMS) and all(isinstance(x, wanted) for x in items)
+    wanted = _TYPES.get(ITEMS.get(kind, kind), object)
+    fits = (items is value) == (kind in ITEMS) and all(isinstance(x, wanted) for x in items)
     if not fits or (kind is Kind.BOOL and value not in (0, 1)):
         found = "absent" if value is None else printed(value)
         raise NoValueError(f"{parameter.name} is {kind}, and cannot be {found}")
