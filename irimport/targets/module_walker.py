@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -81,6 +82,13 @@ class _Assembly:
         forwards = (each.forward for each in self._tree[()].walk() if isinstance(each, Module))  # type: ignore[union-attr]
         self._shared = {value for each in forwards if each for value in _read_by(each)}
         self._shared.update(value for value, paths in self._tree.paths.items() if len(paths) > 1)
+
+    def callee(self, path: Path) -> Any:
+        """What a `Call` runs. A model that is a chain calls itself, and means its items."""
+        if path:
+            return self.made(path)
+        items = [self.made((str(index),)) for index in self._tree.lists[()]]
+        return lambda x: functools.reduce(lambda given, item: item(given), items, x)
 
     def made(self, path: Path) -> Any:
         if path not in self._made:
@@ -170,7 +178,7 @@ class _FunctionPlanner(Planner, SizeReader):
             return self.control(step.node, [*map(self._block, step.blocks)])
         if isinstance(step, Call):
             origin = f"the module {quoted('.'.join(step.path))} failed"
-            return self._invocation(origin, self._assembly.made(step.path), step, step.sizes)
+            return self._invocation(origin, self._assembly.callee(step.path), step, step.sizes)
         if not self._may_lower or self._assembly.walker.target.accepts(step):
             return self.operation(step)
         function = self._assembly.lowered(step)

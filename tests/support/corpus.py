@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -29,8 +31,11 @@ def unavailable(reason):
 
 def needs(module):
     """An optional framework, imported."""
+    # Keras reads its back end once. Other tests start processes that want the default one.
+    is_keras = "keras" in module and "KERAS_BACKEND" not in os.environ
     try:
-        return importlib.import_module(module)
+        with mock.patch.dict(os.environ, KERAS_BACKEND="torch") if is_keras else nullcontext():
+            return importlib.import_module(module)
     except ImportError:
         return unavailable(f"{module} is not installed")
 

@@ -27,8 +27,7 @@ def _spec(value):
 
 
 def _is_held(value):
-    is_tensor = isinstance(value.type, TensorType) and value.has_rank
-    return is_tensor and value.dtype.numpy.name in _HELD
+    return isinstance(value.type, TensorType) and value.has_rank and value.dtype.numpy.name in _HELD
 
 
 def _from_numpy(array):
@@ -68,10 +67,9 @@ class Block(keras.Model):
 class ImportedModel(Block):
     """It takes one tensor, a list of them, or a dict by the names of the model's inputs."""
 
-    def call(self, inputs):
-        """Run the model."""
-        # The PyTorch back end may be handed 64 bits.
-        inputs = keras.tree.map_structure(keras.ops.convert_to_tensor, inputs)
+    def call(self, inputs, training=None):  # noqa: ARG002
+        """Run the model. `fit` sets `training` only if it is named here."""
+        inputs = keras.tree.map_structure(keras.ops.convert_to_tensor, inputs)  # In 32 bits.
         args, named = ((), inputs) if isinstance(inputs, dict) else (keras.tree.flatten(inputs), {})
         return self.walk(*kit.checked_inputs(KERAS, self.walk.inputs, *args, **named))
 
@@ -84,7 +82,9 @@ class ImportedModel(Block):
     @classmethod
     def from_config(cls, config):
         """The model as it was imported."""
-        return irimport.build(base64.b64decode(config["irm"]), KERAS)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            (path := Path(folder, "model.irm")).write_bytes(base64.b64decode(config["irm"]))
+            return irimport.build(path, KERAS)
 
 
 class KerasWalker(kit.ModuleWalker):
