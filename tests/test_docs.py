@@ -27,7 +27,9 @@ def test_a_page(page, tmp_path, monkeypatch):
 
 def run_samples(text, page, tmp_path, monkeypatch):
     """Python blocks share one namespace. In an `sh` block, each `irimport` line must succeed."""
-    for module in re.findall(r"^(?:import|from) (torch|jax|irimport_jax)\b", text, re.MULTILINE):
+    for module in re.findall(
+        r"^(?:import|from) (torch|jax|irimport_jax|irimport_keras)\b", text, re.M
+    ):
         needs(module)
     if ".svg" in text and not shutil.which("dot"):
         unavailable("Graphviz is not installed")

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 import irimport
-from irimport import backend, cli, dims, modules, ops, patterns, queries, testing
+from irimport import backend, cli, dims, kit, modules, ops, patterns, queries, testing
 
 RECORD = Path(__file__).with_name("public_api.txt")
 
@@ -66,7 +66,7 @@ def describe(path, thing):
 
 
 def public_api():
-    for module in (irimport, backend, dims, modules, patterns, queries, testing):
+    for module in (irimport, backend, dims, kit, modules, patterns, queries, testing):
         prefix = module.__name__.rpartition(".")[2]
         for name in module.__all__:
             yield from describe(f"{prefix}.{name}", getattr(module, name))
