@@ -9,6 +9,7 @@ from typing import Any, cast
 from irimport import ops
 from irimport.api.extensions import (
     Rules,
+    TargetLike,
     find_target,
     installed_format,
     load_with_rules,
@@ -22,6 +23,7 @@ from irimport.core.rebuild import rebuild
 from irimport.core.roles import settle_roles
 from irimport.ir import IRModel, IRTensor, IRValue, Model, Type
 from irimport.ir.errors import InputError, OperandError, UnsupportedError
+from irimport.passes.cleanup.least_sizes import use_least_sizes
 from irimport.passes.cleanup.ranks import recover_ranks
 from irimport.passes.definition import with_graph
 from irimport.passes.inputs.initializers import with_open_inputs
@@ -46,7 +48,7 @@ from irimport.targets.refusals import note_refusals
 
 def convert(
     source: ModelSource,
-    target: str | Target | None = None,
+    target: TargetLike | None = None,
     *,
     rules: Rules = (),
     dims: Mapping[str, int | str | None] | None = None,
@@ -62,7 +64,7 @@ def convert(
 
     Args:
         source: What `load` takes, or a loaded or converted model.
-        target: A target, or the name of an installed one.
+        target: A target, the name of an installed one, or its .py or .toml file.
         rules: Rule sets of your own, or their .py or .toml files, for this call alone.
         dims: A size, or a new name, for named dimensions of the inputs. None makes each axis of
             that name a dimension of its own.
@@ -88,7 +90,7 @@ def convert(
 def converted_with(
     keeper: Keeper | None,
     source: ModelSource,
-    target: str | Target | None = None,
+    target: TargetLike | None = None,
     *,
     rules: Rules = (),
     dims: Mapping[str, int | str | None] | None = None,
@@ -144,7 +146,7 @@ def converted_with(
 
         found = import_with_assumptions(model, types or {}, emit, _nodes_left, progress)
         refusals = found.refusals
-        return recover_ranks(found.graph)
+        return use_least_sizes(recover_ranks(found.graph))
 
     graph = _pinned(imported, pins, model.graph.inputs) if pins else imported(None)
     converted = (
@@ -171,11 +173,12 @@ def converted_with(
         lines = len(set(map(str, refused)))
         count = "1 operator" if lines == 1 else f"{lines} operators"
         purpose = f' for target "{target.name}"' if target else ""
-        raise UnsupportedError(f"{where}{count} cannot be imported{purpose}", refused)
+        message = f"{where}{count} cannot be imported{purpose}"
+        raise UnsupportedError(message, refused, refusals.advice)
     return converted
 
 
-def build(source: ModelSource, target: str | Target = "numpy", **options: Any) -> Any:
+def build(source: ModelSource, target: TargetLike = "numpy", **options: Any) -> Any:
     """A model as a callable of `target`; for "torch", a `torch.nn.Module`.
 
     It takes inputs by position or by name, and returns one output bare, several as a tuple.

@@ -73,7 +73,7 @@ class Builder:
 
     `lower` is asked about each new node.
     Each new node gets the builder's `sources` and `scope`. `ties` is told where dimensions meet.
-    With `may_assume`, `assume_positive` makes its assumption.
+    With `may_assume`, `assume_positive` and `assume_at_most` make their assumptions.
     """
 
     def __init__(
@@ -90,8 +90,9 @@ class Builder:
         self.has_assumed = False
         self._lower = lower
         self._ties = ties
-        self._may_assume = may_assume
+        self.may_assume = may_assume
         self._assumed: dict[Dim, tuple[str, tuple[SourceNode, ...]]] = {}
+        self._limits: dict[Dim, tuple[int, tuple[SourceNode, ...]]] = {}
         self._depth = 0
         self._traced = 0
         self._trace_budget = MAX_TRACED_NODES
@@ -197,8 +198,8 @@ class Builder:
                 f"branches and loops multiply into more than {self._trace_budget:,} nodes. "
                 "Declaring the rank of every input may help"
             )
-        outer = self.nodes, self.sources, self.scope, self._assumed
-        self.nodes, self._assumed = [], {}
+        outer = self.nodes, self.sources, self.scope, self._assumed, self._limits
+        self.nodes, self._assumed, self._limits = [], {}, {}
         self._depth += 1
         try:
             inputs = [self.new_value(type_) for type_ in types]
@@ -208,7 +209,7 @@ class Builder:
         finally:
             self._traced += 1 + len(self.nodes)
             self._depth -= 1
-            self.nodes, self.sources, self.scope, self._assumed = outer
+            self.nodes, self.sources, self.scope, self._assumed, self._limits = outer
 
     def draft(self, emit: Callable[[], T]) -> tuple[T, list[CoreNode]]:
         """What `emit` returns, and the nodes that it emits. They are not added to the graph."""
@@ -228,19 +229,36 @@ class Builder:
         if self._ties is not None:
             self._ties.note(a, b, is_required=is_required, in_subgraph=self._depth > 0)
 
+    @property
+    def notes_meetings(self) -> bool:
+        """Whether `note_meeting` has any effect."""
+        return self._ties is not None
+
     def assume_positive(self, dim: Dim, message: str) -> bool:
         """Whether `dim` may count as positive. If so, this graph fails with `message` otherwise."""
-        if self._may_assume:
+        if self.may_assume:
             self.has_assumed = True
             self._assumed.setdefault(dim, (message, self.sources))
-        return self._may_assume
+        return self.may_assume
+
+    def assume_at_most(self, dim: Dim, most: int) -> None:
+        """Make this graph fail if `dim` exceeds `most`, beyond which floats would round it."""
+        self.has_assumed = True
+        if dim not in self._limits or most < self._limits[dim][0]:
+            self._limits[dim] = most, self.sources
 
     def _check_assumptions(self) -> None:
         """Each is checked once, and last, since the node that made it may have been a draft."""
         for dim, (message, sources) in self._assumed.items():
             self.sources, self.scope = sources, ()
             CORE_OPS["check"](self.as_value(dim, DType.INT64) > 0, message=message)
-        self._assumed = {}
+        for dim, (most, sources) in self._limits.items():
+            self.sources, self.scope = sources, ()
+            message = (
+                f"{dim} is above {most:,}, where floats round a size: pin it with dims or --dim"
+            )
+            CORE_OPS["check"](self.as_value(dim, DType.INT64) < most + 1, message=message)
+        self._assumed, self._limits = {}, {}
 
     def allow_for(self, nodes: int) -> None:
         """Raise the limit on the work spent in subgraphs, for a model of so many nodes."""

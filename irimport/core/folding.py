@@ -100,7 +100,7 @@ def fold_dims(
     if result is None or result.size > MAX_FOLDED_ELEMENTS:
         return None
     dtype = dtype or values[0].dtype
-    if not all(_is_plain(dim, dtype) for dim in result.flat):
+    if not all(is_plain(dim, dtype) for dim in result.flat):
         return None
     folded: Value = CORE_OPS["from_dims"](
         values=tuple(result.flat), shape=result.shape, dtype=dtype
@@ -108,7 +108,8 @@ def fold_dims(
     return folded
 
 
-def _is_plain(dim: Dim, dtype: DType) -> bool:
+def is_plain(dim: Dim, dtype: DType) -> bool:
+    """Whether `dim` is simple and small enough to be a size in a tensor of `dtype`."""
     if isinstance(dim, Expr) and dim.complexity > MAX_COMPLEXITY:
         return False
     return not wraps_soon(dim, dtype)

@@ -7,6 +7,7 @@ judged with one size very large, since for sizes without any bound even `n + 1` 
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
 from collections.abc import Mapping
@@ -34,6 +35,16 @@ def may_wrap(dim: Dim, dtype: DType) -> bool:
 def wraps_soon(dim: Dim, dtype: DType) -> bool:
     """Whether `dim` leaves `dtype` at ordinary sizes already, so that it is no size itself."""
     return _leaves(dim, dtype, _ORDINARY[dtype])
+
+
+def largest_size(dim: Expr, most: int) -> int | None:
+    """How large one of its sizes may get with `dim` within `most` of 0. None if very large."""
+
+    def reach(size: int) -> int:
+        return max(_reach(dim, name, size) for name in dim.symbols)
+
+    large = _LARGE[DType.INT64]
+    return None if reach(large) <= most else bisect.bisect(range(large), most, key=reach) - 1
 
 
 @functools.lru_cache(maxsize=4096)

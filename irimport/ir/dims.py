@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from irimport.ir.dim_code import code
 from irimport.ir.evaluation import CHOICES, broadcast_sizes, evaluate, parts
@@ -21,6 +21,7 @@ from irimport.ir.polynomial import (
     call,
     from_terms,
     symbol,
+    terms_of,
     within,
 )
 
@@ -39,9 +40,14 @@ __all__ = [
     "minimum",
     "parts",
     "product",
+    "simplified",
     "substitute",
     "symbol",
 ]
+
+
+_MAX_CASE_COMPLEXITY = 24
+"""No larger expression is taken apart into cases, each of which is simplified in turn."""
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -67,8 +73,19 @@ def differ(a: Dim, b: Dim) -> bool:
     """Whether `a != b` provably holds, whatever the symbols are."""
     if a is b:
         return False
-    low, high = bounds(a - b)
-    return low > 0 or high < 0
+    gap = a - b
+    if isinstance(gap, int):
+        return gap != 0
+    stride = math.gcd(*(factor for monomial, factor in gap.terms if monomial))
+    return gap.low > 0 or gap.high < 0 or dict(gap.terms).get((), 0) % stride != 0
+
+
+def _linear_calls(dim: Expr) -> Iterator[tuple[Atom, int, Dim]]:
+    """Each call that is a term by itself, with its factor and the sum of the other terms."""
+    for term in dim.terms:
+        monomial, factor = term
+        if len(monomial) == 1 and monomial[0].arguments:
+            yield monomial[0], factor, from_terms(each for each in dim.terms if each is not term)
 
 
 def _never_positive(dim: Dim, depth: int) -> bool:
@@ -76,11 +93,15 @@ def _never_positive(dim: Dim, depth: int) -> bool:
         return True
     if isinstance(dim, int) or depth == 0 or dim.low > 0:
         return False
-    for monomial, factor in dim.terms:
-        if len(monomial) == 1 and monomial[0].arguments and monomial[0].name in ("min", "max"):
-            rest = dim - from_terms([(monomial, factor)])
-            cases = (_never_positive(rest + factor * a, depth - 1) for a in monomial[0].arguments)
-            return any(cases) if (monomial[0].name == "min") == (factor > 0) else all(cases)
+    calls = sorted(_linear_calls(dim), key=lambda call: call[0].name == "floordiv")
+    for atom, factor, rest in calls:
+        if atom.name in ("min", "max"):
+            cases = (_never_positive(rest + factor * a, depth - 1) for a in atom.arguments)
+            return any(cases) if (atom.name == "min") == (factor > 0) else all(cases)
+        if atom.name == "floordiv" and isinstance(divisor := atom.arguments[1], int):
+            # The quotient times the divisor is the dividend less a remainder.
+            most = atom.arguments[0] - (0 if factor > 0 else divisor - 1)
+            return _never_positive(divisor * rest + factor * most - (divisor - 1), depth - 1)
     return False
 
 
@@ -115,6 +136,42 @@ def maximum(*dims: Dim) -> Dim:
     return _extreme("max", dims, lambda a, b: at_most(b, a))
 
 
+def simplified(dim: Dim) -> Dim:
+    """`dim` with its sums taken into `min` and `max`, where terms then cancel.
+
+    So `n - max(n - 1, 0)` is `min(n, 1)`, and `min(n, 4) + max(n - 4, 0)` is `n`.
+    """
+    if isinstance(dim, int) or dim.complexity > _MAX_CASE_COMPLEXITY:
+        return dim
+    kinks = [
+        (atom, factor)
+        for atom, factor, _ in _linear_calls(dim)
+        if atom.name in ("min", "max") and len(atom.arguments) == 2
+    ]
+    for atom, _ in kinks:
+        gap = atom.arguments[0] - atom.arguments[1]
+        above = below = from_terms(dim.terms)  # What `dim` is on either side of a gap of 0.
+        bend = 0
+        for other, factor in kinks:
+            a, b = other.arguments
+            if gap in (a - b, b - a):
+                first, second = (a, b) if (a - b == gap) == (other.name == "max") else (b, a)
+                own = from_terms([((other,), factor)])
+                above, below = above - own + factor * first, below - own + factor * second
+                bend += factor if other.name == "max" else -factor
+        joined = maximum(above, below) if bend > 0 else minimum(above, below)
+        if _length(joined) < _length(dim):
+            return within(simplified(joined), dim.low, dim.high)
+    return dim
+
+
+def _length(dim: Dim) -> int:
+    """The number of terms in `dim`, at any depth."""
+    terms = terms_of(dim)
+    inner = (argument for atoms, _ in terms for atom in atoms for argument in atom.arguments)
+    return len(terms) + sum(map(_length, inner))
+
+
 def _choice(function: str, test: Dim, then: Dim, otherwise: Dim) -> Dim:
     if then == otherwise:
         return then
@@ -126,22 +183,22 @@ def if_negative(test: Dim, then: Dim, otherwise: Dim) -> Dim:
     """`then if test < 0 else otherwise`."""
     if at_most(0, test):
         return otherwise
-    return then if at_most(test, -1) else _choice("if_negative", test, then, otherwise)
+    if at_most(test, -1):
+        return then
+    if at_most(-1, test) and _is_zero_with(otherwise - then, test + 1):
+        return otherwise
+    return _choice("if_negative", test, then, otherwise)
 
 
 def if_zero(test: Dim, then: Dim, otherwise: Dim) -> Dim:
     """`then if test == 0 else otherwise`."""
-    if differ(test, 0) or otherwise - then == test:
+    if differ(test, 0):
         return otherwise
-    if isinstance(test, Expr) and otherwise == test and _vanishes_with(then, test):
+    if test == 0:
+        return then
+    if _is_zero_with(otherwise - then, test):
         return otherwise
-    return then if test == 0 else _choice("if_zero", test, then, otherwise)
-
-
-def _vanishes_with(dim: Dim, test: Expr) -> bool:
-    """Whether `dim` is provably 0 whenever `test` is."""
-    factor = math.gcd(*(coefficient for _, coefficient in test.terms))
-    return dim % from_terms((monomial, c // factor) for monomial, c in test.terms) == 0
+    return _choice("if_zero", test, then, otherwise)
 
 
 def broadcast(*dims: Dim) -> Dim:
@@ -151,21 +208,41 @@ def broadcast(*dims: Dim) -> Dim:
     for size in reversed(sizes):
         if differ(size, 1):
             return size
-    for size in sizes:
-        # If all the others are 1 whenever this symbol is, as min(n, 512) is, it decides.
-        name = size.name if isinstance(size, Expr) else None
-        if name is not None and all(_is_one_at(other, name) for other in sizes):
-            return size
+    # A size that is 1 whenever another is, as min(n, 512) is with n, never decides.
+    for size in sorted(sizes, key=_length, reverse=True):
+        if any(other is not size and _is_zero_with(size - 1, other - 1) for other in sizes):
+            sizes.remove(size)
     if len(sizes) <= 1:
         return sizes[0] if sizes else 1
     return call("broadcast", sizes, 0, max(bounds(size)[1] for size in sizes))
 
 
-def _is_one_at(dim: Dim, name: str) -> bool:
+def _is_zero_with(dim: Dim, test: Dim) -> bool:
+    """Whether `dim` is provably 0 whenever `test` is."""
+    if isinstance(dim, int) or isinstance(test, int):
+        return dim == 0
+    factor = math.gcd(*(coefficient for _, coefficient in test.terms))
+    test = from_terms((monomial, c // factor) for monomial, c in test.terms)
+    if dim % test == 0:
+        return True
+    cases = _roots(test) if dim.complexity <= _MAX_CASE_COMPLEXITY else None
     try:
-        return substitute(dim, {name: 1}) == 1
+        return cases is not None and all(_replaced(dim, case) == 0 for case in cases)
     except (ZeroDivisionError, ValueError):
         return False
+
+
+def _roots(test: Dim) -> list[dict[Atom, Dim]] | None:
+    """Values of atoms, of which one set holds wherever `test` is 0. None if there are none such."""
+    (atoms, factor), *others = terms_of(test)
+    if not others:
+        return [{atom: 0} for atom in atoms]
+    if others == [((), -factor)] and all(atom.low >= 0 for atom in atoms):
+        return [dict.fromkeys(atoms, 1)]
+    for atoms, factor in terms_of(test):
+        if len(atoms) == abs(factor) == 1:
+            return [{atoms[0]: from_terms([(atoms, 1)]) - factor * test}]
+    return None
 
 
 FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
@@ -183,20 +260,33 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """`dim` with the symbols in `values` replaced, simplified."""
     if isinstance(dim, int) or not any(name in values for name in dim.symbols):
         return dim
-    total: Dim = 0
-    for monomial, coefficient in dim.terms:
-        total = total + coefficient * product(_substitute_atom(a, values) for a in monomial)
-    return total
+    return _rewritten(dim, lambda atom: None if atom.arguments else values.get(atom.name))
 
 
-def _substitute_atom(atom: Atom, values: Mapping[str, Dim]) -> Dim:
-    if not atom.arguments:
-        return values[atom.name] if atom.name in values else from_terms([((atom,), 1)])
-    first = substitute(atom.arguments[0], values)
+def _replaced(dim: Expr, values: Mapping[Atom, Dim]) -> Dim:
+    return _rewritten(dim, values.get) if any(atom.key in dim.key for atom in values) else dim
+
+
+def _rewritten(dim: Dim, value_of: Callable[[Atom], Dim | None]) -> Dim:
+    """`dim`, simplified anew with the atoms that have a value replaced. Itself, if none has."""
+    terms = terms_of(dim)
+    values = {atom: _rewritten_atom(atom, value_of) for atoms, _ in terms for atom in atoms}
+    if all(value is None for value in values.values()):
+        return dim
+    known = {a: from_terms([((a,), 1)]) if value is None else value for a, value in values.items()}
+    return sum(factor * product(map(known.__getitem__, atoms)) for atoms, factor in terms)
+
+
+def _rewritten_atom(atom: Atom, value_of: Callable[[Atom], Dim | None]) -> Dim | None:
+    if (value := value_of(atom)) is not None or not atom.arguments:
+        return value
+    first = _rewritten(atom.arguments[0], value_of)
     if atom.name in CHOICES and isinstance(first, int):
         # The arm that is not taken may divide by zero.
-        return substitute(atom.arguments[1 if CHOICES[atom.name](first) else 2], values)
-    return FUNCTIONS[atom.name](first, *(substitute(a, values) for a in atom.arguments[1:]))
+        return _rewritten(atom.arguments[1 if CHOICES[atom.name](first) else 2], value_of)
+    arguments = (first, *(_rewritten(argument, value_of) for argument in atom.arguments[1:]))
+    is_same = all(map(operator.is_, arguments, atom.arguments))
+    return None if is_same else FUNCTIONS[atom.name](*arguments)
 
 
 def as_size(dim: Dim) -> Dim:
@@ -215,6 +305,15 @@ def unassuming(dim: Dim) -> Dim:
         return from_terms([((atom,), 1)])
 
     return sum(factor * product(map(renewed, monomial)) for monomial, factor in dim.terms)
+
+
+def is_signed(dim: Dim) -> bool:
+    """Whether `dim` depends on a symbol that may be negative."""
+    return any(
+        any(map(is_signed, atom.arguments)) if atom.arguments else atom.low < 0
+        for atoms, _ in terms_of(dim)
+        for atom in atoms
+    )
 
 
 def is_anonymous(dim: Dim | None) -> bool:

@@ -7,6 +7,7 @@ not known to be the same. `dims` builds on this with the functions that need sim
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable
 from typing import NoReturn, TypeAlias
 
@@ -269,6 +270,11 @@ def _divide_by_constant(a: Expr, b: int) -> Dim:
     if isinstance(rest, int):
         return whole
     offset = dict(rest.terms).get((), 0)
+    if (common := math.gcd(b, *(c for m, c in rest.terms if m))) > 1:
+        reduced = from_terms((m, c // common) for m, c in rest.terms)
+        return whole + floordiv(
+            within(reduced, rest.low // common, rest.high // common), b // common
+        )
     inner = rest - offset
     atom = inner.atom if isinstance(inner, Expr) else None
     if atom and _is_quotient(atom):

@@ -1,3 +1,4 @@
+import itertools
 import operator
 
 import pytest
@@ -62,6 +63,53 @@ def test_what_is_proved_is_true(first, second, sizes):
     assert x_value != y_value or not dims.differ(x, y)
 
 
+def _pieces(parts):
+    """What slices, pads and windows make of sizes. None of these can fail."""
+    small = st.integers(-2, 4)
+    return st.one_of(
+        st.tuples(st.sampled_from([*FUNCTIONS[:3], *FUNCTIONS[5:7], *FUNCTIONS[8:]]), parts, parts),
+        st.tuples(st.sampled_from([*FUNCTIONS[:3], *FUNCTIONS[5:7]]), parts, small),
+        st.tuples(st.just(FUNCTIONS[3]), parts, st.sampled_from([2, 3, 4])),
+    )
+
+
+PIECEWISE = st.recursive(
+    st.sampled_from([a, a, a - 1, 3 - a, (a + 1) // 2, b]), _pieces, max_leaves=4
+)
+GRID = [{"a": x, "b": y} for x, y in itertools.product(range(9), range(3))]
+
+
+def plain(tree, sizes):
+    if not isinstance(tree, tuple):
+        return dims.evaluate(tree, sizes)
+    return tree[0][1](plain(tree[1], sizes), plain(tree[2], sizes))
+
+
+def symbolic(tree):
+    return tree[0][0](symbolic(tree[1]), symbolic(tree[2])) if isinstance(tree, tuple) else tree
+
+
+@settings(max_examples=max(300, settings().max_examples))
+@given(PIECEWISE, PIECEWISE)
+def test_cases_are_settled_rightly_at_every_size(first, second):
+    x, y = symbolic(first), symbolic(second)
+    is_less, differs = dims.at_most(x, y), dims.differ(x, y)
+    joined = [dims.simplified(x + y), dims.simplified(x - y), dims.if_zero(x, y, x * y + 2 * x)]
+    joined.append(dims.if_negative(dims.maximum(x, -1), y, x + 1))
+    both_fixed = isinstance(x, int) and isinstance(y, int)
+    wide = None if both_fixed else dims.broadcast(x, y)
+    for sizes in GRID:
+        u, v = plain(first, sizes), plain(second, sizes)
+        assert (u <= v or not is_less) and (u != v or not differs)
+        expected = [u + v, u - v, u * v + 2 * u if u else v, v if u < 0 else u + 1]
+        assert [dims.evaluate(dim, sizes) for dim in joined] == expected
+        if wide is not None and min(u, v) >= 0 and (u == v or 1 in (u, v)):
+            assert dims.evaluate(wide, sizes) == (v if u == 1 else u)
+
+
+HALF = (h + 1) // 2
+
+
 @pytest.mark.parametrize(
     ("dim", "text"),
     [
@@ -75,6 +123,16 @@ def test_what_is_proved_is_true(first, second, sizes):
         (dims.maximum(a, 0), "a"),
         (dims.broadcast(a, dims.minimum(a, 512)), "a"),
         (dims.broadcast(a, 5), "5"),
+        (dims.broadcast(HALF, HALF - dims.maximum(HALF - 1, 0)), "(h + 1) // 2"),
+        (dims.broadcast(HALF - 1, dims.maximum(HALF - 1, 0)), "(h + 1) // 2 - 1"),
+        (dims.broadcast(a * b, dims.minimum(a, 1) * b), "a * b"),
+        (dims.simplified(64 - dims.maximum(64 - a, 0)), "min(a, 64)"),
+        (dims.simplified(a - dims.minimum(a, 4)), "max(a - 4, 0)"),
+        (dims.simplified(dims.minimum(a, 4) + dims.maximum(a - 4, 0)), "a"),
+        (dims.if_zero(2 * a * a, a, 2 * a * a), "2 * a * a"),
+        (dims.if_zero(2 * a - 1, b, a), "a"),
+        (dims.maximum(5 * ((a + 4) // 5) - a, 0), "-a + 5 * ((a + 4) // 5)"),
+        ((2 * a + 3) // 4, "(a + 1) // 2"),
         (dims.broadcast(b, a, 1), "broadcast(a, b)"),
     ],
 )

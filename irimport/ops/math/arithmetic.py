@@ -220,12 +220,17 @@ def _remainder(x: Dim, y: Dim) -> Dim | None:
     return None if quotient is None else x - y * quotient
 
 
+def _raised(x: Dim, y: Dim) -> Dim | None:
+    return dims.product([x] * y) if isinstance(y, int) and 0 <= y <= 4 else None
+
+
 add.simplification(_on_shapes(lambda x, y: x + y, exact=False))
 sub.simplification(_on_shapes(lambda x, y: x - y, exact=False))
 mul.simplification(_on_shapes(lambda x, y: x * y, exact=False))
 div.simplification(_on_shapes(_quotient))
 rem.simplification(_on_shapes(_remainder))
 mod.simplification(_on_shapes(lambda x, y: x % y if y != 0 else None))
+power.simplification(_on_shapes(_raised, exact=False))
 maximum.simplification(_on_shapes(dims.maximum))
 minimum.simplification(_on_shapes(dims.minimum))
 neg.simplification(_on_shapes(lambda x: -x, arity=1, exact=False))

@@ -10,15 +10,15 @@ import numpy as np
 
 from irimport.core.builder import current_builder
 from irimport.core.declaration import primitive
-from irimport.core.folding import INDEX_DTYPES, dims_of, is_small
+from irimport.core.folding import INDEX_DTYPES, dims_of
 from irimport.core.graph import NotStaticError, Value
 from irimport.core.overflow import wrapped
+from irimport.core.size_tensors import sizes_in
 from irimport.core.type_rules import INTEGERS, Indices, common_dtype, expect
 from irimport.ir import Array, Dim, DType, TensorType, dims
 from irimport.ir.tensors import as_array
-from irimport.ops.math.casts import cast
 from irimport.ops.tensor.index_types import in_index_dtype, index_dtype
-from irimport.ops.tensor.movement import broadcast, concat, reshape
+from irimport.ops.tensor.movement import broadcast, reshape
 
 __all__ = [
     "as_dim",
@@ -62,36 +62,11 @@ def as_ints(x: Value) -> tuple[int, ...] | None:
 
 def as_dims(x: Value) -> tuple[Dim, ...]:
     """The elements of an integer tensor as dimensions, whether or not they are constant."""
-    content = _as_sizes(x)
-    if content is None:
-        common_dtype(x, among=INTEGERS)
-        if not isinstance(x.size, int):
-            expect(x.rank == 1, f"a list of dimensions must be a vector, not {x.type}")
-            raise NotStaticError(x, "length")
-        if x.size == 0:
-            return ()
-        dtype = x.dtype if x.dtype in INDEX_DTYPES else DType.INT64
-        content = dims_of(read_dims(cast(reshape(x, shape=[x.size]), dtype=dtype)))
-        assert content is not None
-    return tuple(content.flat)
-
-
-def _as_sizes(x: Value, depth: int = 4) -> Array | None:
-    """The dimensions in `x`, or in the int32 tensors that it is widened and joined from.
-
-    What serves as a size is taken not to have wrapped around on the way.
-    """
-    content, node = dims_of(x, exact=False), x.producer
-    if content is not None or node is None or node.op not in (cast, concat, reshape):
-        return content
-    if not depth or x.dtype is not DType.INT64 or not is_small(x.type):
-        return None
-    parts = [_as_sizes(value, depth - 1) for value in node.inputs if value is not None]
-    found = [part for part in parts if part is not None]
-    if len(found) < len(parts):
-        return None
-    joined = np.concatenate(found, node.params["axis"]) if node.op is concat else found[0]
-    return joined.reshape(x.shape)  # type: ignore[arg-type]
+    common_dtype(x, among=INTEGERS)
+    if not isinstance(x.size, int):
+        expect(x.rank == 1, f"a list of dimensions must be a vector, not {x.type}")
+        raise NotStaticError(x, "length")
+    return tuple(sizes_in(x).flat) if x.size else ()
 
 
 def is_size(x: Value) -> bool:

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from irimport.core.builder import current_builder
 from irimport.core.declaration import composite, primitive
 from irimport.core.folding import fold_dims
 from irimport.core.graph import Value
+from irimport.core.progressions import block_of
 from irimport.core.signature import Axis
 from irimport.core.type_rules import (
     Indices,
     expect,
+    note_meeting,
     replaced,
     same_dim,
 )
-from irimport.ir import Array, TensorType, dims
+from irimport.ir import Array, Dim, Expr, TensorType, dims
 from irimport.ops.tensor.constants import iota
 from irimport.ops.tensor.movement import reshape
 
@@ -42,7 +45,20 @@ def _(x: Array, indices: Array, *, axis: int) -> Any:
 @gather.simplification
 def _(x: Value, indices: Value, *, axis: int) -> Value | None:
     chosen = indices.known
+    if chosen is None and current_builder().notes_meetings:
+        _note_lookup(indices, x.shape[axis])
     return None if chosen is None else fold_dims(lambda content: content.take(chosen, axis), x)
+
+
+def _note_lookup(indices: Value, length: Dim) -> None:
+    """An axis that is read at `arange(n)` is likely to have the size n, if it has that name."""
+    block = block_of(indices, length, may_repeat=True) if isinstance(length, Expr) else None
+    if block is not None and block.start == 0:
+        for pair in (block.rows, block.height), (block.count, block.width):
+            if all(
+                isinstance(n, Expr) and dims.parts(n)[0] in ("symbol", "broadcast") for n in pair
+            ):
+                note_meeting(*pair, is_required=False)
 
 
 @composite.having(axiswise=True, selecting=True)

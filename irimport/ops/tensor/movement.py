@@ -180,6 +180,7 @@ def concat(*xs: Value, axis: Axis) -> TensorType:
         expect(x.rank == len(shape), "the operands differ in rank")
         for index, dim in enumerate(x.shape):
             shape[index] = shape[index] + dim if index == axis else same_dim(shape[index], dim)
+    shape[axis] = dims.simplified(shape[axis])
     return TensorType(common_dtype(*xs), shape)
 
 
@@ -235,7 +236,7 @@ def flip(x: Value, *axes: int) -> Value:
 @composite.having(view=True, axiswise=True)
 def split(x: Value, *, axis: Axis, sizes: Sequence[Dim]) -> tuple[TensorType, ...]:
     """Consecutive pieces of `sizes` along `axis`, which add up to the whole."""
-    same_dim(sum(sizes), x.shape[axis], "the sizes of all pieces and of the whole")
+    same_dim(dims.simplified(sum(sizes)), x.shape[axis], "the sizes of all pieces and of the whole")
     return tuple(TensorType(x.dtype, replaced(x.shape, axis, size)) for size in sizes)
 
 

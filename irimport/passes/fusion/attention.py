@@ -14,7 +14,7 @@ from irimport.ir import Dim, DType, dims
 from irimport.ir.dtypes import float_info
 from irimport.passes.fusion.bands import bands_of
 from irimport.passes.fusion.idioms import maybe_reshaped
-from irimport.passes.rewrite.expressions import Expression, call, number, scalar_of, var
+from irimport.passes.rewrite.expressions import Expression, any_call, call, number, scalar_of, var
 from irimport.passes.rewrite.pattern import rewrite
 from irimport.passes.rewrite.products import product
 
@@ -181,6 +181,29 @@ def _joined(masks: list[Value], factor: float) -> Value:
     return total if factor == 1 else total * factor
 
 
+@rewrite(any_call(ops.attention, *map(var, ("query", "key", "value", "mask"))).named("result"))
+def plain_mask(
+    query: Value, key: Value, value: Value, mask: Value | None, result: Value
+) -> Value | None:
+    """Attention broadcasts its mask, needs none that hides nothing, and can be causal by itself."""
+    if mask is None or result.producer is None:
+        return None
+    params, node, narrow = result.producer.params, mask.producer, mask
+    if node is not None and node.op is ops.broadcast and node.inputs[0] is not None:
+        narrow = node.inputs[0]
+    is_bool = mask.dtype is DType.BOOL
+    found: dict[str, Any] | None = None
+    if not narrow.is_weight and narrow.known is not None and (narrow.known == is_bool).all():
+        found = {}
+    elif not params["causal"]:
+        added = ops.select(mask, ops.constant(0, query.dtype), -math.inf) if is_bool else mask
+        shape = (*result.shape[:-1], key.shape[-2])
+        found = _causality(added, shape, 1, alone=True) or None
+    if found is not None:
+        return ops.attention(query, key, value, **{**params, **found, "zero_masked_rows": False})
+    return None if narrow is mask else ops.attention(query, key, value, narrow, **params)
+
+
 def _repeated(name: str) -> Expression:
     copies = call(ops.broadcast, var(f"{name}s"), shape=var(f"{name}_copies"))
     return call(ops.reshape, copies, shape=var(f"{name}_shape"))
@@ -224,4 +247,4 @@ def grouped_heads(
     return ops.attention(query, key, value, mask, **{**result.producer.params, "grouped": True})
 
 
-PATTERNS = (attention, grouped_heads)
+PATTERNS = (attention, plain_mask, grouped_heads)

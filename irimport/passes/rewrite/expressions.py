@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -349,39 +349,6 @@ class _Call(Expression):
         return parts_among(self.orders[0], self.roots)
 
 
-@attrs.frozen
-class _AnyUnary(Expression):
-    test: Callable[[AnyOp], bool]
-    operand: Expression
-
-    def matches(self, value: Any, match: Match) -> Iterator[Match]:
-        if self.admits(value):
-            node = value.producer
-            yield from self.operand.matches(node.inputs[0], match.covering(node))
-
-    def admits(self, value: Any) -> bool:
-        node = None if value is None else value.producer
-        if node is None or len(node.inputs) != 1 or not self.test(node.op):
-            return False
-        return self.operand.admits(node.inputs[0])
-
-    def allows(self, origin: Origin) -> bool:
-        return origin is not None and (origin == "scalar" or self.test(origin))
-
-    @property
-    def names(self) -> frozenset[str]:
-        return self.operand.names
-
-    @property
-    def _size(self) -> int:
-        return 1 + self.operand._size
-
-
-def any_unary(test: Callable[[AnyOp], bool], operand: Expression) -> Expression:
-    """The result of any op of one operand that passes `test`, whatever its parameters."""
-    return _AnyUnary(test, operand)
-
-
 def parts_among(
     operands: Iterable[Expression], readers: frozenset[AnyOp]
 ) -> Iterator[tuple[Expression, frozenset[AnyOp]]]:
@@ -427,6 +394,11 @@ def number(name: str) -> Expression:
 def literal(number: float) -> Expression:
     """A constant whose one element is `number`."""
     return _Literal(number)
+
+
+def any_call(op: AnyOp, *operands: Expression) -> Expression:
+    """`op` with any parameters, which are the same wherever this stands in one pattern."""
+    return call(op, *operands, **{name: var(f".{name}") for name in op.signature.parameters})
 
 
 def call(op: AnyOp, /, *operands: Expression | float | None, **params: Any) -> Expression:

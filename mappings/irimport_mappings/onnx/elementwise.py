@@ -70,7 +70,8 @@ def power(base: Value, exponent: Value) -> Value:
     if base.dtype is exponent.dtype:
         return ops.power(base, exponent)
     small = exponent.constant is not None and bool((abs(exponent.constant) <= 2**24).all())
-    if base.dtype.is_integer and exponent.dtype.is_integer:
+    is_power_of_size = ops.is_size(base) and small and bool((exponent.constant % 1 == 0).all())  # type: ignore[operator]
+    if base.dtype.is_integer and (exponent.dtype.is_integer or is_power_of_size):
         common = DType.INT64
     elif base.dtype.is_float and (exponent.dtype.widened is DType.FLOAT32 or small):
         common = DType.FLOAT64 if exponent.dtype is DType.FLOAT64 else base.dtype.widened

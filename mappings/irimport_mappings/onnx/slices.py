@@ -21,14 +21,21 @@ def python_slice(length: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim
     if (start, end, step) == (0, _FAR, 1):  # Most axes of a Slice are whole.
         return 0, length
 
+    def is_far(index: Dim) -> bool:
+        return isinstance(index, int) and abs(index) >= _FAR
+
     def clamped(index: Dim, low: Dim, high: Dim) -> Dim:
-        if isinstance(index, int) and abs(index) >= _FAR:
-            return high if index > 0 else dims.minimum(low, high)
+        if is_far(index):
+            return high if dims.at_most(0, index) else dims.minimum(low, high)
         return dims.minimum(dims.maximum(from_start(index, length), low), high)
 
     def forward() -> tuple[Dim, Dim]:
         first = clamped(start, 0, length)
-        return first, dims.ceil_div(dims.maximum(clamped(end, 0, length) - first, 0), step)
+        # The count needs each end clamped on one side only, which leaves less to cancel.
+        low = first if is_far(start) else dims.maximum(from_start(start, length), 0)
+        high = dims.minimum(from_start(end, length), length)
+        count = dims.simplified((clamped(end, 0, length) if is_far(end) else high) - low)
+        return first, dims.ceil_div(dims.maximum(count, 0), step)
 
     def backward() -> tuple[Dim, Dim]:
         first = clamped(start, 0, length - 1)

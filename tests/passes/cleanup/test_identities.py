@@ -86,6 +86,45 @@ def test_integers_and_bools():
     assert left_of(lambda x: ops.relu(ops.relu(x)), x) == ["relu"]
 
 
+@pytest.mark.parametrize(
+    ("between", "left"),
+    [
+        (lambda a, b: ops.gelu(a), ["gelu"]),
+        (lambda a, b: ops.clip(a * 2, 0, 6), ["mul", "clip"]),
+        (lambda a, b: a * ops.tanh(a + b), ["add", "tanh", "mul"]),
+        (lambda a, b: a + ops.constant([1, 2], a.dtype), ["transpose", "add", "transpose"]),
+    ],
+)
+def test_transposes_around_elementwise_ops(between, left):
+    def function(x, y):
+        return turned(between(turned(x, 1, 2, 0), turned(y, 1, 2, 0)), 2, 0, 1)
+
+    assert left_of(function, *random_array((2, 2, 3, 4))) == left
+
+
+def test_operands_that_are_transposed_differently_stay_so():
+    def function(x):
+        return turned(turned(x, 1, 2, 0) - turned(x, 2, 0, 1), 2, 0, 1)
+
+    assert left_of(function, random_array((3, 3, 3))).count("transpose") == 3
+
+
+def test_a_mask_of_ones_goes_however_it_is_moved():
+    def function(x):
+        ones = ops.cast(ops.full([*x.shape, 40, 40], 1, x.dtype), dtype=DType.BOOL)
+        sizes = {"axes": [2, 3], "sizes": [1, 1], "mode": "floor", "coordinates": "asymmetric"}
+        return (x < 0) & ops.reshape(ops.resize(turned(ones, 1, 0, 2, 3), **sizes), shape=x.shape)
+
+    assert left_of(function, AWKWARD) == ["less"]
+
+
+def test_a_division_that_an_empty_result_spares_does_not_fail():
+    def function(x, empty):
+        return 6 / ops.broadcast(x, shape=[empty.shape[0], 2])
+
+    assert left_of(function, np.array([1, 0]), np.zeros(0)) == ["broadcast", "div"]
+
+
 def test_transposes_merge_in_the_right_order():
     x = random_array((3, 3, 3))
     assert left_of(lambda x: turned(turned(x, 1, 0, 2), 0, 2, 1), x) == ["transpose"]
@@ -111,7 +150,7 @@ def test_a_broadcast_goes_only_where_the_shape_does_not_depend_on_it():
     assert left_of(lambda x, y: x * spread(x, y), x, y) == ["mul"]
     assert left_of(lambda x, y: spread(x, y) - x, x, y) == ["sub"]
     assert left_of(lambda x, y: ops.select(x < 0, spread(x, y), 1), x, y) == ["less", "select"]
-    assert left_of(lambda x, y: spread(x, y) / y, x, y) == ["broadcast", "div"]
+    assert left_of(lambda x, y: spread(x, y) / y, x, y) == ["div", "broadcast"]
     assert left_of(lambda x, y: spread(x, y) + spread(x, -y), x, y) == ["neg", "broadcast", "add"]
 
 

@@ -263,3 +263,24 @@ def test_scores_that_are_masked_by_head_between_flat_products(weights, fuses, bi
     masks = np.stack([SHOWN, SHOWN.T])[:, None]
     model = simplified(function, *random_array((3, 6, 5, 5)), random_array(bias), masks)
     assert ("attention" in op_types(model)) == fuses
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_mask_operand_is_not_broadcast_first_and_goes_if_it_can(dynamic):
+    def left(mask_of):
+        def function(q, k, v, keys):
+            mask = ops.broadcast(mask_of(keys, q.shape[-2]), shape=[*q.shape[:-1], k.shape[-2]])
+            return ops.attention(q, k, v, mask, scale=0.5, zero_masked_rows=True)
+
+        model = simplified(function, Q, K, V, SHOWN[0], dynamic=dynamic)
+        assert op_types(model) == ["attention"]
+        node = only(model, "attention")
+        return node.inputs[3] and node.inputs[3].rank, node.params["causal"]
+
+    assert left(lambda keys, n: keys) == (1, False)
+    assert left(lambda keys, n: ops.constant(True)) == (None, False)
+    assert left(lambda keys, n: ops.constant(0, DType.FLOAT32)) == (None, False)
+    assert left(lambda keys, n: ops.iota(size=n) <= ops.unsqueeze(ops.iota(size=n), 1)) == (
+        None,
+        True,
+    )

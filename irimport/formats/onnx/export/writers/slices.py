@@ -89,16 +89,16 @@ def _bounds(length: Dim, start: Dim, size: Dim, step: Dim) -> tuple[Dim, Dim]:
         backward = _FIRST if dims.at_most(end, -1) else end - length
         first = -1 if start == length - 1 else start
         return first, backward if isinstance(step, int) else dims.if_negative(step, backward, end)
-    rest = length - start
-    if size in (dims.ceil_div(rest, step), dims.ceil_div(dims.maximum(rest, 0), step)):
+    rest = dims.simplified(length - start)
+    if size in (dims.ceil_div(n, step) for n in (length - start, rest, dims.maximum(rest, 0))):
         return _index(start, length), end if isinstance(end, int) else _LAST
     first = _index(start, length)
     unclamped = _other_argument(size, "max", 0)
     if step == 1 and unclamped is not None:  # Slice takes nothing if the end is before the start.
-        last = _index(start + unclamped, length)
+        last = _index((first if dims.at_most(0, first) else start) + unclamped, length)
         if isinstance(last, int) or dims.at_most(0, last):
             return first, last
-    return first, _index(end, length)
+    return first, _index(dims.simplified(end), length)
 
 
 def _index(position: Dim, length: Dim) -> Dim:
