@@ -93,6 +93,7 @@ from irimport.rules import (
 )
 from irimport.surgery.partition import Part
 from irimport.targets import Program, Target
+from irimport.targets.files import load_target
 
 if TYPE_CHECKING:
     from irimport import kit, modules
@@ -173,6 +174,7 @@ __all__ = [
     "kit",
     "load",
     "load_rules",
+    "load_target",
     "merge",
     "modules",
     "operand",

@@ -9,12 +9,12 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
+from irimport.api.extensions import TargetLike
 from irimport.api.load import ModelSource, load
 from irimport.api.runner import ArrayRunner, TargetError, described
 from irimport.ir import Array, DType, TensorType
 from irimport.ir.errors import IRImportError, UnsupportedError
 from irimport.passes.inputs.initializers import redeclared
-from irimport.targets import Target
 from irimport.testing.comparison import mismatch
 
 Status: TypeAlias = Literal["passed", "refused", "wrong", "random", "noise"]
@@ -64,7 +64,7 @@ def node_cases() -> Sequence[Case]:
     return [Case(**fields) for fields in read_node_cases()]
 
 
-def run_case(case: Case, target: str | Target = "numpy") -> Outcome:
+def run_case(case: Case, target: TargetLike = "numpy") -> Outcome:
     """Run a case as `irimport.backend` does, checking dtypes and shapes as well as elements."""
     try:
         runner, outcome = ArrayRunner(case.model, target), Outcome(case, "passed")

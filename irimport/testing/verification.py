@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from irimport.api.extensions import find_target, load_with_rules, rule_sets
+from irimport.api.extensions import TargetLike, find_target, load_with_rules, rule_sets
 from irimport.api.extract import load_unconverted
 from irimport.api.load import ModelSource, format_of, load
 from irimport.api.partition_folder import read_manifest
@@ -59,7 +59,7 @@ class Verification:
 def verify(
     source: ModelSource,
     inputs: Mapping[str, Any] | None = None,
-    target: str | Target | None = None,
+    target: TargetLike | None = None,
     *,
     tolerance: float = 1e-3,
     each_node: bool = False,
@@ -82,7 +82,8 @@ def verify(
     """
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
         options["rules"] = rule_sets(options.get("rules", ()))
-        return _verify_parts(Path(source), inputs, target, _within(tolerance), options)
+        found = find_target(target) if target else None
+        return _verify_parts(Path(source), inputs, found, _within(tolerance), options)
     target = find_target(target or "numpy")
     model, options["rules"] = load_with_rules(source, options.get("rules", ()), [target])
     model = load(model, signature=options.pop("signature", None))
@@ -321,7 +322,7 @@ def _compare(
 def _verify_parts(
     folder: Path,
     inputs: Mapping[str, Any] | None,
-    target: str | Target | None,
+    target: Target | None,
     differs: Callable[[Any, Any], str | None],
     options: dict[str, Any],
 ) -> Verification:
