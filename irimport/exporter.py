@@ -13,7 +13,7 @@ from irimport.ops import identity
 from irimport.passes.pipeline import PassLike
 from irimport.passes.rewrite.pattern import Pattern
 from irimport.plugins import Named
-from irimport.targets.program import STRUCTURAL
+from irimport.targets.walker import STRUCTURAL
 from irimport.targets.target import Target
 
 

@@ -37,12 +37,20 @@ class MappedFile:
             address = _map_without_descriptor(file, size)
             # At exit, other threads and handlers may still read the pages.
             weakref.finalize(self, _libc().munmap, address, size).atexit = False
+        self._address = address
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
             "shape": (size,),
             "data": (address, True),
         }
+
+    def release(self, address: int, size: int) -> None:
+        """Drop the pages that hold these bytes from the process's memory."""
+        if self._mapping is not None and hasattr(mmap, "MADV_DONTNEED") and size:
+            start = address - self._address
+            slack = start % mmap.PAGESIZE
+            self._mapping.madvise(mmap.MADV_DONTNEED, start - slack, size + slack)
 
     def check(self) -> None:
         """Raise `FileError` if the file has been written to. Replacing or deleting it is harmless.
@@ -88,6 +96,15 @@ def file_behind(data: object) -> MappedFile | None:
     while isinstance(data, _VIEWS):
         data = data.obj if isinstance(data, memoryview) else data.base
     return data if isinstance(data, MappedFile) else None
+
+
+def release(data: Any) -> None:
+    """Let the system have the pages of a contiguous array back, if it is a view of a mapped file.
+
+    They are read again if they are needed.
+    """
+    if (file := file_behind(data)) is not None:
+        file.release(data.ctypes.data, data.nbytes)
 
 
 def check_unchanged(data: object) -> None:

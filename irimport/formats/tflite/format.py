@@ -50,18 +50,20 @@ class TfliteFormat(SourceFormat):
         return reader.read_model(np.frombuffer(bytes(source), np.uint8), "the bytes")  # type: ignore[call-overload]
 
     def write(self, model: IRModel, path: Path, **options: Any) -> None:
-        """Store a model as it was read, or a part of one that has no state."""
+        """Store a model as it was read or exported, or a part of one that has no state."""
         from irimport.formats.tflite import reader, writer
 
         if options.get("external_data"):
             raise FileError(f"{path}: a .tflite file holds its weights, and has no external data")
-        is_whole = isinstance(model, reader.TfliteModel)
-        if model.state and not is_whole:
+        if model.state and not isinstance(model, reader.TfliteModel):
             raise UnsupportedError(
                 f"{path}: a part that has state can be saved only as .irm or .onnx"
             )
         with replacing(path) as file:
-            file.write(model.data.data if is_whole else writer.encode(model))  # type: ignore[attr-defined]
+            if isinstance(model, reader.TfliteModel):
+                file.write(model.data.data)
+            else:
+                writer.write(model, file, options.get("progress"))
 
     def operators(self) -> Iterable[tuple[str, str]]:
         """The builtins."""

@@ -8,6 +8,7 @@ import attrs
 
 from irimport.diagnosis import diagnose
 from irimport.formats.tflite.graphs import ModelReader
+from irimport.formats.tflite.metadata import read_properties
 from irimport.formats.tflite.tables import Buffer, Table
 from irimport.ir import Array, IRFunction, IRGraph, IRModel, Metadata, State
 from irimport.ir.errors import FileError, InvalidModelError, LimitError, UnsupportedError
@@ -58,7 +59,7 @@ def read_model(data: Array, where: str, signature: str | None = None) -> TfliteM
             index = signatures[signature].scalar("subgraph_index")
             ends = [_by_name(signatures[signature], side) for side in ("inputs", "outputs")]
         graph, state = ModelReader(root, file).main_graph(index, ends)
-        metadata = Metadata(doc=root.text("description"))
+        metadata = Metadata(doc=root.text("description"), properties=read_properties(root, file))
         return TfliteModel(graph, state, metadata, tuple(signatures), signature, data, where)
     except (FileError, InvalidModelError, LimitError, UnsupportedError) as error:
         raise type(error)(f"{where}: {error}") from error

@@ -36,6 +36,18 @@ class Layout:
     fields: Mapping[str, Field]
 
 
+_BLOCKWISE = ("scales", "zero_points", "block_size")
+_NEWER_TABLES = {
+    "BlockwiseQuantization": Layout(
+        3, {name: Field(slot, number_types.Int32Flags, 0) for slot, name in enumerate(_BLOCKWISE)}
+    )
+}
+"""What LiteRT 2.4 has, and the `tflite` package lacks."""
+
+BLOCKWISE = 2
+"""That table's number in the union `QuantizationDetails`."""
+
+
 class _Recorder:
     """Stands in for a builder: the generated functions that write a table give its layout."""
 
@@ -46,6 +58,8 @@ class _Recorder:
 @functools.cache
 def layout(table: str) -> Layout:
     """The layout of the table of this name."""
+    if table in _NEWER_TABLES:
+        return _NEWER_TABLES[table]
     functions, fields = vars(importlib.import_module(f"tflite.{table}")), {}
     recorder: Any = _Recorder()
     for name, add in functions.items():

@@ -13,12 +13,20 @@ import numpy as np
 from irimport.formats.tflite.dtypes import DTYPES, RESOURCE
 from irimport.formats.tflite.sparsity import read_sparse
 from irimport.formats.tflite.tables import Buffer, Table
-from irimport.ir import Array, DType, IRTensor, Quantization, Tensor, TensorType
+from irimport.ir import Array, DType, IRTensor, IRValue, Quantization, Tensor, TensorType
 from irimport.ir.errors import InvalidModelError, UnsupportedError
 from irimport.ir.quotes import quoted
 from irimport.ir.tensors import PackedTensor, checked_shape, decode_text
 
 T = TypeVar("T")
+
+
+@attrs.frozen
+class Blocks:
+    """How a weight is quantized in runs of `size` along its last axis. `scales` is a value."""
+
+    scales: IRValue
+    size: int
 
 
 @attrs.frozen
@@ -74,7 +82,7 @@ def read_tensor(table: Table, buffers: Sequence[Table], file: Buffer) -> TensorI
     is_open = [size < 0 for size in signature] if len(signature) == len(shape) else []
     dims = [None if open_ else size for size, open_ in itertools.zip_longest(shape, is_open)]
     index = table.scalar("buffer")
-    stored = _stored_bytes(item_at(buffers, index, "buffer"), name, file) if index else None
+    stored = stored_bytes(item_at(buffers, index, "buffer"), name, file) if index else None
     data: IRTensor | None = None
     if (sparsity := table.table("sparsity", "SparsityParameters")) is not None:
         stored = file.data[:0] if stored is None else stored
@@ -89,7 +97,7 @@ def read_tensor(table: Table, buffers: Sequence[Table], file: Buffer) -> TensorI
     return TensorInfo(name, type_, shape, quantization, data, table.scalar("is_variable"), False)
 
 
-def _stored_bytes(buffer: Table, name: str, file: Buffer) -> Array | None:
+def stored_bytes(buffer: Table, name: str, file: Buffer) -> Array | None:
     """A file above 2 GB keeps its data behind the flatbuffer. An offset of 1 is a placeholder."""
     if (offset := buffer.scalar("offset")) > 1:
         data = file.span(offset, buffer.scalar("size"), f"The data of tensor {quoted(name)}")

@@ -1,42 +1,82 @@
-"""Encoding a model of TFLite's operators, such as a part of one, as a file's bytes.
+"""Encoding a model of TFLite's operators: one that is exported, or a part of one that was read.
 
-Variables are written as the constants that they start with, so only a first call is right.
+The variables of a part are written as the constants that they start with, so only a first call is
+right.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+import collections
+import io
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, BinaryIO
 
-import flatbuffers
+import attrs
 import numpy as np
 
+from irimport.formats.tflite.container import write_container
 from irimport.formats.tflite.custom_options import encode_custom_options
-from irimport.formats.tflite.dtypes import DTYPE_CODES
+from irimport.formats.tflite.dtypes import DTYPE_CODES, RESOURCE
 from irimport.formats.tflite.graphs import CUSTOM_DOMAIN, INTERMEDIATES
+from irimport.formats.tflite.metadata import append_files, named_buffers
 from irimport.formats.tflite.operators import builtins, updated_inputs
 from irimport.formats.tflite.options import ENUMERATIONS, SUBGRAPH_SUFFIX, option_definitions
-from irimport.formats.tflite.reader import IDENTIFIER, SCHEMA_VERSION
-from irimport.formats.tflite.schema import layout, number_types, numbers
-from irimport.ir import Array, DType, IRGraph, IRModel, IRNode, IRTensor, IRValue, Kind, TensorType
-from irimport.ir.errors import InputError, LimitError, UnsupportedError
+from irimport.formats.tflite.reader import SCHEMA_VERSION
+from irimport.formats.tflite.schema import BLOCKWISE, numbers
+from irimport.ir import (
+    Array,
+    Dim,
+    DType,
+    IRFunction,
+    IRGraph,
+    IRModel,
+    IRNode,
+    IRTensor,
+    IRValue,
+    Kind,
+    Metadata,
+    Tensor,
+    TensorType,
+    dims,
+)
+from irimport.ir.errors import InputError, UnsupportedError
 from irimport.ir.order import topological_order
 from irimport.ir.quotes import qualified, quoted
-from irimport.ir.tensors import encode_text
 
-_ALIGNMENT = 16
+SIGNATURE = "serving_default"
 _LAST_SHORT_CODE = 127
 
 
+@attrs.frozen(eq=False, repr=False)
+class WrittenModel(IRModel):
+    """What the exporter makes. Its variables have handles: values without a type.
+
+    Attributes:
+        sizes: What each symbol is until a user resizes an input. By default it is 1.
+    """
+
+    graph: IRGraph
+    metadata: Metadata
+    sizes: Mapping[str, int]
+    format: str = "tflite"
+    opsets: Mapping[str, int] = attrs.field(factory=dict)
+    functions: Sequence[IRFunction] = ()
+
+
+def write(
+    model: IRModel, file: BinaryIO, progress: Callable[[int, int], None] | None = None
+) -> None:
+    """Write a file that holds `model`. Only one weight is in memory at a time."""
+    writer = _Writer(model)
+    write_container(file, writer.tables(), list(writer.buffers), progress)
+    append_files(file, writer.properties)
+
+
 def encode(model: IRModel) -> bytes:
-    """The bytes of a file that holds `model`."""
-    writer = _Writer()
-    try:
-        writer.subgraph(model.graph)
-        return writer.finish()
-    except flatbuffers.builder.BuilderSizeError as error:
-        raise LimitError("a TensorFlow Lite model above 2 GB cannot be written") from error
+    """The bytes of that file."""
+    with io.BytesIO() as file:
+        write(model, file)
+        return file.getvalue()
 
 
 def _ints(items: Sequence[int]) -> Array:
@@ -44,24 +84,41 @@ def _ints(items: Sequence[int]) -> Array:
 
 
 class _Writer:
-    """A table is a pair of its type and its fields, until `finish` lays them all out."""
+    """A table is a pair of its type and its fields."""
 
-    def __init__(self) -> None:
-        self._builder = flatbuffers.Builder()
+    def __init__(self, model: IRModel) -> None:
+        self._model, self._is_part = model, not isinstance(model, WrittenModel)
+        self._sizes = collections.defaultdict(lambda: 1, getattr(model, "sizes", {}))
         self._codes: dict[tuple[str, str, int], int] = {}
-        self._buffers: list[Any] = [("Buffer", {})]
         self._subgraphs: list[Any] = []
+        self.buffers: dict[IRTensor, int] = {}
+        self.properties = {} if self._is_part else model.metadata.properties
 
-    def finish(self) -> bytes:
-        """The file."""
-        fields = {
+    def tables(self) -> dict[str, Any]:
+        """The fields of the table `Model`, but for its buffers."""
+        graph = self._model.graph
+        main = self._subgraphs[self.subgraph(graph)][1]
+        signature: dict[str, Any] = {"signature_key": SIGNATURE}
+        for side, values in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+            indices = dict(zip((v.name for v in values), main[side].tolist(), strict=True))
+            signature[side] = [
+                ("TensorMap", {"name": n, "tensor_index": i}) for n, i in indices.items()
+            ]
+        metadata = [
+            ("Metadata", {"name": name, "buffer": self._buffer(Tensor(np.frombuffer(data, "u1")))})
+            for name, data in named_buffers(self.properties).items()
+        ]
+        return {
             "version": SCHEMA_VERSION,
+            "description": self._model.metadata.doc or "Written by irimport",
             "operator_codes": [_operator_code(*key) for key in self._codes],
             "subgraphs": self._subgraphs,
-            "buffers": self._buffers,
+            "metadata": metadata,
+            "signature_defs": [("SignatureDef", signature)],
         }
-        self._builder.Finish(self._place(("Model", fields)), IDENTIFIER)
-        return bytes(self._builder.Output())
+
+    def _buffer(self, tensor: IRTensor) -> int:
+        return self.buffers.setdefault(tensor, len(self.buffers) + 1) if tensor.size else 0
 
     def subgraph(self, graph: IRGraph) -> int:
         """Add a graph, and return its index."""
@@ -72,8 +129,9 @@ class _Writer:
 
         def index(value: IRValue | None) -> int:
             if value is not None and value not in indices:
+                tensor = self._tensor(value, index)
                 indices[value] = len(tensors)
-                tensors.append(self._tensor(value))
+                tensors.append(tensor)
             return indices[value]
 
         def intermediate(text: str) -> int:
@@ -83,9 +141,9 @@ class _Writer:
             tensors.append(("Tensor", {"shape": _ints([0]), **fields}))
             return len(tensors) - 1
 
-        operators = []
+        operators, inputs = [], _ints([*map(index, graph.inputs)])
         for node in topological_order(graph):
-            if not node.outputs:
+            if self._is_part and not node.outputs:
                 continue  # It names variables, or gives them the contents that they start with.
             reads, writes = [*map(index, node.inputs)], [*map(index, node.outputs)]
             updated = updated_inputs(node.op_type, len(reads)) if node.op_type in builtins() else ()
@@ -100,36 +158,54 @@ class _Writer:
                 "intermediates": _ints(inner),
             }
             operators.append(("Operator", fields | self._operation(node)))
-        ends = {"inputs": graph.inputs, "outputs": graph.outputs}
-        listed = {side: _ints([*map(index, values)]) for side, values in ends.items()}
-        self._subgraphs[position] = (
-            "SubGraph",
-            {"tensors": tensors, "operators": operators, **listed},
-        )
+        ends = {"inputs": inputs, "outputs": _ints([*map(index, graph.outputs)])}
+        fields = {"name": graph.name, "tensors": tensors, "operators": operators, **ends}
+        self._subgraphs[position] = "SubGraph", fields
         return position
 
-    def _tensor(self, value: IRValue) -> Any:
+    def _starting_size(self, dim: Dim | None) -> int:
+        try:
+            return (
+                1
+                if dim is None
+                else dim
+                if isinstance(dim, int)
+                else max(dims.evaluate(dim, self._sizes), 1)
+            )
+        except (ZeroDivisionError, ValueError):
+            return 1
+
+    def _tensor(self, value: IRValue, index: Callable[[IRValue], int]) -> Any:
         type_ = value.initializer.type if value.initializer else value.type
-        if not isinstance(type_, TensorType):
+        if type_ is None and not self._is_part:
+            return "Tensor", {"name": value.name, "type": RESOURCE, "shape": _ints([])}
+        if not isinstance(type_, TensorType) or type_.dtype not in DTYPE_CODES:
             raise UnsupportedError(f"{quoted(value.name)} must be a tensor of a known element type")
-        signature = [dim if isinstance(dim, int) else -1 for dim in type_.shape or ()]
+        shape = type_.shape or ()
         fields = {
             "name": value.name,
             "type": DTYPE_CODES[type_.dtype],
-            "shape": _ints([*map(abs, signature)]),
-            "shape_signature": _ints(signature),
+            "shape": _ints([*map(self._starting_size, shape)]),
+            "has_rank": type_.shape is not None,
         }
-        if (q := value.quantization) is not None:
+        if not all(isinstance(dim, int) for dim in shape):
+            fields["shape_signature"] = _ints([n if isinstance(n, int) else -1 for n in shape])
+        if (blocks := getattr(value, "blocks", None)) is not None:
+            details = {"scales": index(blocks.scales), "zero_points": -1, "block_size": blocks.size}
+            fields["quantization"] = (
+                "QuantizationParameters",
+                {"details_type": BLOCKWISE, "details": ("BlockwiseQuantization", details)},
+            )
+        elif (q := value.quantization) is not None:
             fields["quantization"] = _quantization(q.scales, q.zero_points, q.axis or 0)
-        if value.initializer is not None and value.initializer.size:
-            fields["buffer"] = len(self._buffers)
-            self._buffers.append(("Buffer", {"data": _stored(value.initializer)}))
+        if value.initializer is not None:
+            fields["buffer"] = self._buffer(value.initializer)
         return "Tensor", fields
 
     def _operation(self, node: IRNode) -> dict[str, Any]:
         """The fields that tell what a node does."""
         op_type, attributes = node.op_type, {n: a.value for n, a in node.attributes.items()}
-        if op_type in ("READ_VARIABLE", "ASSIGN_VARIABLE", "DENSIFY"):
+        if self._is_part and op_type in ("READ_VARIABLE", "ASSIGN_VARIABLE", "DENSIFY"):
             op_type = "CONCATENATION" if op_type != "DENSIFY" else "CAST"  # Each makes a copy.
         key = (node.domain, op_type, node.version or 1)
         fields: dict[str, Any] = {"opcode_index": self._codes.setdefault(key, len(self._codes))}
@@ -158,34 +234,6 @@ class _Writer:
             f"builtin_options{union}": (table, options),
         }
 
-    def _place(self, item: Any) -> Any:
-        """Write a table, a vector or a string, and return its offset. A scalar is its own."""
-        builder = self._builder
-        if isinstance(item, str):
-            return builder.CreateString(encode_text(item))
-        if isinstance(item, np.ndarray):
-            builder.Prep(_ALIGNMENT, item.nbytes)
-            return builder.CreateNumpyVector(item)
-        if isinstance(item, list):
-            offsets = [*map(self._place, item)]
-            builder.StartVector(4, len(offsets), 4)
-            for offset in reversed(offsets):
-                builder.PrependUOffsetTRelative(offset)
-            return builder.EndVector()
-        return self._table(*item) if isinstance(item, tuple) else item
-
-    def _table(self, name: str, fields: Mapping[str, Any]) -> int:
-        builder, formals = self._builder, layout(name)
-        placed = {formals.fields[key]: self._place(item) for key, item in fields.items()}
-        builder.StartObject(formals.slots)
-        for field, item in placed.items():
-            if field.flags is number_types.UOffsetTFlags:
-                builder.PrependUOffsetTRelativeSlot(field.slot, item, 0)
-            else:
-                builder.PrependSlot(field.flags, field.slot, item, field.default)
-        offset: int = builder.EndObject()
-        return offset
-
 
 def _own_outputs(node: IRNode) -> int:
     """How many outputs a recurrent node has in a file, where its variables are not among them."""
@@ -208,11 +256,3 @@ def _operator_code(domain: str, op_type: str, version: int) -> Any:
 def _quantization(scales: Sequence[float], zero_points: Sequence[int], axis: int) -> Any:
     fields = {"scale": np.array(scales, "<f4"), "zero_point": np.array(zero_points, "<i8")}
     return "QuantizationParameters", {**fields, "quantized_dimension": axis}
-
-
-def _stored(tensor: IRTensor) -> Array:
-    if tensor.dtype is not DType.STRING:
-        return tensor.packed()
-    texts = [encode_text(text) for text in tensor.numpy().flat]
-    offsets = itertools.accumulate(map(len, texts), initial=4 * (len(texts) + 2))
-    return np.frombuffer(_ints([len(texts), *offsets]).tobytes() + b"".join(texts), np.uint8)

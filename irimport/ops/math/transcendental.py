@@ -41,7 +41,7 @@ __all__ = [
 
 # NumPy has no erf. For |x| <= 4, erf(x) = tanh(x * p(x * x)) within 1e-7 relative error, where p
 # has these coefficients (a minimax fit, highest power first). Beyond 4, erf is 1 in float32.
-_ERF_POLYNOMIAL = (
+ERF_POLYNOMIAL = (
     1.418952705e-07,
     -5.669051955e-06,
     8.763999186e-05,
@@ -60,11 +60,11 @@ def erf_kernel(x: Array) -> Any:
         return np.asarray(_exact_erf(x), x.dtype)
     x = np.clip(x, -4.5, 4.5)
     square = x * x
-    total = square * _ERF_POLYNOMIAL[0]
-    for coefficient in _ERF_POLYNOMIAL[1:-1]:
+    total = square * ERF_POLYNOMIAL[0]
+    for coefficient in ERF_POLYNOMIAL[1:-1]:
         total += coefficient
         total *= square
-    total += _ERF_POLYNOMIAL[-1]
+    total += ERF_POLYNOMIAL[-1]
     total *= x
     return np.tanh(total)
 

@@ -60,7 +60,7 @@ def block_quantized_linear(
     return TensorType(dtype, (*x.shape[:-1], out))
 
 
-def _unpacked_array(packed: Array, bits: int, dtype: Any) -> Array:
+def unpacked_array(packed: Array, bits: int, dtype: Any) -> Array:
     codes = np.empty((*packed.shape, 8 // bits), dtype)
     for place in range(8 // bits):
         codes[..., place] = (packed >> (place * bits)) & (2**bits - 1)
@@ -83,7 +83,7 @@ def _(
         zeros = np.broadcast_to(np.asarray(2 ** (bits - 1), wide), (out, blocks))
     elif zero_points.dtype == np.uint8:
         rows = zero_points.reshape(out, -(-blocks * bits // 8))
-        zeros = _unpacked_array(rows, bits, wide)[:, :blocks]
+        zeros = unpacked_array(rows, bits, wide)[:, :blocks]
     else:
         zeros = zero_points.astype(wide).reshape(out, blocks)
     factors, inputs = (
@@ -93,7 +93,7 @@ def _(
     result = np.empty((*x.shape[:-1], out), wide)
     step = max(_SCRATCH // max(depth, 1), 64)
     for part in (slice(start, start + step) for start in range(0, out, step)):
-        reals = _unpacked_array(weight[part], bits, wide)
+        reals = unpacked_array(weight[part], bits, wide)
         reals -= zeros[part, :, None]
         reals *= factors[part, :, None]
         matrix = reals.reshape(len(reals), blocks * length * 8 // bits)[:, :depth]

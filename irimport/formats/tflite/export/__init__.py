@@ -1,0 +1,1 @@
+"""Turning a converted model into one of TFLite's operators."""

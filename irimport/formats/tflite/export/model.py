@@ -1,0 +1,162 @@
+"""From a converted model to one of TFLite's operators."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from irimport.core.graph import CoreGraph, CoreModel, SourceNode, Value
+from irimport.core.state import as_called
+from irimport.formats.tflite.export import writers  # noqa: F401 (they fill the table)
+from irimport.formats.tflite.export.emitter import RUNTIMES
+from irimport.formats.tflite.export.floats import in_float32, needing_float64, with_float16_weights
+from irimport.formats.tflite.export.graph import Subgraph, Term, stored_term
+from irimport.formats.tflite.export.graph_writer import Writer
+from irimport.formats.tflite.export.kernels import Profile
+from irimport.formats.tflite.export.quantized_models import has_uint8_layers, quantization_passes
+from irimport.formats.tflite.export.sizes import starting_sizes
+from irimport.formats.tflite.export.table import TARGETS
+from irimport.formats.tflite.export.writers.control import fail_unless_zero
+from irimport.formats.tflite.writer import WrittenModel
+from irimport.ir import DType, Expr, TensorType
+from irimport.ir.errors import InputError, UnsupportedError
+from irimport.ir.names import Names
+from irimport.ir.quotes import listed, quoted
+from irimport.passes.definition import Pass
+from irimport.passes.layout import CHANNELS_LAST
+from irimport.passes.legalization import for_inference, legalize
+from irimport.passes.pipeline import CLEANUP, default_passes, run_passes, simplify
+from irimport.passes.weights import FOLD_WEIGHTS
+from irimport.targets.ties import unchecked_ties
+
+_FLOAT16, _FLOAT32 = Pass("tflite", with_float16_weights), Pass("tflite", in_float32)
+
+
+def as_tflite(model: CoreModel, profile: Profile) -> WrittenModel:
+    """Raises `UnsupportedError` with all that the profile's runtime cannot express."""
+    if profile == "micro":
+        _check_fixed(model.graph)
+    if (plain := for_inference(model)) is not model:
+        model = simplify(plain, default_passes())
+    doubles = needing_float64(model.graph)
+    keeps_uint8 = profile != "micro" and has_uint8_layers(model.graph)
+    ties = {
+        str(dim): [(model.graph.inputs.index(value), axis) for value, axis in places]
+        for dim, places in unchecked_ties(model.graph).items()
+    }
+    model = _lowered(model, profile, keeps_uint8)
+    out = Writer(model.graph, profile, keeps_uint8=keeps_uint8)
+    for node in doubles:
+        source = node.sources[-1] if node.sources else SourceNode(node.label, node.op_type, "", 1)
+        out.refusals.add(source, "it makes whole numbers of float64, which TFLite does not compute")
+    _write_main_graph(out, model, ties)
+    if refused := out.refusals.summary():
+        count = "1 operator" if len(refused) == 1 else f"{len(refused)} operators"
+        raise UnsupportedError(f"{count} cannot be written for {RUNTIMES[profile]}", refused)
+    graph = out.graph.closed("main")
+    return WrittenModel(graph, model.metadata, starting_sizes(model.graph))
+
+
+def _check_fixed(graph: CoreGraph) -> None:
+    tensors = [value for value in graph.inputs if isinstance(value.type, TensorType)]
+    loose = [v for v in tensors if not v.has_rank or any(isinstance(n, Expr) for n in v.shape)]
+    if loose:
+        shapes = listed(f"{quoted(value.name)} is {value.type}" for value in loose)
+        raise InputError(
+            f"{RUNTIMES['micro']} needs fixed sizes, and {shapes}. "
+            "Fix them with --dim NAME=SIZE or --shape, or with dims= or shapes="
+        )
+
+
+def _lowered(model: CoreModel, profile: Profile, keeps_uint8: bool) -> CoreModel:
+    """`model` in the ops that have writers. Lowering leaves more to fold, and more transposes."""
+    first = quantization_passes(model, keeps_uint8=keeps_uint8)
+    first = [*first, *([] if profile == "micro" else [_FLOAT16])]
+    model = run_passes(model, [*first, FOLD_WEIGHTS, CHANNELS_LAST, _FLOAT32], CLEANUP)
+    lowered = legalize(model, TARGETS[profile], CLEANUP)
+    if lowered is model:
+        return model
+    return legalize(
+        run_passes(lowered, [_FLOAT32, FOLD_WEIGHTS], CLEANUP), TARGETS[profile], CLEANUP
+    )
+
+
+def _write_main_graph(
+    out: Writer, model: CoreModel, ties: dict[str, list[tuple[int, int]]]
+) -> None:
+    graph, called = model.graph, as_called(model)
+    for value in graph.inputs:
+        if _is_expressible(out, value, "input"):
+            out.input(value)
+        else:
+            out[value] = out.stand_in(value)
+    out.graph.inputs = [out[value] for value in called.inputs]
+    handles = _read_state(out, model)
+    for value in graph.inputs:
+        if isinstance(value.type, TensorType):
+            out.sizes.offer_input(value)
+    for name, places in ties.items():
+        first, *others = (out.sizes.measure(graph.inputs[index], axis) for index, axis in places)
+        for other in others:
+            fail_unless_zero(out, out.binary("SUB", other, first), f"inputs must agree on {name}")
+    results = out.inline(graph)
+    for (handle, grid), content in zip(handles, results[len(called.outputs) :], strict=True):
+        out.append("ASSIGN_VARIABLE", [handle, out.on_grid(content, grid)], [], {}, is_effect=True)
+    if all([_is_expressible(out, value, "output") for value in called.outputs]):
+        pairs = zip(results, called.outputs, strict=False)
+        out.finish([out.on_grid(y, v.quantization or y.quantization) for y, v in pairs])
+        _name_ends(out.graph, called.inputs, called.outputs)
+
+
+def _is_expressible(out: Writer, value: Value, role: str) -> bool:
+    runtime = RUNTIMES[out.profile]
+    if not isinstance(value.type, TensorType):
+        problem = f"TFLite has only tensors, and no {value.type}"
+    elif out.held_as(value.dtype) is not value.dtype:
+        problem = f'{runtime} has no int64. Add the pass "int32"'
+    elif value.dtype is DType.FLOAT64 or not out.has("RESHAPE", value.dtype):
+        problem = f"{runtime} does not compute with {value.dtype}"
+    else:
+        return True
+    out.refusals.add(SourceNode(value.name, role, "", 1), problem)
+    return False
+
+
+def _read_state(out: Writer, model: CoreModel) -> list[tuple[Term, object]]:
+    """Make each tensor of the state a variable. Returns its handle, and the grid of its content."""
+    values = model.graph.inputs[len(model.graph.inputs) - len(model.state) :]
+    if not values:
+        return []
+
+    def handle(name: str) -> Term:
+        return out.append("VAR_HANDLE", [], [Term(None, name)], {"shared_name": name})[0]
+
+    with out.inside(Subgraph()) as start:
+        for each, value in zip(model.state, values, strict=True):
+            initial = stored_term(each.initial, each.before, out[value].quantization)
+            inputs = [handle(each.before), out.cast(initial, out[value].dtype)]
+            out.append("ASSIGN_VARIABLE", inputs, [], {}, is_effect=True)
+    out.append("CALL_ONCE", [], [], {"init_subgraph": start.closed("start")}, is_effect=True)
+    for each, value in zip(model.state, values, strict=True):
+        out.append("READ_VARIABLE", [handle(each.before)], [out[value]], {})
+    return [
+        (handle(s.before), out[v].quantization) for s, v in zip(model.state, values, strict=True)
+    ]
+
+
+def _name_ends(graph: Subgraph, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    """The ends get the model's names and types, and all other tensors names that differ."""
+    names = Names()
+    for term, value in zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True):
+        term.name, term.type = value.name, value.tensor_type
+        names.claim(value.name)
+    named, nodes = {*graph.inputs, *graph.outputs, None}, collections.deque(graph.nodes)
+    while nodes:
+        node = nodes.popleft()
+        inner = [x for each in node.subgraphs for x in each.inputs]
+        for term in (*node.inputs, *inner, *node.outputs):
+            if term not in named:
+                stem = "constant" if term.initializer else node.op_type.lower()
+                term.name = names.fresh(term.name or stem)
+                named.add(term)
+        nodes.extend(each for subgraph in node.subgraphs for each in subgraph.nodes)

@@ -1,0 +1,39 @@
+"""The exporter of .tflite files. Like the format, it imports the schema only when it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from irimport.core.graph import CoreModel
+from irimport.exporter import Exporter
+from irimport.formats.tflite.format import TFLITE
+from irimport.ir import IRModel
+
+
+class TFLiteExporter(Exporter):
+    """Passes come between its steps of lowering, so `translate` legalizes."""
+
+    name, suffixes = TFLITE.name, TFLITE.suffixes
+
+    def translate(
+        self, model: CoreModel, *, profile: Literal["litert", "micro"] = "litert"
+    ) -> IRModel:
+        """`model` in the builtin operators of LiteRT, or of TensorFlow Lite Micro."""
+        from irimport.formats.tflite.export.model import as_tflite
+
+        return as_tflite(model, profile)
+
+    def writes_as_is(self, model: IRModel, options: Mapping[str, Any]) -> bool:
+        """A loaded TFLite model stays as it is, unless it is to suit another runtime."""
+        return model.format == self.name and options.get("profile") != "micro"
+
+    def write(
+        self, model: IRModel, path: Path, *, progress: Callable[[int, int], None] | None = None
+    ) -> None:
+        """Store a model whose operators are TFLite's."""
+        TFLITE.write(model, path, progress=progress)
+
+
+TFLITE_EXPORTER = TFLiteExporter()
