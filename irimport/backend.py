@@ -9,6 +9,7 @@ import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
 from irimport.api.convert import convert
+from irimport.api.extensions import TargetLike
 from irimport.api.load import ModelSource
 from irimport.api.runner import ArrayRunner
 from irimport.formats.onnx.format import ONNX
@@ -16,7 +17,6 @@ from irimport.formats.onnx.graph import standard_domain
 from irimport.formats.onnx.node_inputs import node_inputs
 from irimport.formats.onnx.single_node import single_node_model
 from irimport.ir.errors import InputError, InvalidModelError, LimitError, UnsupportedError
-from irimport.targets import Target
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -42,7 +42,7 @@ def supports_device(device: str) -> bool:
 
 
 def is_compatible(
-    model: ModelSource, device: str = "CPU", *, target: str | Target = "numpy", **options: Any
+    model: ModelSource, device: str = "CPU", *, target: TargetLike = "numpy", **options: Any
 ) -> bool:
     """Whether the model converts for `target`, on a device that is supported."""
     if not supports_device(device):
@@ -55,7 +55,7 @@ def is_compatible(
 
 
 def prepare(
-    model: ModelSource, device: str = "CPU", *, target: str | Target = "numpy", **options: Any
+    model: ModelSource, device: str = "CPU", *, target: TargetLike = "numpy", **options: Any
 ) -> PreparedModel:
     """Convert and build whatever `load` takes. `options` are those of `convert`."""
     if not supports_device(device):

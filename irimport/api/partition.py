@@ -14,7 +14,7 @@ from irimport.api import partition_folder
 from irimport.api.convert import as_core
 from irimport.api.devices import Device, devices_for, listing
 from irimport.api.draw import draw
-from irimport.api.extensions import Rules, load_with_rules
+from irimport.api.extensions import Rules, TargetLike, find_target, load_with_rules
 from irimport.api.extract import cutter_for
 from irimport.api.load import IRM_SUFFIX, ModelSource, format_of, local_path
 from irimport.api.save import save
@@ -54,8 +54,9 @@ class Partition:
 
 def partition(
     source: ModelSource,
-    devices: Sequence[Device] | str | os.PathLike[str],
+    devices: Sequence[Device] | str | os.PathLike[str] = (),
     *,
+    target: TargetLike | None = None,
     rules: Rules = (),
     types: Mapping[str, Type] | None = None,
 ) -> Partition:
@@ -65,6 +66,7 @@ def partition(
         source: What `load` takes, or a converted model.
         devices: The devices, the preferred first: a node goes to the first that takes it.
             Or the path of a config file of Samsung ONE's onnx-subgraph tool.
+        target: In place of `devices`: a target, which gets what it can take. "CPU" gets the rest.
         rules: Rules of your own, which tell the types of a custom operator's results.
         types: The types of results that nothing can infer, by name.
 
@@ -72,6 +74,11 @@ def partition(
         UnsupportedError: Naming each op that no device takes, or the limit that cannot be met.
     """
     path = local_path(source).absolute() if isinstance(source, str | os.PathLike) else None
+    if target is not None:
+        if devices:
+            raise InputError("partitioning takes devices or a target, not both")
+        found = find_target(target)
+        devices = [Device(found.name, found), Device("host" if found.name == "CPU" else "CPU")]
     if isinstance(devices, str | os.PathLike):
         model, rules = load_with_rules(source, rules)
         whole = partition(model, devices_for(model, Path(devices), rules), rules=rules, types=types)

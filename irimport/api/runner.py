@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from irimport.api.convert import built_for, convert
-from irimport.api.extensions import find_target
+from irimport.api.extensions import TargetLike, find_target
 from irimport.api.load import ModelSource
 from irimport.core.graph import Value, all_nodes
 from irimport.core.state import as_called
@@ -42,7 +42,7 @@ def _blaming(target: Target, task: str) -> Iterator[None]:
 class ArrayRunner:
     """A model built for `target`, with arrays in and out. `options` are those of `convert`."""
 
-    def __init__(self, source: ModelSource, target: str | Target, **options: Any) -> None:
+    def __init__(self, source: ModelSource, target: TargetLike, **options: Any) -> None:
         self._target = find_target(target)
         converted = convert(source, self._target, **options)
         self.graph = as_called(converted)

@@ -10,7 +10,7 @@ from irimport.core.graph import CoreGraph, CoreNode
 from irimport.ir import IRModel, IRNode, topological_order
 from irimport.ir.errors import InvalidModelError, UnsupportedError
 from irimport.passes.legalization import legalize
-from irimport.passes.pipeline import default_passes
+from irimport.passes.pipeline import default_passes, find_passes, run_passes
 from irimport.rules import RuleSet
 from irimport.surgery.extraction import Cutter
 from irimport.surgery.partition import Unit, inputs_of
@@ -86,12 +86,14 @@ class Trial:
 
     def _lowered(self) -> CoreGraph | None:
         """The whole model in the target's ops and those that it lacks, less unknown operators."""
+        defaults = default_passes()
         for model in self._importable():
             try:
-                converted = convert(model(), rules=self._all_rules, passes=self._target.passes)
+                converted = convert(model(), rules=self._all_rules)
+                converted = run_passes(converted, find_passes(self._target.passes, {}), defaults)
             except (UnsupportedError, InvalidModelError):
                 continue
-            return legalize(converted, self._target, default_passes()).graph
+            return legalize(converted, self._target, defaults).graph
         return None
 
     def _importable(self) -> Iterator[Callable[[], IRModel]]:

@@ -36,7 +36,9 @@ ModelPath = Annotated[
 TargetName = Annotated[
     str | None,
     typer.Option(
-        "--target", metavar="T", help="numpy, primitives, torch, torch.nn, or an installed plug-in."
+        "--target",
+        metavar="T",
+        help="numpy, primitives, torch, torch.nn, an installed plug-in, or a .toml or .py file.",
     ),
 ]
 Inputs = Annotated[

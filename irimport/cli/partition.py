@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 from irimport import api
 from irimport.api.draw import SUFFIXES, renderer
-from irimport.cli.options import ExternalData, ModelPath, RuleFiles
+from irimport.cli.options import ExternalData, ModelPath, RuleFiles, TargetName
 from irimport.cli.terminal import show, show_table
 from irimport.files import check_not_input
 
@@ -30,12 +30,13 @@ class PartitionCommand(TyperCommand):
 
 def partition(
     model: ModelPath,
-    config: Annotated[
-        Path, typer.Option(metavar="DEVICES.json", help="What the NPU and the CPU take.")
-    ],
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="DIR", help="For the parts and the manifest.")
     ],
+    config: Annotated[
+        Path | None, typer.Option(metavar="DEVICES.json", help="What the NPU and the CPU take.")
+    ] = None,
+    target: TargetName = None,
     draw: Annotated[
         str | None,
         typer.Option(
@@ -45,11 +46,13 @@ def partition(
     external_data: ExternalData = False,
     rules: RuleFiles = None,
 ) -> None:
-    """Cut a model into parts for an NPU and a CPU, which run one after another."""
+    """Cut a model into parts for an NPU or a target, and a CPU, which run one after another."""
+    if (config is None) == (target is None):
+        raise typer.BadParameter("give one of the two", param_hint="--config or --target")
     picture = None if draw is None else Path(draw or output / _PICTURE)
     if picture is not None:
         renderer(picture)  # What cannot be drawn is told before anything is written.
-    result = api.partition(model, config, rules=rules or ())
+    result = api.partition(model, config or (), target=target, rules=rules or ())
     if picture is not None:
         check_not_input(picture)
     result.save(output, external_data=external_data or None)

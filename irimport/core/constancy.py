@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from irimport.core.graph import Value
 
-_MAX_VALUES = 256
+_MAX_VALUES = 64
 """No weight is prepared by more nodes, and this ends the search behind an activation."""
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from irimport import ops
 from irimport.core.graph import CoreNode
+from irimport.core.scratch import scratch_builder
 from irimport.ir import Dim, DType, IRGraph, IRNode, IRValue, topological_order
 from irimport.surgery.queries import is_constant
 
@@ -118,6 +119,12 @@ def _first_element(
 ) -> int | None:
     """Where a view begins in its operand, if it holds consecutive elements in their order."""
     op, params = node.op, node.params
+    if op.domain and op.decompose is not None:  # A target's own op is what it stands for.
+        with scratch_builder().active() as builder:
+            op.decompose(*node.inputs, **params)
+        if len(builder.nodes) != 1:
+            return None if builder.nodes else 0
+        return _first_element(builder.nodes[0], index, whole, part, evaluate)
     if op in (ops.reshape, ops.identity, ops.broadcast):
         return 0 if math.prod(part) == math.prod(whole) else None
     if op is ops.transpose:

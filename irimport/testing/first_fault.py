@@ -26,7 +26,7 @@ from irimport.ir import (
     Type,
 )
 from irimport.ir.dims import is_anonymous
-from irimport.ir.errors import IRImportError
+from irimport.ir.errors import IRImportError, UnsupportedError
 from irimport.ir.quotes import quoted
 from irimport.ir.types import map_dims
 from irimport.rules.plan import Plan
@@ -122,7 +122,7 @@ class Localizer:
         # Watching a value that is fused away would prevent that fusion.
         watched = [value for value in self._watched if value.name in self._converted.values]
         model = self._submodel(self.nodes, watched, self._given, ())
-        outputs = ArrayRunner(model, self._target, **self._options)(self._inputs)
+        outputs = self._built(model)(self._inputs)
         ours = dict(zip(watched, outputs, strict=True))
         value = next((v for v in watched if differs(ours[v], self._known[v])), None)
         if value is None or value.producer is None:
@@ -131,7 +131,7 @@ class Localizer:
         alone = self._submodel(nodes, [value], known, ())
         (expected,) = self._format.oracle(alone)({formal.name: x for formal, x in known.items()})
         difference = beyond_rounding(ours[value], expected, _arrays(known.values()))
-        if difference is None or ArrayRunner(alone, self._target, **self._options).is_random:
+        if difference is None or self._built(alone).is_random:
             return value.producer
         return self._divergence([value.producer], largest_error(ours[value], expected), difference)
 
@@ -165,7 +165,17 @@ class Localizer:
         fixed = {v for v, x in known.items() if v not in self._varying or _is_list(x)}
         model = self._submodel(nodes, outputs, known, fixed)
         inputs = {value.name: x for value, x in known.items() if value not in fixed}
-        return ArrayRunner(model, self._target, **self._options), inputs
+        return self._built(model), inputs
+
+    def _built(self, part: IRModel) -> ArrayRunner:
+        """A target may take nodes only once they are fused. Alone, their rules are checked."""
+        try:
+            return ArrayRunner(part, self._target, **self._options)
+        except UnsupportedError as error:
+            try:
+                return ArrayRunner(part, "numpy", **self._options)
+            except UnsupportedError:
+                raise error from None
 
     def _closure(
         self, group: Sequence[IRNode], known: Mapping[IRValue, Any]

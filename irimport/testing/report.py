@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
-from irimport.api.extensions import find_target
+from irimport.api.extensions import TargetLike, find_target
 from irimport.ir.errors import InputError
-from irimport.targets import Target
 from irimport.testing.cases import Outcome, Status, node_cases, run_case
 
 
@@ -43,7 +42,7 @@ class Conformance:
 
 
 def conformance(
-    target: str | Target,
+    target: TargetLike,
     *,
     operators: Collection[str] = (),
     sample: int | None = None,
@@ -52,7 +51,7 @@ def conformance(
     """Run ONNX's node cases on a target.
 
     Args:
-        target: A target, or the name of an installed one.
+        target: A target, the name of an installed one, or its .py or .toml file.
         operators: Run only the cases of these operators.
         sample: Run only so many cases: a random choice, but the same one each time.
         progress: Told how many cases are done, out of how many.

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irimport import plugins
-from irimport.api.extensions import Rules, chosen_format, rule_sets
+from irimport.api.extensions import Rules, TargetLike, chosen_format, rule_sets
 from irimport.api.load import load_among
 from irimport.api.runner import ArrayRunner
 from irimport.ir import SourceFormat
 from irimport.ir.tensors import as_array
-from irimport.targets import Target
 from irimport.testing.comparison import mismatch
 
 
@@ -24,7 +23,7 @@ def check_rule(
     rules: Rules = (),
     opset: int | None = None,
     outputs: int = 1,
-    targets: Sequence[str | Target] = ("numpy", "primitives"),
+    targets: Sequence[TargetLike] = ("numpy", "primitives"),
     rtol: float = 1e-4,
     atol: float = 1e-5,
     format: str | SourceFormat | None = None,

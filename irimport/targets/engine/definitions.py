@@ -33,26 +33,24 @@ class Definition:
     forms: Sequence[Form]
 
     def conditions(self, form: Form) -> list[str]:
-        """In words, what sets the nodes that `form` covers apart from the others of its root op."""
+        """In words, what a node of the one core op in `form` must be like."""
         root, texts = form.root, []
-        inputs = {formal.name: formal for formal in self.op.inputs}
         for formal, term in zip(root.op.inputs, root.operands, strict=False):
             if isinstance(term, Scalar):
-                texts.append(f"{formal.name} is {shown(term.tree)}")
-            elif not isinstance(term, Input):
-                texts.append(f"{formal.name} is the result of {term.op.name}")
-            elif formal.optional and not inputs[term.name].optional:
-                texts.append(f"{formal.name} is there, or has a neutral value")
+                text = "a number" if shown(term.tree) in self.attributes else shown(term.tree)
+                texts.append(f"{formal.name} is {text}")
         if root.op.signature.is_variadic and not self.op.signature.is_variadic:
             texts.append(f"it has {len(root.operands)} operands")
         used = [shown(tree) for tree in root.params.values()]
-        for name, parameter in root.op.signature.parameters.items():
+        # A weight of `linear` is turned to suit the op.
+        parameters = {} if root.op is ops.linear else root.op.signature.parameters
+        for name, parameter in parameters.items():
             text = shown(root.params[name]) if name in root.params else printed(parameter.default)
             own = self.attributes.get(text) if used.count(text) == 1 else None
             if own is None and name not in root.op.traits.training:
-                texts.append(f"{name} is {text}")
+                texts.append(f"{name}={text}")
             elif own is not None and own.choices and own.choices != parameter.choices:
-                texts.append(f"{name} is one of {printed(tuple(own.choices))}")
+                texts.append(f"{name} in {printed(tuple(own.choices))}")
             elif own is not None and own.parameter.kind is not parameter.kind:
                 texts.append(f"{name} fits in {own.parameter.kind}")
         return [*texts, *([str(self.when)] if self.when else [])]
@@ -115,7 +113,7 @@ def _outside(type_: Type, own: set[str]) -> Type:
 
 def _is_view(form: Form, inputs: Sequence[OperandDef]) -> bool:
     root = form.root
-    return root.op in (ops.reshape, ops.identity) and root.operands[0] == Input(inputs[0].name)
+    return root.op.traits.view and root.operands[0] == Input(inputs[0].name)
 
 
 def spelt_out(op: AnyOp, inputs: Sequence[OperandDef], attributes: Sequence[str]) -> str:

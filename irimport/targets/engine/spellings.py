@@ -17,6 +17,7 @@ from irimport.core.graph import CoreNode, Value
 from irimport.core.op import AnyOp
 from irimport.ir import Dim, DType, dims
 from irimport.ir.errors import OperandError
+from irimport.passes.rewrite.expressions import scalar_of
 from irimport.passes.weights.views import is_reshape
 
 RESPELT_FROM: Mapping[AnyOp, Sequence[AnyOp]] = {
@@ -137,6 +138,21 @@ def _on_last_axis(op: AnyOp, x: Value, *, axis: int) -> Any:
     return ops.move_axis(op(ops.move_axis(x, axis, -1), axis=-1), -1, axis)
 
 
+def _as_slice(_: AnyOp, x: Value, indices: Value, *, axis: int) -> Any:
+    index, size = scalar_of(indices), x.shape[axis]
+    _require(index is not None and isinstance(size, int) and -size <= index < size)
+    one = ops.narrow(x, axis, index % size, 1)  # type: ignore[operator,arg-type]
+    return ops.reshape(one, shape=[*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
+
+
+def _on_first_axis(op: AnyOp, x: Value, indices: Value, *, axis: int) -> Any:
+    _require(axis)
+    y, count = op(ops.move_axis(x, axis, 0), indices, axis=0), indices.rank
+    return ops.transpose(
+        y, perm=[*range(count, count + axis), *range(count), *range(count + axis, y.rank)]
+    )
+
+
 def _keeping_or_not(op: AnyOp, x: Value, *, keep: bool, **params: Any) -> Any:
     axes = params["axes"] if "axes" in params else [params["axis"]]
     return (ops.unsqueeze if keep else ops.squeeze)(op(x, keep=not keep, **params), *axes)
@@ -160,6 +176,11 @@ def _broadcast_first(op: AnyOp, *operands: Value) -> Any:
 def _as_sum(_: AnyOp, x: Value, y: Value) -> Any:
     _require(x.dtype.is_float)
     return x + y * -1
+
+
+def _as_product(_: AnyOp, x: Value, y: Value) -> Any:
+    _require(scalar_of(y) == 2 and y.rank <= x.rank)
+    return x * x
 
 
 def _as_reshape(_: AnyOp, x: Value, *, perm: Sequence[int]) -> Any:
@@ -190,7 +211,10 @@ DETOURS: Sequence[tuple[Sequence[AnyOp], Callable[..., Any]]] = (
     (_SOFTMAXES, _on_last_axis),
     ((*_REDUCTIONS, ops.argmax, ops.argmin), _keeping_or_not),
     ((ops.reduce_mean, ops.reduce_max), _as_pool),
+    ((ops.gather,), _as_slice),
+    ((ops.gather,), _on_first_axis),
     ((ops.sub,), _as_sum),
+    ((ops.power,), _as_product),
     ((*_BINARY, ops.equal, ops.less, ops.select), _broadcast_first),
     ((ops.transpose,), _as_reshape),
     ((ops.attention,), _with_additive_mask),

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from irimport import ops
 from irimport.core.constancy import follows_from_weights
 from irimport.core.graph import CoreModel, CoreNode, all_nodes
 from irimport.core.op import AnyOp
 from irimport.core.scratch import scratch_builder
-from irimport.ir import DType
+from irimport.ir import DType, Expr
 from irimport.ir.errors import OperandError, UnsupportedError
 from irimport.passes.definition import Pass, with_graph
+from irimport.passes.layout import CHANNELS_LAST
 from irimport.passes.legalization import legalize, store_refused, stored
-from irimport.passes.pipeline import CLEANUP, PassLike, simplify
+from irimport.passes.pipeline import CLEANUP, PassLike, find_passes, simplify
 from irimport.rules import RuleSet
 from irimport.rules.formulas.evaluation import failing_part
+from irimport.rules.formulas.syntax import shown
 from irimport.targets.engine.definitions import Definition, names_of
 from irimport.targets.engine.selection import Selector
 from irimport.targets.engine.spellings import DETOURS
 from irimport.targets.numpy import NUMPY
 from irimport.targets.target import Target
+
+T = TypeVar("T")
+
+_MAX_ANSWERS = 10_000
 
 _MAX_DETOURS = 3
 """So many may follow one another, as from one axis to two, to no padding, to the other layout."""
@@ -33,6 +39,20 @@ _EXPANDING = (ops.dequantize, ops.broadcast, ops.tile)
 
 def _is_constant(node: CoreNode) -> bool:
     return bool(node.outputs) and follows_from_weights(node.outputs[0])
+
+
+def _likeness(node: CoreNode) -> Hashable:
+    """All that a form can tell about a node by itself, and nothing that keeps its graph alive."""
+    facts: list[Any] = [node.op, *node.params.values()]
+    for x in filter(None, node.inputs):
+        shape = getattr(x.type, "shape", None) or ()
+        facts += [x.type, *((dim.low, dim.high) for dim in shape if isinstance(dim, Expr))]
+        facts.append(None if x.known is None else x.known.tobytes())
+        facts.append(None if x.symbolic is None else tuple(x.symbolic.flat))
+        maker = x.producer
+        facts.append(maker.params["perm"] if maker and maker.op is ops.transpose else None)
+        facts.append(follows_from_weights(x))
+    return (*facts, *(x and node.inputs.index(x) for x in node.inputs))
 
 
 class Engine(Target):
@@ -64,11 +84,20 @@ class Engine(Target):
         self.definitions = {each.op: each for each in definitions}
         self._selector = Selector(definitions, dtypes)
         self._dtypes = dtypes
+        self._answers: dict[Hashable, Any] = {}
         called = {call.op for _, form in self._selector.forms for call in form.root.walk()}
         self._expanding = {*called, *core_ops}.intersection(_EXPANDING)
-        passes = [*passes, Pass("store_constants", self._with_constants_stored)]
+        passes = find_passes(passes, {})
+        if self._has_only_channels_last() and CHANNELS_LAST.name not in (p.name for p in passes):
+            passes.append(CHANNELS_LAST)
+        passes.append(Pass("store_constants", self._with_constants_stored))
         super().__init__(name, rules=rules, patterns=self._selector.patterns(), passes=passes)
         self.declare(*core_ops, *self.definitions)
+
+    def _has_only_channels_last(self) -> bool:
+        calls = (call for _, form in self._selector.forms for call in form.root.walk())
+        flags = [call.params.get("channels_last") for call in calls if call.op is ops.conv]
+        return bool(flags) and all(flag and shown(flag).lower() == "true" for flag in flags)
 
     def takes(self, op: AnyOp) -> bool:
         """Whether the engine takes at least some nodes of `op` by themselves."""
@@ -76,24 +105,35 @@ class Engine(Target):
 
     def conditions(self, op: AnyOp) -> list[str]:
         """For each op of the engine that stands for `op`, which nodes it does so for."""
-        common = [f"its types are {', '.join(map(str, self._dtypes))}"] if self._dtypes else []
+        common = [f"in {' or '.join(map(str, self._dtypes))}"] if self._dtypes else []
         if op.full_name in self.ops:
             when = self.definitions[op].when if op in self.definitions else None
-            text = " and ".join([*super().conditions(op), *([str(when)] if when else []), *common])
+            text = ", ".join([*super().conditions(op), *([str(when)] if when else []), *common])
             return [text] if text else []
         texts = []
         for definition, form in self._selector.forms_for(op):
-            other = [] if form.root.op is op else [f"it can be written as {form.root.op.name}"]
+            other = [] if form.root.op is op else [f"written as {form.root.op.name}"]
             if not (parts := [*other, *definition.conditions(form), *common]):
                 return []
-            texts.append(f"as {definition.op.name}, {' and '.join(parts)}")
+            texts.append(f"{definition.op.name}: {', '.join(parts)}")
         return list(dict.fromkeys(texts))
 
     def accepts(self, node: CoreNode) -> bool:
         """Whether `node` is of one of the engine's ops, or will become one."""
         if self._is_listed(node):
             return not self._own_objections(node)
-        return any(self._selector.choices(node))
+        return self._remembered("accepts", node, lambda: any(self._selector.choices(node)))
+
+    def _remembered(self, question: str, node: CoreNode, answer: Callable[[], T]) -> T:
+        """The legalizer asks many times, and a model repeats a few layers."""
+        if not (self._selector.forms_for(node.op) or any(node.op in each for each, _ in DETOURS)):
+            return answer()
+        if len(self._answers) > _MAX_ANSWERS:
+            self._answers = {}
+        answers, key = self._answers, (question, _likeness(node))
+        if key not in answers:
+            answers[key] = answer()
+        return answers[key]  # type: ignore[no-any-return]
 
     def objections(self, node: CoreNode) -> list[str]:
         """What the ops that come closest to `node` need."""
@@ -119,7 +159,8 @@ class Engine(Target):
         """The shortest detour that leads to the engine's ops, if there is one."""
         depths = () if _is_constant(node) else range(1, _MAX_DETOURS + 1)
         found = (self._detour(node, depth) for depth in depths)
-        return super().lowering(node) or next(filter(None, found), None)
+        shortest = functools.partial(next, filter(None, found), None)
+        return super().lowering(node) or self._remembered("lowering", node, shortest)
 
     def _detour(self, node: CoreNode, depth: int) -> Callable[..., Any] | None:
         for function in (each for taken, each in DETOURS if depth and node.op in taken):
