@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Iterator
 
 import attrs
 
@@ -22,6 +23,13 @@ def settle_roles(graph: CoreGraph) -> None:
     """
     if not any(value.is_weight and value.provenance.role is None for value in graph.initializers):
         return
+    for value in read_as_tables(graph):
+        if value.provenance.role is None:
+            value.provenance = attrs.evolve(value.provenance, role=Role.BUFFER)
+
+
+def read_as_tables(graph: CoreGraph) -> Iterator[Value]:
+    """The weights that ops read as statistics, scales or angles, or multiply with positions."""
     pending: list[Value | None] = []
     products = CORE_OPS["mul"], CORE_OPS["matmul"]
     for node in all_nodes(graph):
@@ -38,8 +46,8 @@ def settle_roles(graph: CoreGraph) -> None:
             producer.op.traits.view or producer.op.name in _MOVING
         ):
             pending += producer.inputs
-        elif value.is_weight and value.provenance.role is None:
-            value.provenance = attrs.evolve(value.provenance, role=Role.BUFFER)
+        elif value.is_weight:
+            yield value
 
 
 def _factors_of_positions(node: CoreNode) -> list[Value]:

@@ -16,7 +16,7 @@ from irimport.ir.interfaces import (
 )
 from irimport.ir.kinds import Kind
 from irimport.ir.order import topological_order
-from irimport.ir.provenance import Provenance, Role
+from irimport.ir.provenance import Folding, Provenance, Role
 from irimport.ir.quantization import Quantization
 from irimport.ir.scopes import Scope
 from irimport.ir.state import State
@@ -37,6 +37,7 @@ __all__ = [
     "DType",
     "Dim",
     "Expr",
+    "Folding",
     "Graph",
     "GraphValue",
     "IRAttribute",

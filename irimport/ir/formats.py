@@ -13,7 +13,7 @@ from irimport.ir.definitions import IROpDef
 from irimport.ir.dtypes import Array, DType
 from irimport.ir.errors import FileError, InputError, InvalidModelError, PluginError
 from irimport.ir.graph import Graph, GraphValue, Model, Node
-from irimport.ir.interfaces import IRModel, IRValue
+from irimport.ir.interfaces import IRModel, IRNode, IRValue
 from irimport.ir.provenance import Provenance
 from irimport.ir.tensors import Tensor
 from irimport.ir.types import Type
@@ -67,6 +67,13 @@ class SourceFormat(abc.ABC):
     def provenance(self, model: IRModel) -> Callable[[IRValue], Provenance]:  # noqa: ARG002
         """A function that tells what a stored value of `model` was to the original network."""
         return lambda value: Provenance.of_name(value.name)
+
+    def copies(self, model: IRModel) -> Mapping[IRNode, Mapping[int, Provenance]]:  # noqa: ARG002
+        """The operands that were weights of their own until an exporter merged equal tensors.
+
+        Each node has them by position. Those with the same `Provenance` object are one weight.
+        """
+        return {}
 
     def operators(self) -> Iterable[tuple[str, str]]:
         """The domain and op type of every operator that has a definition."""

@@ -18,6 +18,17 @@ class Role(enum.StrEnum):
     """It is part of the code, and no checkpoint has it."""
 
 
+class Folding(enum.StrEnum):
+    """What an exporter has done to the checkpoint's tensors to get a stored one."""
+
+    TRANSPOSED = "transposed"
+    """It is the transpose of the matrix with its key."""
+    COMPUTED = "computed"
+    """It has other elements. Its key, if any, is that of the only tensor that went into it."""
+    UNKNOWN = "unknown"
+    """The file does not tell. It may have the same elements in another layout."""
+
+
 @attrs.frozen
 class Provenance:
     """What a source tells of a stored tensor.
@@ -26,11 +37,17 @@ class Provenance:
         role: None if the source cannot tell. Then its type and the ops that read it decide.
         key: Its dotted path in the network. Empty if an exporter made its name up.
         verbatim: Whether a checkpoint of the network has this very tensor under that key.
+        aliases: Further keys under which the checkpoint has it.
+        frozen: Whether it is a parameter that gets no gradient.
+        folding: None unless an exporter has made it out of tensors of the checkpoint.
     """
 
     role: Role | None = None
     key: str = ""
     verbatim: bool = False
+    aliases: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    frozen: bool = attrs.field(default=False, kw_only=True)
+    folding: Folding | None = attrs.field(default=None, kw_only=True)
 
     @classmethod
     def of_name(cls, name: str) -> Provenance:
@@ -42,7 +59,8 @@ class Provenance:
 
     def derived(self) -> Provenance:
         """That of a tensor which is computed from this one, and takes its place."""
-        return attrs.evolve(self, verbatim=False)
+        folding = Folding.UNKNOWN if self.folding is Folding.TRANSPOSED else self.folding
+        return attrs.evolve(self, verbatim=False, aliases=(), folding=folding)
 
 
 CONSTANT = Provenance(Role.CONSTANT)

@@ -11,28 +11,32 @@ from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.core.views import holds_only, viewed
-from irimport.ir import Provenance, Role
+from irimport.ir import Folding, Provenance, Role
 from irimport.modules.layer_ops import channel_prelu, embedding
+from irimport.modules.modes import active_batch_norm, active_dropout, with_active_layers
+from irimport.modules.rearrangements import rearranged_weights
 from irimport.modules.recurrent import recurrent, side_by_side, weight_names, with_recurrent_layers
-from irimport.modules.weights import rearranged_weights, store_operands, tie_heads
+from irimport.modules.stacks import with_stacks
+from irimport.modules.weights import store_operands, tie_heads, unfold_transposes
 from irimport.passes.cleanup.dead_code import remove_dead_code
 from irimport.passes.cleanup.identities import IDENTITIES
 from irimport.passes.fusion.images import NORMALIZED, by_channel, node_of
 from irimport.passes.rewrite.expressions import call, var
-from irimport.passes.rewrite.pattern import rewrite
+from irimport.passes.rewrite.pattern import Pattern, rewrite
 from irimport.passes.rewrite.rewriter import Rewriter
 
 _AFFINE = (None, "weight", "bias")
 _NAMES: Mapping[AnyOp, Sequence[str | None]] = {
     **dict.fromkeys([ops.linear, ops.conv, ops.conv_transpose, embedding, channel_prelu], _AFFINE),
     **dict.fromkeys([ops.layer_norm, ops.rms_norm, ops.group_norm, ops.instance_norm], _AFFINE),
-    ops.batch_norm: (*_AFFINE, "running_mean", "running_var"),
+    **dict.fromkeys([ops.batch_norm, active_batch_norm], (*_AFFINE, "running_mean", "running_var")),
     ops.block_quantized_linear: (None, "weight", "scales", "zero_points", "bias"),
-    ops.dropout: (),
+    **dict.fromkeys([ops.dropout, active_dropout], ()),
 }
 """What checkpoints call each operand of a layer. None is an input."""
 
-_NORMS = (ops.layer_norm, ops.rms_norm, ops.group_norm, ops.instance_norm)
+NORMS = (ops.layer_norm, ops.rms_norm, ops.group_norm, ops.instance_norm)
+_POSITIONS = (ops.iota, ops.argmax, ops.argmin, ops.argsort)
 
 
 def held_operands(node: CoreNode) -> dict[str, Value] | None:
@@ -46,22 +50,35 @@ def held_operands(node: CoreNode) -> dict[str, Value] | None:
 def layer_weights(node: CoreNode) -> dict[str, Value] | None:
     """`held_operands`, if each is a weight that can lie under that name in a checkpoint."""
     held = held_operands(node)
-    if held is None or (node.op in _NORMS and not held):
-        return None
-    for name, value in held.items():
+    for name, value in (held or {}).items():
         is_fixed = name.startswith("running") or (
             node.op is ops.block_quantized_linear and name != "bias"
         )
         if not (value.in_checkpoint if is_fixed else value.role is Role.PARAMETER):
             return None
-        owner, _, leaf = value.provenance.key.rpartition(".")
-        if value.provenance.verbatim and not (owner and leaf == name):
+        told = value.provenance
+        owner, _, leaf = told.key.rpartition(".")
+        if told.verbatim and not (owner and leaf == name):
+            return None
+        # It would take the key of a tensor that had other numbers, such as the w of `1 + w`.
+        if told.folding and (node.op in NORMS or (told.folding is Folding.COMPUTED and told.key)):
             return None
     return held
 
 
 def with_layers(graph: CoreGraph) -> CoreGraph:
     """`graph` in which as many nodes as can be have `layer_weights`."""
+    graph = with_active_layers(unfold_transposes(graph))
+    graph = with_layer_ops(graph, [rewrite(OWN_AFFINE)(own_affine), _separate_bias])
+    graph = remove_dead_code(tie_heads(graph))
+    stacked = with_stacks(graph)
+    return (
+        graph if stacked is graph else remove_dead_code(Rewriter(stacked, IDENTITIES).rewritten())
+    )
+
+
+def with_layer_ops(graph: CoreGraph, patterns: Sequence[Pattern]) -> CoreGraph:
+    """`graph` in the ops of layers, after `patterns`, with weights stored as those take them."""
     graph = with_recurrent_layers(graph)
     origins = rearranged_weights(graph)
 
@@ -70,10 +87,8 @@ def with_layers(graph: CoreGraph) -> CoreGraph:
 
     def visit(node: CoreNode, new: Rebuilder) -> Value | Sequence[Value] | None:
         if node.op is ops.gather:
-            return (
-                _lookup(*new.operands(node), **node.params) if is_trained(node.inputs[0]) else None
-            )
-        if node.op in _NORMS:
+            return _lookup(node, *new.operands(node)) if is_trained(node.inputs[0]) else None
+        if node.op in NORMS:
             x, *affine = new.operands(node)
             return new.copy(node, [x, *map(_unless_neutral, affine, (1, 0))])
         if node.op is ops.block_quantized_linear:
@@ -86,26 +101,41 @@ def with_layers(graph: CoreGraph) -> CoreGraph:
         return _channel_prelu(*new.operands(node)) if node.op is ops.prelu else None
 
     graph = rebuild(graph, visit)
-    patterns: list[Any] = [*IDENTITIES, _own_affine, _separate_bias, side_by_side]
-    graph = remove_dead_code(Rewriter(graph, patterns, merge=True).rewritten())
+    every: list[Any] = [*IDENTITIES, *patterns, side_by_side]
+    graph = remove_dead_code(Rewriter(graph, every, merge=True).rewritten())
     operands = {node: held.values() for node in all_nodes(graph) if (held := held_operands(node))}
-    return remove_dead_code(_with_lone_numbers(tie_heads(store_operands(graph, operands))))
+    return remove_dead_code(_with_lone_numbers(store_operands(graph, operands)))
 
 
-def _lookup(table: Value, indices: Value, *, axis: int) -> Value | None:
-    if axis != 0 or table.rank != 2 or not indices.has_rank or not indices.rank:
+def _lookup(node: CoreNode, table: Value, indices: Value) -> Value | None:
+    if node.params["axis"] != 0 or table.rank != 2 or not indices.has_rank or not indices.rank:
         return None
-    # A table that a checkpoint calls "weight" was an embedding, which never took a negative index.
-    if not viewed(table).provenance.key.endswith(".weight") and _may_be_negative(indices):
+    # An embedding of the original network never took a negative index.
+    is_embedding = viewed(table).provenance.key.endswith(".weight") or any(
+        level.class_name.endswith(".Embedding") for level in node.scope[-1:]
+    )
+    if not is_embedding and _may_be_negative(indices):
         indices = ops.select(indices < 0, indices + table.shape[0], indices)
     return embedding(indices, table)
 
 
 def _may_be_negative(indices: Value) -> bool:
-    origin = viewed(indices)
-    if origin.producer is not None:
-        return origin.producer.op is not ops.iota
-    return origin.constant is None or bool((origin.constant < 0).any())
+    pending, seen = [indices], {indices}
+    while pending:
+        value = pending.pop()
+        node = value.producer
+        if node is None:
+            if value.constant is None or (value.constant < 0).any():
+                return True
+        elif node.op in _POSITIONS or (node.op, value) == (ops.top_k, node.outputs[-1]):
+            continue
+        elif node.op.traits.view or node.op.traits.selecting:
+            parts = node.inputs if node.op is ops.concat else node.inputs[:1]
+            pending += (new := set(filter(None, parts)) - seen)
+            seen |= new
+        else:
+            return True
+    return False
 
 
 def _linear(
@@ -142,8 +172,10 @@ def _unless_neutral(operand: Value | None, neutral: float) -> Value | None:
     return None if is_neutral else operand
 
 
-@rewrite(call(ops.add, call(ops.mul, NORMALIZED, var("factor")), var("shift")))
-def _own_affine(
+OWN_AFFINE = call(ops.add, call(ops.mul, NORMALIZED, var("factor")), var("shift"))
+
+
+def own_affine(
     x: Value,
     scale: Value | None,
     bias: Value | None,

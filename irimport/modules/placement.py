@@ -69,8 +69,11 @@ class Placement:
         return f"{word}_" if word in self._reserved else word
 
     def _key(self, weight: Value) -> Path:
+        return self._dotted(weight.provenance.key)
+
+    def _dotted(self, key: str) -> Path:
         """A tool that puts "a_" before all names makes a scope "a_/fc" of a key "a_fc.bias"."""
-        *owner, leaf = weight.provenance.key.split(".")
+        *owner, leaf = key.split(".")
         first, *rest = map(self._word, [*owner[:MAX_SCOPE_DEPTH], leaf])
         return (*self._prefixed.get(first, (first,)), *rest) if leaf else ()
 
@@ -132,7 +135,10 @@ class Placement:
         for first, *_ in calls.values():
             # The key of a tied weight tells of one of its layers only.
             scope, weights = self.nodes[first], held[first]
-            named = [self._key(w)[:-1] for w in weights.values() if uses[w] == 1 or not scope]
+            own = [w for w in weights.values() if uses[w] == 1 or not scope]
+            if self._has_outer_bias(scope, weights):
+                own, uses[weights["bias"]] = [], uses[weights["bias"]] + 1
+            named = [self._key(weight)[:-1] for weight in own]
             wishes[first] = scope if scope in named else next(filter(None, named), scope)
         loose = [
             value for value in self._graph.initializers if value.in_checkpoint and not uses[value]
@@ -159,6 +165,14 @@ class Placement:
             for name, weight in weights.items():
                 self.weights[weight].append((*path, name))
 
+    def _has_outer_bias(self, scope: Path, weights: Mapping[str, Value]) -> bool:
+        """Whether a layer shares its bias with the module around it, as BERT's head does."""
+        if "bias" not in weights or not weights["bias"].provenance.verbatim:
+            return False
+        owner = self._key(weights["bias"])[:-1]
+        others = (self._key(weight)[:-1] for name, weight in weights.items() if name != "bias")
+        return scope[:-1] == owner and owner not in others
+
     def _place_weights(self) -> None:
         """One that an exporter has named lies where it is read, under the name of its operand."""
         readers: dict[object, list[Path]] = collections.defaultdict(list)
@@ -184,7 +198,13 @@ class Placement:
                     continue
             fallback = "weight" if weight.role is Role.PARAMETER else "table"
             path = key or (*common(readers[weight]), hints.get(weight, fallback))
-            self.weights[weight].append(self._fresh(self._outside(path[:-1]), path[-1]))
+            # The checkpoint's own key would let it be loaded in place of what it was made from.
+            leaf = f"folded_{path[-1]}" if weight.provenance.folding else path[-1]
+            self.weights[weight].append(self._fresh(self._outside(path[:-1]), leaf))
+        taken.update(path for paths in self.weights.values() for path in paths)
+        for weight in weights:
+            aliases = dict.fromkeys(map(self._dotted, weight.provenance.aliases))
+            self.weights[weight] += [p for p in aliases if p not in taken and self._outside(p) == p]
 
     def _fresh(self, owner: Path, word: str) -> Path:
         return (*owner, self._names[owner].fresh(identifier(self._word(word), "n")))

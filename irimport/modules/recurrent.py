@@ -1,4 +1,4 @@
-"""A recurrent layer with all its directions, as frameworks have it."""
+"""Recurrent layers with all their directions, as frameworks have it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Literal
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder, rebuild
-from irimport.core.views import holds_only, viewed
+from irimport.core.views import holds_only
 from irimport.ir import TensorType, Type
 from irimport.modules.layer_ops import layer_op
 from irimport.passes.rewrite.expressions import call, var
@@ -17,6 +17,7 @@ from irimport.passes.rewrite.pattern import rewrite
 
 _GATES = {"lstm": (0, 2, 3, 1), "gru": (1, 0, 2), "tanh": (0,), "relu": (0,)}
 """The core op's gates in the order that the layer has them."""
+_MAX_ROWS = 256
 
 
 @layer_op
@@ -27,41 +28,51 @@ def recurrent(
     *weights: Value,
     kind: Literal["lstm", "gru", "tanh", "relu"],
     directions: int,
+    layers: int = 1,
+    batch_first: bool = False,
+    dropout: float = 0.0,  # noqa: ARG001
 ) -> tuple[Type, ...]:
-    """A layer over `x` [steps, batch, features], from a state [directions, batch, size] or zeros.
+    """A stack of layers over `x` [steps, batch, features], or [batch, steps, features].
 
-    Each direction has its matrices for the input and the state, then both biases or neither. The
-    gates are input, forget, cell, output, or reset, update, new. The results are the states of
-    all steps with the directions side by side, then the last `hidden` and `cell`.
+    It starts from a state [layers * directions, batch, size], or from zeros. Each direction of each
+    layer has its matrices for the input and the state, then both biases or neither. The gates are
+    input, forget, cell, output, or reset, update, new. The results are the last layer's states of
+    all steps with the directions side by side, then the last `hidden` and `cell`. Training drops
+    the share `dropout` of what one layer hands to the next.
     """
-    (steps, batch, _), size = x.shape, weights[1].shape[1]
-    last = TensorType(x.dtype, (directions, batch, size))
-    return TensorType(x.dtype, (steps, batch, directions * size)), *[last] * (1 + (kind == "lstm"))
+    size = weights[1].shape[1]
+    every = TensorType(x.dtype, (*x.shape[:2], directions * size))
+    last = TensorType(x.dtype, (layers * directions, x.shape[0 if batch_first else 1], size))
+    return every, *[last] * (1 + (kind == "lstm"))
 
 
 @recurrent.decomposition
-def _(
-    x: Value, hidden: Value | None, cell: Value | None, *weights: Value, kind: Any, directions: int
-) -> tuple[Value, ...]:
+def _(x: Value, *operands: Any, kind: Any, directions: int, **stack: Any) -> tuple[Value, ...]:
     order = [_GATES[kind].index(gate) for gate in range(len(_GATES[kind]))]
     op: Any = {"lstm": ops.lstm, "gru": ops.gru}.get(kind, ops.rnn)
     options = {"activation": kind} if op is ops.rnn else {}
+    given, weights = operands[: 1 + (kind == "lstm")], operands[2:]
+    x = ops.move_axis(x, 0, 1) if stack["batch_first"] else x
     zeros = ops.full((x.shape[1], weights[1].shape[1]), 0, x.dtype)
-    count, results = len(weights) // directions, []
-    for way in range(directions):
-        own = [_reordered(each, order) for each in weights[way * count :][:count]]
-        given = (hidden, cell)[: 1 + (kind == "lstm")]
-        state = [_direction(part, way) if part else zeros for part in given]
-        results.append(op(x, *own[:2], *state, *own[2:], reverse=way == 1, **options))
-    every, *last = zip(*results, strict=True)
-    return ops.concat(*every, axis=2), *(ops.stack(parts, 0) for parts in last)
+    count, results = len(weights) // (stack["layers"] * directions), list[Sequence[Value]]()
+    for layer in range(stack["layers"]):
+        x = ops.dropout(x, ratio=stack["dropout"]) if layer and stack["dropout"] else x
+        for way in range(directions):
+            own = [_reordered(each, order) for each in weights[len(results) * count :][:count]]
+            state = [_direction(part, len(results)) if part else zeros for part in given]
+            results.append(op(x, *own[:2], *state, *own[2:], reverse=way == 1, **options))
+        x = ops.concat(*(each[0] for each in results[-directions:]), axis=2)
+    _, *last = zip(*results, strict=True)
+    x = ops.move_axis(x, 0, 1) if stack["batch_first"] else x
+    return x, *(ops.stack(parts, 0) for parts in last)
 
 
 def weight_names(node: CoreNode) -> list[str]:
     """What checkpoints call the weights of a `recurrent` node."""
     ways = ["", "_reverse"][: node.params["directions"]]
-    kinds = ["weight", "bias"][: len(node.inputs[3:]) // (2 * len(ways))]
-    return [f"{kind}_{part}_l0{way}" for way in ways for kind in kinds for part in ("ih", "hh")]
+    ends = [f"l{layer}{way}" for layer in range(node.params["layers"]) for way in ways]
+    kinds = ["weight", "bias"][: len(node.inputs[3:]) // (2 * len(ends))]
+    return [f"{kind}_{part}_{end}" for end in ends for kind in kinds for part in ("ih", "hh")]
 
 
 def _direction(state: Value, way: int) -> Value:
@@ -82,7 +93,7 @@ def with_recurrent_layers(graph: CoreGraph) -> CoreGraph:
         if node in waiting or node not in groups:
             return waiting.pop(node, None)
         later = set(new.graph.nodes[new.graph.nodes.index(node) :])
-        operands = [[v and _in_advance(v, later, new) for v in n.inputs] for n in groups[node]]
+        operands = [[v and in_advance(v, later, new) for v in n.inputs] for n in groups[node]]
         if not later.issuperset(groups[node]) or any(False in each for each in operands):
             return None
         kind = node.params.get("activation", node.op.name)
@@ -109,15 +120,15 @@ def _directions(nodes: Sequence[CoreNode]) -> Mapping[CoreNode, Sequence[CoreNod
     return groups
 
 
-def _in_advance(value: Value, later: set[CoreNode], new: Rebuilder) -> Any:
-    """The new `value` ahead of its node, if the `later` nodes behind it are views; else False."""
+def in_advance(value: Value, later: set[CoreNode], new: Rebuilder, depth: int = 12) -> Any:
+    """The new `value` ahead of its node, if the `later` nodes behind it only move; else False."""
     node = value.producer
     if node not in later:
         return new[value]
-    if not node.op.traits.view or len(node.inputs) != 1 or node.inputs[0] is None:
+    if not (node.op.traits.view or node.op in (ops.concat, ops.gather)) or not depth:
         return False
-    operand = _in_advance(node.inputs[0], later, new)
-    return operand and new.copy(node, [operand])[node.outputs.index(value)]
+    operands = [each and in_advance(each, later, new, depth - 1) for each in node.inputs]
+    return all(operands) and new.copy(node, operands)[node.outputs.index(value)]
 
 
 def _layer(kind: Any, directions: Sequence[Sequence[Any]]) -> list[list[Value]]:
@@ -130,32 +141,56 @@ def _layer(kind: Any, directions: Sequence[Sequence[Any]]) -> list[list[Value]]:
         weights += [_reordered(each, _GATES[kind]) for each in own]
     parts = [[operands[3 + index] for operands in directions] for index in range(count)]
     starts_at_zero = all(holds_only(part, 0) for each in parts for part in each)
-    hidden, cell, *_ = [*(None if starts_at_zero else _stacked(each) for each in parts), None]
+    hidden, cell, *_ = [*(None if starts_at_zero else ops.stack(each, 0) for each in parts), None]
     x, ways = directions[0][0], len(directions)
     every, *last = recurrent(x, hidden, cell, *weights, kind=kind, directions=ways)
     halves = ops.pieces(every, 2, [last[0].shape[2]] * ways)
     return [[halves[way], *(_direction(part, way) for part in last)] for way in range(ways)]
 
 
-def _stacked(parts: Sequence[Value]) -> Value:
-    """`parts` along a new first axis: the value that they were cut from, if there is one."""
-    whole = viewed(parts[0])
-    if whole.has_rank and whole.shape == (len(parts), *parts[0].shape):
-        cuts = [part.producer and part.producer.inputs[0] for part in parts]
-        if all(cut and _is_row(cut, whole, row) for row, cut in enumerate(cuts)):
-            return whole
-    return ops.stack(parts, 0)
+def rejoined(graph: CoreGraph) -> CoreGraph:
+    """`graph` with a state in place of its own rows, where those are stacked again in order."""
+
+    def visit(node: CoreNode, new: Rebuilder) -> Value | None:
+        result = node.outputs[0] if node.op in (ops.concat, ops.reshape) else None
+        if result is None or not (rows := _rows(result)):
+            return None
+        whole = rows[0][0]
+        is_whole = whole is not result and whole.type == result.type
+        return new[whole] if is_whole and rows == [(whole, i) for i in range(len(rows))] else None
+
+    return rebuild(graph, visit)
 
 
-def _is_row(cut: Value, whole: Value, row: int) -> bool:
-    node = cut.producer
-    if node is None or node.op is not ops.strided_slice or node.inputs[0] is not whole:
-        return False
-    return (node.params["axes"], node.params["starts"], node.params["sizes"]) == (
-        (0,),
-        (row,),
-        (1,),
-    )
+def _rows(value: Value | None, depth: int = 8) -> list[tuple[Value, int]]:
+    """Where each [batch, size] of a state is from. A matrix counts as a state of one row."""
+    if value is None or not value.has_rank or value.rank not in (2, 3):
+        return []
+    count, node = value.shape[0] if value.rank == 3 else 1, value.producer
+    if not isinstance(count, int) or count > _MAX_ROWS:
+        return []
+    rows: list[tuple[Value, int]] = []
+    x = node.inputs[0] if node and node.inputs else None
+    if node and x and depth and x.has_rank and x.shape[-2:] == value.shape[-2:]:
+        if node.op is ops.concat and node.params["axis"] == 0:
+            rows = [row for part in node.inputs for row in _rows(part, depth - 1)]
+        elif node.op is ops.reshape:
+            rows = _rows(x, depth - 1)
+        elif x.rank == 3 and (start := _first_row(node, value)) is not None:
+            rows = _rows(x, depth - 1)[start:][:count]
+    return rows if len(rows) == count else [(value, row) for row in range(count)]
+
+
+def _first_row(node: CoreNode, value: Value) -> int | None:
+    """Where `value` begins, if `node` takes consecutive rows."""
+    params, index = node.params, node.inputs[-1]
+    if node.op is ops.strided_slice and (params["axes"], params["steps"]) == ((0,), (1,)):
+        return start if isinstance(start := params["starts"][0], int) else None
+    if node.op is ops.split and params["axis"] == 0:
+        return sum(each.shape[0] for each in node.outputs[: node.outputs.index(value)])  # type: ignore[return-value]
+    if node.op is ops.gather and params["axis"] == 0 and index and index.known is not None:
+        return None if index.rank else int(index.known)
+    return None
 
 
 _ALONG_NEW_AXIS = (call(ops.reshape, var(name), shape=var()) for name in ("first", "second"))

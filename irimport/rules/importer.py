@@ -141,6 +141,8 @@ class Importer:
         self.builder = builder
         self._keeper = keeper
         self._provenance = lookup.format.provenance(model)
+        self._copies = {} if keeper else lookup.format.copies(model)
+        self._copied: dict[int, Value] = {}
         self._lookup = lookup
         self._refusals = refusals
         self._progress = progress
@@ -188,6 +190,8 @@ class Importer:
             inputs: Values = tuple(operands)
         except KeyError as error:
             raise _undefined(f"{source} reads", error.args[0]) from None
+        if self._copies and node in self._copies:
+            inputs = self._with_copies(node, inputs)
         try:
             if (hooks := self._lookup.hooks) and not _any_refused(inputs):
                 inputs = run_hooks(hooks, "before", node, inputs)
@@ -212,6 +216,18 @@ class Importer:
         except (InvalidModelError, RuleError) as error:
             raise type(error)(f"{source}: {error}") from error
         values.update(dict.fromkeys(filter(None, node.outputs), REFUSED))
+
+    def _with_copies(self, node: IRNode, inputs: Values) -> Values:
+        """`inputs`, with a weight of its own for each that the exporter has merged with another."""
+        operands = list(inputs)
+        for index, provenance in self._copies[node].items():
+            if (merged := operands[index]) is not None and merged.is_weight:
+                if id(provenance) not in self._copied:
+                    assert merged.initializer is not None
+                    name = provenance.key if provenance.verbatim else merged.name
+                    self._copied[id(provenance)] = ops.weight(merged.initializer, name, provenance)
+                operands[index] = self._copied[id(provenance)]
+        return tuple(operands)
 
     def _site(
         self, node: IRNode, handler: Handler, opset: int, inputs: Values, frame: Frame

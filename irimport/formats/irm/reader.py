@@ -26,6 +26,7 @@ from irimport.formats.irm.migrations import MIGRATIONS
 from irimport.ir import (
     Array,
     DType,
+    Folding,
     Graph,
     IRTensor,
     Kind,
@@ -141,8 +142,16 @@ def _text(data: object) -> str:
     return data
 
 
-def _provenance(role: str | None, key: str, verbatim: bool) -> Provenance:
-    return Provenance(None if role is None else Role(role), _text(key), bool(verbatim))
+def _provenance(role: str | None, key: str, verbatim: bool, rare: Any = ()) -> Provenance:
+    rare = dict(rare)
+    return Provenance(
+        None if role is None else Role(role),
+        _text(key),
+        bool(verbatim),
+        aliases=tuple(map(_text, rare.get("aliases", ()))),
+        frozen=bool(rare.get("frozen")),
+        folding=Folding(rare["folding"]) if "folding" in rare else None,
+    )
 
 
 class _Decoder:

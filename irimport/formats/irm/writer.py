@@ -158,8 +158,11 @@ class _Encoder:
         assert value.initializer is not None
         self._values[value] = len(self._values)
         told = value.provenance
-        weight = (str(value.role), told.key, told.verbatim) if value.is_weight else None
-        return value.name, self._tensor(value.initializer, value.name), weight
+        rare = {"aliases": told.aliases, "frozen": told.frozen, "folding": str(told.folding or "")}
+        rare = {name: fact for name, fact in rare.items() if fact}
+        weight = (str(value.role), told.key, told.verbatim, rare)[: 3 + bool(rare)]
+        tensor = self._tensor(value.initializer, value.name)
+        return value.name, tensor, weight if value.is_weight else None
 
     def _define(self, values: Iterable[Value]) -> tuple[Any, ...]:
         entries = []

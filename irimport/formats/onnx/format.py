@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from irimport.formats.onnx.copies import merged_operands
 from irimport.formats.onnx.dtypes import DTYPE_CODES
 from irimport.formats.onnx.provenance import TorchExport, of_name
-from irimport.ir import Array, IRModel, IROpDef, IRValue, Provenance, SourceFormat, Type
+from irimport.ir import Array, IRModel, IRNode, IROpDef, IRValue, Provenance, SourceFormat, Type
 from irimport.ir.formats import Oracle
 
 
@@ -59,6 +60,10 @@ class OnnxFormat(SourceFormat):
         if model.metadata.producer == "pytorch":
             return TorchExport(model)
         return lambda value: of_name(value.name)
+
+    def copies(self, model: IRModel) -> Mapping[IRNode, Mapping[int, Provenance]]:
+        """What Identity nodes, and the notes of PyTorch's newer exporter, tell."""
+        return merged_operands(model, self.provenance(model))
 
     def operators(self) -> Iterable[tuple[str, str]]:
         """The domain and op type of every schema."""

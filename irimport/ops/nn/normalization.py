@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from irimport.ops.math.transcendental import sqrt
 from irimport.ops.nn.channels import in_either_layout
 from irimport.ops.tensor.movement import unsqueeze
 
-__all__ = ["batch_norm", "layer_norm", "rms_norm"]
+__all__ = ["batch_norm", "batch_norm_training", "layer_norm", "rms_norm"]
 
 
 def _normalized(x: Value, axis: int, *affine: Value | None) -> TensorType:
@@ -115,10 +116,14 @@ def batch_norm(
     With `channels_last` they lie along the last axis. In training, running statistics keep the
     share `momentum` of their old values at each step.
     """
-    common_dtype(x, scale, bias, mean, variance)
-    for vector in (scale, bias, mean, variance):
+    return _batch_type(x, (scale, bias, mean, variance), -1 if channels_last else 1)
+
+
+def _batch_type(x: Value, vectors: Sequence[Value], axis: int) -> TensorType:
+    common_dtype(x, *vectors)
+    for vector in vectors:
         expect(x.rank >= 2 and vector.rank == 1, "needs a batch of channels, and four vectors")
-        same_dim(vector.shape[0], x.shape[-1 if channels_last else 1], "the numbers of channels")
+        same_dim(vector.shape[0], x.shape[axis], "the numbers of channels")
     return x.tensor_type
 
 
@@ -160,3 +165,36 @@ def _(
         for vector in (mean, scale / sqrt(variance + epsilon), bias)
     )
     return (x - mean) * factor + bias
+
+
+@composite.having(
+    weights=("scale", "bias"),
+    statistics=("mean", "variance"),
+    training=("momentum",),
+    buffers=("mean", "variance"),
+)
+def batch_norm_training(
+    x: Floats,
+    scale: Floats,
+    bias: Floats,
+    mean: Floats,
+    variance: Floats,
+    *,
+    epsilon: float,
+    momentum: float = 0.9,
+) -> TensorType:
+    """`batch_norm` as it is in training: by the mean and the variance of the batch itself.
+
+    The running `mean` and `variance` have no part in the result.
+    """
+    return _batch_type(x, (scale, bias, mean, variance), 1)
+
+
+@batch_norm_training.decomposition
+@widened
+def _(x: Value, scale: Value, bias: Value, *_: Value, epsilon: float, momentum: float) -> Value:
+    axes = [0, *range(2, x.rank)]
+    mean = reduce_mean(x, axes=axes)
+    centred = x - unsqueeze(mean, *range(1, x.rank - 1))
+    variance = reduce_mean(centred * centred, axes=axes)
+    return batch_norm(x, scale, bias, mean, variance, epsilon=epsilon, momentum=momentum)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from irimport import ops
 from irimport.core.graph import Value
+from irimport.core.views import viewed
 from irimport.passes.fusion.idioms import as_trailing
 from irimport.passes.rewrite.expressions import call, var
 from irimport.passes.rewrite.pattern import rewrite
@@ -11,15 +12,27 @@ from irimport.passes.rewrite.pattern import rewrite
 X, WEIGHT = var("x"), var("weight")
 _TURNED = call(ops.transpose, WEIGHT, perm=(1, 0))
 _UNBIASED = call(ops.matmul, X, WEIGHT) | call(ops.linear, X, WEIGHT, transposed=var("transposed"))
+BIASED = call(ops.add, _UNBIASED.named("product"), var("bias"))
 
 
-@rewrite(call(ops.add, _UNBIASED, var("bias")))
-def with_bias(x: Value, weight: Value, bias: Value, transposed: bool | None) -> Value | None:
+def biased(x: Value, weight: Value, bias: Value, transposed: bool | None) -> Value | None:
     """`x @ weight + bias`."""
     if weight.rank != 2 or not x.dtype.is_float:
         return None
     vector = as_trailing(bias, (weight.shape[0 if transposed else 1],))
     return vector and ops.linear(x, weight, vector, transposed=bool(transposed))
+
+
+@rewrite(BIASED.named("y"))
+def with_bias(
+    x: Value, weight: Value, bias: Value, transposed: bool | None, product: Value, y: Value
+) -> Value | None:
+    """The same, but for a bias that a module adds to what a layer inside it gives."""
+    inner, outer = (tuple(v.producer.scope) if v.producer else () for v in (product, y))
+    told = viewed(bias).provenance
+    if inner[: len(outer)] == outer != inner and (told.verbatim or told.folding):
+        return None
+    return biased(x, weight, bias, transposed)
 
 
 @rewrite(call(ops.matmul, X, _TURNED), shared=True)

@@ -6,6 +6,7 @@ except ImportError as error:
     raise ImportError('PyTorch is missing: pip install "irimport[torch]"') from error
 
 from irimport.targets.torch.flat.control import If, While
+from irimport.targets.torch.flat.mode import Mode
 
 # Each of these modules registers its kernels.
 from irimport.targets.torch.kernels import (  # noqa: F401
@@ -32,4 +33,4 @@ from irimport.targets.torch.target import TORCH
 
 __all__ = ["TORCH"]
 
-pickled_by_kind(If, While, Stateful, blocks.BlockProduct, random.Seeded)
+pickled_by_kind(If, While, Mode, Stateful, blocks.BlockProduct, random.Seeded)

@@ -12,11 +12,12 @@ from irimport.core.graph import CoreNode, Value
 from irimport.core.op import Tier
 from irimport.ir import TensorType
 from irimport.modules.layer_ops import layer_op
+from irimport.modules.modes import active_dropout
 from irimport.targets.torch.mixed_precision import narrow, widen
 from irimport.targets.torch.recorder import Traced, call
 
 _MAY_RETURN_OPERAND = {ops.cast, ops.bitcast, ops.dropout, ops.einsum, ops.pad, ops.read_dims}
-_MAY_RETURN_OPERAND |= {ops.dropout_training, widen, narrow}
+_MAY_RETURN_OPERAND |= {ops.dropout_training, active_dropout, widen, narrow}
 
 
 def _may_be_view(node: CoreNode) -> bool:

@@ -16,6 +16,7 @@ _KINDS: Mapping[str, str] = {
     "FxModule": f"{_HOME}.flat.module:FxModule",
     "If": f"{_HOME}.flat.control:If",
     "While": f"{_HOME}.flat.control:While",
+    "Mode": f"{_HOME}.flat.mode:Mode",
     "BlockProduct": f"{_HOME}.kernels.blocks:BlockProduct",
     "Seeded": f"{_HOME}.kernels.random:Seeded",
     "Stateful": f"{_HOME}.state:Stateful",

@@ -46,19 +46,20 @@ def batch_normalization(
     if wants_statistics and not training_mode:
         raise InvalidModelError("has outputs that only exist in training mode")
     operands = [x, scale, b, input_mean, input_var]
-    dtype = _widest(*operands).widened if training_mode else _widest(*operands)
+    dtype = _widest(*operands)
     data, *vectors = (ops.cast(operand, dtype=dtype) for operand in operands)
     if x.rank == 1 or (not spatial and scale.rank > 1):  # Each activation is a channel.
         channels = dims.product(x.shape[1:])
         data = ops.reshape(data, shape=(x.shape[0], channels))
         vectors = [ops.reshape(vector, shape=[channels]) for vector in vectors]
-    gain, bias, mean, variance = vectors
     statistics = []
-    if training_mode:
-        mean, variance = current = _moments(data, [0, *range(2, data.rank)], keep=False)
-        pairs = zip(vectors[2:], current, strict=True)
+    if wants_statistics:
+        wide, *running = (ops.cast(v, dtype=dtype.widened) for v in (data, *vectors[2:]))
+        current = _moments(wide, [0, *range(2, data.rank)], keep=False)
+        pairs = zip(running, current, strict=True)
         statistics = [*(old * momentum + new * (1 - momentum) for old, new in pairs), *current]
-    y = ops.batch_norm(data, gain, bias, mean, variance, epsilon=epsilon, momentum=momentum)
+    normalize = ops.batch_norm_training if training_mode else ops.batch_norm
+    y = normalize(data, *vectors, epsilon=epsilon, momentum=momentum)
     return [
         ops.cast(ops.reshape(y, shape=x.shape), dtype=x.dtype),
         *(

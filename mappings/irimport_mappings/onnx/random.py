@@ -81,6 +81,9 @@ def _drop(x: Value, ratio: Value, seed: int | None) -> tuple[Value, Value]:
     working = x.dtype.widened
     ratio = ops.cast(ops.reshape(ratio, shape=()), dtype=working)
     ops.require((ratio >= 0) & (ratio < 1), "the ratio of a Dropout must be in [0, 1)")
+    if seed is None and ratio.known is not None and 0 < ratio.known < 1 and x.dtype.bits > 8:
+        y, mask = ops.dropout_training(x, ratio=float(ratio.known))
+        return y, mask
     mask = _uniform(x.shape, working, seed) >= ratio
     scaled = ops.cast(x, dtype=working) * ops.cast(mask, dtype=working) / (1 - ratio)
     return ops.cast(scaled, dtype=x.dtype), mask

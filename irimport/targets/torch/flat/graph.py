@@ -14,11 +14,14 @@ from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, binds_elements
 from irimport.ir import Expr
 from irimport.ir.names import Names, identifier
+from irimport.modules.modes import with_active_layers
 from irimport.targets.target import Target
 from irimport.targets.torch import emitter
 from irimport.targets.torch.aliases import owning_memory
 from irimport.targets.torch.anchors import anchor_in, telling
+from irimport.targets.torch.checkpoints.tables import flat_table
 from irimport.targets.torch.flat.control import If, While
+from irimport.targets.torch.flat.mode import Mode
 from irimport.targets.torch.flat.module import FlatModule, FxModule
 from irimport.targets.torch.flat.nodes import ORIGIN
 from irimport.targets.torch.flat.weights import Weights
@@ -34,8 +37,10 @@ _USED_BY_FX = frozenset(
 def flat_module(graph: CoreGraph, target: Target, followed: Sequence[torch.dtype]) -> FlatModule:
     """The module for a graph whose nodes `target` all has kernels for."""
     module, names = FlatModule(), Names(_USED_BY_FX)
-    module.expect(graph)
-    recorder = _GraphRecorder(target, Weights(module, graph), followed, graph.inputs)
+    module.expect(graph := with_active_layers(graph))
+    weights = Weights(module, graph)
+    module._migrate_with(flat_table(graph, weights.paths))
+    recorder = _GraphRecorder(target, weights, followed, graph.inputs)
     with recorder.active():
         for index, value in enumerate(graph.inputs):
             name = names.fresh(identifier(value.name, "input_"))
@@ -47,7 +52,10 @@ def flat_module(graph: CoreGraph, target: Target, followed: Sequence[torch.dtype
             recorder.define(value, emitter.as_input(value, recorder.proxy_of(value)))
         outputs = owning_memory(graph.outputs, recorder.emit(graph))
         recorder.fill(module, outputs[0] if len(outputs) == 1 else tuple(outputs))
-    return module.eval()  # type: ignore[no-any-return]
+    for part in module.eval().modules():
+        if isinstance(part, Mode):
+            part.train()
+    return module
 
 
 class _GraphRecorder(Recorder):

@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import fx
 
+from irimport.targets.torch.checkpoints.loading import Migrating
 from irimport.targets.torch.checks import Checked, Explained
 from irimport.targets.torch.flat.folder import write_folder
 from irimport.targets.torch.flat.nodes import ORIGIN, graph_of, plain_nodes, saved
@@ -75,7 +76,7 @@ class FxModule(Explained, fx.GraphModule):  # type: ignore[misc]
         return twin
 
 
-class FlatModule(Checked, FxModule, KeepsTypes):
+class FlatModule(Checked, FxModule, KeepsTypes, Migrating):
     """A model as one graph."""
 
     def _parameter_names(self) -> Sequence[str]:

@@ -36,27 +36,28 @@ class Weights:
 
     def __init__(self, module: KeepsTypes, graph: CoreGraph) -> None:
         self.module, self.graph = module, graph
-        self._paths: dict[Value, str] = {}
+        self.paths: dict[Value, str] = {}
         self._owners: dict[tuple[str, str], tuple[nn.Module, str]] = {}
         self._names: dict[str, Names] = collections.defaultdict(Names)
         self._names[""] = Names(_Attributes(module))
         for value in graph.initializers:
             if value.is_weight:
-                owner, attribute, self._paths[value] = self._place(value.name)
+                owner, attribute, self.paths[value] = self._place(value.name)
                 if value.role is Role.PARAMETER:
-                    owner.register_parameter(attribute, nn.Parameter(copy_of(value)))
+                    learns = not value.provenance.frozen
+                    owner.register_parameter(attribute, nn.Parameter(copy_of(value), learns))
                 else:
                     owner.register_buffer(attribute, copy_of(value), value.role is Role.BUFFER)
-        self.module.kept = [path for value, path in self._paths.items() if is_kept(value)]
+        self.module.kept = [path for value, path in self.paths.items() if is_kept(value)]
 
     def path_of(self, value: Value) -> str:
         """The path of a stored value. A constant is a buffer outside the `state_dict`."""
-        if value not in self._paths:
-            self._paths[value] = name = f"_constant{len(self._paths)}"
+        if value not in self.paths:
+            self.paths[value] = name = f"_constant{len(self.paths)}"
             self.module.register_buffer(name, copy_of(value), persistent=False)
             if is_kept(value):
                 self.module.kept = [*self.module.kept, name]
-        return self._paths[value]
+        return self.paths[value]
 
     def _place(self, name: str) -> tuple[nn.Module, str, str]:
         """The module that is to hold `name`, a free attribute of it, and the path to that."""

@@ -13,6 +13,7 @@ from irimport.core.graph import CoreNode, Value
 from irimport.core.op import AnyOp
 from irimport.ir import Dim, DType, dims
 from irimport.modules import channel_prelu, embedding, recurrent
+from irimport.modules.modes import active_batch_norm, active_dropout
 from irimport.targets.torch.emulation import WORKING
 from irimport.targets.torch.kernels.blocks import BlockLinear
 from irimport.targets.torch.kernels.conditions import is_filled
@@ -88,13 +89,18 @@ def _conv(
 def _last_axes_norm(
     x: Value, scale: Value | None, *bias: Value | None, axis: int, epsilon: float
 ) -> Any:
-    if scale is None or any(v and v.shape != x.shape[axis:] for v in (scale, *bias)):
+    shape = x.shape[axis:]
+    if any(v and (v.shape != shape or not scale) for v in (scale, *bias)) or not _is_static(shape):
         return None
-    arguments = {
-        "normalized_shape": scale.shape if scale.rank > 1 else scale.shape[0],
-        "eps": epsilon,
-    }
-    return (nn.LayerNorm, arguments | {"bias": bool(bias[0])}) if bias else (nn.RMSNorm, arguments)
+    arguments = {"normalized_shape": shape if shape[1:] else shape[0], "eps": epsilon}
+    arguments["elementwise_affine"] = bool(scale)
+    if not bias:
+        return nn.RMSNorm, arguments
+    return nn.LayerNorm, arguments | ({"bias": bool(bias[0])} if scale else {})
+
+
+def _is_static(shape: Sequence[Dim]) -> bool:
+    return all(isinstance(size, int) for size in shape)
 
 
 def _batch_norm(x: Value, scale: Value, *_: Value, epsilon: float, momentum: float) -> Any:
@@ -108,26 +114,37 @@ def _has_extent(x: Value) -> bool:
     return any(dims.at_most(2, size) for size in x.shape[2:])
 
 
+def _is_by_channel(x: Value, affine: Sequence[Value | None]) -> bool:
+    """Whether a normalization has both vectors for its channels, or neither."""
+    has_both = all(each and each.shape == x.shape[1:2] for each in affine)
+    return has_both or (not any(affine) and _is_static(x.shape[1:2]))
+
+
 def _group_norm(x: Value, *affine: Value | None, groups: int, epsilon: float) -> Recipe | None:
-    if not all(each and each.shape == x.shape[1:2] for each in affine):
+    if not _is_by_channel(x, affine):
         return None
     is_plain = _has_extent(x) or x.shape[1] != groups
     class_ = nn.GroupNorm if is_plain else layer_classes.GroupNorm
-    return class_, {"num_groups": groups, "num_channels": x.shape[1], "eps": epsilon}
+    sizes = {"num_groups": groups, "num_channels": x.shape[1]}
+    return class_, sizes | {"eps": epsilon, "affine": any(affine)}
 
 
 def _instance_norm(x: Value, *affine: Value | None, epsilon: float) -> Recipe | None:
     is_plain = _has_extent(x) and dims.at_most(1, x.shape[0])
     class_ = getattr(nn if is_plain else layer_classes, f"InstanceNorm{x.rank - 2}d", None)
-    arguments = {"num_features": affine[0] and affine[0].shape[0], "eps": epsilon, "affine": True}
-    return (class_, arguments) if class_ and all(affine) else None
+    channels = affine[0].shape[0] if affine[0] else x.shape[1]
+    arguments = {"num_features": channels, "eps": epsilon, "affine": any(affine)}
+    return (class_, arguments) if class_ and (all(affine) or _is_by_channel(x, affine)) else None
 
 
-def _recurrent(x: Value, *operands: Any, kind: str, directions: int) -> Recipe | None:
+def _recurrent(x: Value, *operands: Any, kind: str, directions: int, **stack: Any) -> Any:
     _, _, weight, recurrence, *rest = operands
     arguments = {"input_size": weight.shape[1], "hidden_size": recurrence.shape[1]}
+    arguments["num_layers"] = stack["layers"]
     arguments |= {"nonlinearity": kind} if kind == "relu" else {}
-    arguments |= {"bias": len(rest) + 2 == 4 * directions, "bidirectional": directions == 2}
+    arguments["bias"] = len(rest) + 2 == 4 * directions * stack["layers"]
+    arguments |= {"batch_first": stack["batch_first"], "dropout": stack["dropout"]}
+    arguments["bidirectional"] = directions == 2
     return (
         ({"lstm": nn.LSTM, "gru": nn.GRU}.get(kind, nn.RNN), arguments)
         if x.dtype.bits > 16
@@ -160,6 +177,7 @@ _RECIPES: Mapping[AnyOp, Callable[..., Recipe | None]] = {
     ops.layer_norm: _last_axes_norm,
     ops.rms_norm: _last_axes_norm,
     ops.batch_norm: _batch_norm,
+    active_batch_norm: _batch_norm,
     ops.group_norm: _group_norm,
     ops.instance_norm: _instance_norm,
     recurrent: _recurrent,
@@ -169,6 +187,7 @@ _RECIPES: Mapping[AnyOp, Callable[..., Recipe | None]] = {
     ),
     channel_prelu: lambda _, weight: (nn.PReLU, {"num_parameters": weight.shape[0]}),
     ops.dropout: _plain(nn.Dropout, ratio="p"),
+    active_dropout: _plain(nn.Dropout, ratio="p"),
     ops.reshape: _flatten,
     ops.max_pool: _max_pool,
     ops.relu: _plain(nn.ReLU),
