@@ -48,6 +48,7 @@ def isolated(function, *arguments):
     reader, writer = multiprocessing.Pipe(duplex=False)
     if not (child := os.fork()):
         try:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2) if not os.environ.get("LOUD") else None
             writer.send((function(*arguments), None))
         except BaseException:
             writer.send((None, traceback.format_exc(limit=-1)))

@@ -48,7 +48,7 @@ def _postpone_preparing(out: Writer, condition: Term) -> None:
     """
     graph = out.graph
     if any(isinstance(size, Expr) for x in graph.captured.values() for size in x.shape):
-        found = Term(TensorType(DType.INT64, [None, condition.rank]))
+        found = Term(TensorType(DType.INT64, [None, 1]))
         out.append("WHERE", [condition], [found], {}, is_effect=True)
         graph.nodes.insert(0, graph.nodes.pop())
 
@@ -82,20 +82,21 @@ def _(out: Writer, condition: Term, *state: Term, body: CoreGraph) -> Sequence[T
     rows = None if trips is None or isinstance(trips, Value) else dims.maximum(trips, 0)
     wholes, pieces = node.outputs[count:], body.outputs[1 + count :]
     are_rows = [rows is not None and _is_row(p, w) for p, w in zip(pieces, wholes, strict=True)]
-    starts = [condition, *state]
+    starts = [out.reshaped(condition, [1]), *state]
     starts += (
         _room(out, w, rows if is_row else None) for w, is_row in zip(wholes, are_rows, strict=True)
     )
     if trips is not None:
         out.counters.add(body.inputs[0])
     with out.inside(Subgraph()) as inner, out.sizes.block():
-        flag, formals = out.new_input(condition.type), [*map(out.input, body.inputs)]
+        flag, formals = out.new_input(starts[0].type), [*map(out.input, body.inputs)]
         joined = [
             out.new_input(_opened(start, is_row))
             for start, is_row in zip(starts[1 + count :], are_rows, strict=True)
         ]
         inner.inputs = [flag, *formals, *joined]
         found = out.inline(body)
+        found[0] = out.reshaped(found[0], [1])
         for index, (whole, is_row) in enumerate(zip(joined, are_rows, strict=True), 1 + count):
             piece = out.on_grid(found[index], None)
             found[index] = (
