@@ -12,6 +12,7 @@ from irimport.modules.layers import held_operands, layer_weights, with_layers
 from irimport.modules.local_copies import with_local_copies
 from irimport.modules.placement import Placement
 from irimport.modules.tree import Layer, Module, ModuleTree, Path, is_index, prefixes
+from irimport.modules.views import with_plain_views
 from irimport.passes.legalization import decomposed
 
 _MAX_GAPS = 16
@@ -32,7 +33,7 @@ def module_tree(
             weights as a layer does, of dropout, and of a node that is all of a list's item.
         reserved: The names that the framework's modules cannot give to their parts.
     """
-    graph = with_local_copies(with_layers(model.graph))
+    graph = with_local_copies(with_plain_views(with_layers(model.graph)))
     while True:
         placement = Placement(graph, _candidates(graph, is_layer), reserved)
         layers = placement.layers

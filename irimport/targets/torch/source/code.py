@@ -5,15 +5,20 @@ from __future__ import annotations
 import ast
 import collections
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
+import torch
 
 from irimport.targets.torch.source import syntax
 
-_MAX_CALLS = 3
+Fact: TypeAlias = torch.dtype | None
+"""What has become of this float type in a module, or with None its device."""
+
+_MAX_CALLS = 5
 """How many calls one statement makes, if they can be apart."""
-_MAX_WIDTH = 82
+_MAX_WIDTH = 90
+_MAX_NAME = 27
 
 
 @attrs.define(eq=False)
@@ -23,12 +28,18 @@ class Code:
     Attributes:
         hints: What each variable might be called, the best first.
         slight: The variables whose computation does not count as a call, such as sizes.
+        facts: The parameters after `parameters`, with what the caller passes for each.
+        dropped: The positions of the function's parameters that the code does not have.
+        is_starred: Whether the last parameter takes all further arguments.
     """
 
     parameters: list[ast.Name] = attrs.Factory(list)
     body: list[ast.stmt] = attrs.Factory(list)
     hints: dict[ast.Name, list[str]] = attrs.Factory(dict)
     slight: set[ast.Name] = attrs.Factory(set)
+    facts: dict[ast.Name, Fact] = attrs.Factory(dict)
+    dropped: set[int] = attrs.Factory(set)
+    is_starred: bool = False
 
     def variable(self, hints: Iterable[str]) -> ast.Name:
         """A new variable."""
@@ -40,14 +51,25 @@ class Code:
         """Add to the hints of `variable`, if it is one."""
         self.hints.get(variable, []).extend(hints)
 
-    def outline(self) -> str:
-        """Text that is equal for functions that differ only in what their variables are called."""
-        used = (
-            each for s in syntax.walk(self.body) for each in (*syntax.reads(s), *syntax.writes(s))
+    def variables(self) -> list[ast.Name]:
+        """The parameters, and the variables that are assigned."""
+        written = (
+            each for statement in syntax.walk(self.body) for each in syntax.writes(statement)
         )
-        for number, variable in enumerate(dict.fromkeys([*self.parameters, *used])):
-            variable.id = f"v{number}" if variable in self.hints else variable.id
-        return f"{len(self.parameters)}{ast.dump(ast.Module(self.body, []))}"
+        return [*self.parameters, *self.facts, *written]
+
+    def _read(self) -> set[ast.Name]:
+        return {each for statement in syntax.walk(self.body) for each in syntax.reads(statement)}
+
+    def unused_parameters(self) -> set[int]:
+        """Their positions."""
+        read = self._read()
+        return {index for index, each in enumerate(self.parameters) if each not in read}
+
+    def drop_parameters(self, positions: set[int]) -> None:
+        """Callers are to leave them out."""
+        self.dropped = positions
+        self.parameters = [each for i, each in enumerate(self.parameters) if i not in positions]
 
     def remove_unused(self) -> None:
         """Drop the assignments that no result, check or condition depends on."""
@@ -64,6 +86,7 @@ class Code:
             live.add(variable := pending.pop())
             pending += sources.pop(variable, ())
         _keep(self.body, live)
+        self.facts = {each: fact for each, fact in self.facts.items() if each in live}
 
     def inline(self) -> None:
         """Let a result that is read once, in the same block, stand where it is read."""
@@ -71,7 +94,7 @@ class Code:
         uses = collections.Counter(each for s in statements for each in syntax.reads(s))
         assigned = collections.Counter(each for s in statements for each in syntax.writes(s))
         for variable, hints in self.hints.items():
-            variable.id = hints[0][:16] if "size" in hints else "variable"
+            variable.id = hints[0][:_MAX_NAME] if hints else "variable"
         single = {variable for variable in self.hints if uses[variable] == assigned[variable] == 1}
         for block in [self.body, *(inner for s in statements for inner in syntax.blocks_of(s))]:
             self._inline(block, single)
@@ -89,7 +112,8 @@ class Code:
             callee = ast.dump(value.func) if isinstance(value, ast.Call) else None
             for variable in filter(waiting.__contains__, syntax.reads(statement)):
                 earlier, more = waiting.pop(variable)
-                if _may_merge(value, calls, variable, earlier.value, more):
+                room = _MAX_WIDTH - max(len(", ".join(t.id for t in targets)) + 3, 7)
+                if _may_merge(value, calls, variable, earlier.value, more, room):
                     value, calls = _Substitute(variable, earlier.value).visit(value), calls + more
                     setattr(statement, field, value)
                     merged.add(earlier)
@@ -104,7 +128,9 @@ class Code:
 _COMPUTING = ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare
 
 
-def _may_merge(outer: ast.expr, calls: int, variable: ast.Name, inner: ast.expr, more: int) -> bool:
+def _may_merge(
+    outer: ast.expr, calls: int, variable: ast.Name, inner: ast.expr, more: int, room: int
+) -> bool:
     """Whether `inner` reads well in place of `variable` in `outer`. Each makes so many calls."""
     if outer is variable:
         return True
@@ -114,7 +140,9 @@ def _may_merge(outer: ast.expr, calls: int, variable: ast.Name, inner: ast.expr,
     if is_chain and isinstance(inner, ast.BinOp | ast.UnaryOp | ast.Compare):
         return False
     own = len(ast.unparse(inner))
-    fits = len(ast.unparse(outer)) + own - len(variable.id) <= _MAX_WIDTH or (not more and own < 20)
+    whole = len(ast.unparse(outer))
+    fits = whole + own - len(variable.id) <= room or (not more and own < 12)
+    fits = fits or (whole > _MAX_WIDTH + 10 and own < 60)  # Each argument has a line anyway.
     return fits and calls + more <= _MAX_CALLS + is_chain
 
 
@@ -125,6 +153,12 @@ class _Substitute(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self.new if node is self.old else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        is_shape = getattr(node.func, "attr", None) == "reshape" and node.args == [self.old]
+        if is_shape and isinstance(self.new, ast.Tuple):
+            return ast.Call(node.func, self.new.elts, node.keywords)
+        return self.generic_visit(node)
 
 
 def _pairs(statement: ast.stmt) -> list[tuple[ast.expr, ast.expr]]:

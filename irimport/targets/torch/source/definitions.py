@@ -41,7 +41,7 @@ _IMPORTS = {
     "safe_open": "from safetensors import safe_open",
     **{name: f"import {name}" for name in ("torch", "math", "operator")},
 }
-_OWN_NAMES = ("Model", "load", "load_constant", "getattr", "range", "slice", "super", "zip")
+_OWN_NAMES = ("Model", "load", "load_constant", "getattr", "range", "slice", "sum", "super", "zip")
 
 
 class Definitions:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from irimport.targets.torch.source import syntax
 from irimport.targets.torch.traced_sizes import TRACEABLE
@@ -36,13 +39,10 @@ _SIGNS: Mapping[Any, Sequence[Any]] = {
     ast.Invert: (operator.invert, torch.bitwise_not),
 }
 _SIGN_OF = {function: sign for sign, functions in _SIGNS.items() for function in functions}
+_MIRRORED: Mapping[Any, Any] = {ast.Lt: ast.Gt, ast.LtE: ast.GtE}
 _OF_SIZES = ("reshape", "view", "permute", "expand", "repeat")
-_DEFAULTS = (
-    ("inplace", False),
-    ("is_causal", False),
-    ("approximate", "none"),
-    ("mode", "constant"),
-)
+_CASTS = {torch.int64: "long", torch.bool: "bool", torch.float32: "float"}
+_OF_FILLED = (torch.zeros, torch.ones)
 _REDUCTIONS = ("sum", "mean", "prod", "amax", "amin", "argmax", "argmin", "all", "any")
 
 
@@ -53,7 +53,7 @@ def expression(
 
     The arguments are nested Python values, with expressions for what is known only at run time.
     """
-    kwargs = {key: held for key, held in kwargs.items() if (key, held) not in _DEFAULTS}
+    kwargs = {key: held for key, held in kwargs.items() if not _is_default(target, key, held)}
     if isinstance(target, str):
         return _method_call(args[0], target, args[1:], kwargs)
     if type(target).__hash__ is None:
@@ -64,10 +64,19 @@ def expression(
             return ast.UnaryOp(sign(), *operands)
         if issubclass(sign, ast.operator):
             return ast.BinOp(operands[0], sign(), operands[1])
+        if isinstance(operands[0], ast.Constant) and sign in _MIRRORED:
+            return ast.Compare(operands[1], [_MIRRORED[sign]()], operands[:1])
         if args[0] is not args[1]:  # A linter takes `x == x`, the test for NaN, for a slip.
             return ast.Compare(operands[0], [sign()], operands[1:])
     if target is operator.getitem:
         return _subscript(*args)
+    if target in _OF_FILLED and args[0]:
+        args = args[0]
+    if re.fullmatch(r"(max|avg)_pool\dd", getattr(target, "__name__", "")):
+        args = [a[0] if isinstance(a, list | tuple) and len(set(a)) == 1 else a for a in args]
+        args = args[:3] if args[3:] == [0] else args
+    if target is torch.pow and args[1] in (2, 3):
+        return ast.BinOp(args[0], ast.Pow(), ast.Constant(int(args[1])))
     if target is getattr:
         return syntax.attribute(*args)
     if target is list and isinstance(args[0], list | tuple):
@@ -75,6 +84,17 @@ def expression(
     if target is not torch.tensor or kwargs.keys() <= {"device", "dtype"}:
         target = TRACEABLE.get(target, target)
     return syntax.call(name_of(target), *args, **kwargs)
+
+
+def _is_default(target: Any, key: str, held: Any) -> bool:
+    """PyTorch's functions hand all their keywords on to a proxy."""
+    if target is functional.pad and key == "value":
+        return repr(held) in ("0", "0.0", "None")
+    formal = inspect.signature(target).parameters.get(key) if inspect.isfunction(target) else None
+    default = (
+        formal.default if formal else {"is_causal": False, "approximate": "none"}.get(key, ...)
+    )
+    return type(held) is type(default) and held == default and held is not ...
 
 
 def _method_call(
@@ -86,6 +106,8 @@ def _method_call(
         moved = [axis for axis, old in enumerate(args) if method == "permute" and old != axis]
         if len(moved) == 2 and min(args) >= 0:
             method, args = "transpose", moved
+    elif method == "to" and len(args) == 1 and not kwargs and args[0] in _CASTS:
+        method, args = _CASTS[args[0]], ()
     elif method in _REDUCTIONS and len(args) == 2 and isinstance(args[1], bool):
         axes = args[0][0] if isinstance(args[0], tuple) and len(args[0]) == 1 else args[0]
         args, kwargs = [axes], {"keepdim": True, **kwargs} if args[1] else kwargs

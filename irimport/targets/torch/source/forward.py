@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -21,7 +22,10 @@ from irimport.targets.torch.aliases import owning_memory
 from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
 from irimport.targets.torch.recorder import Traced, call
 from irimport.targets.torch.source import syntax
+from irimport.targets.torch.source.caches import Cache, given_cache, in_turns, taken_cache
 from irimport.targets.torch.source.code import Code
+from irimport.targets.torch.source.hints import result_word
+from irimport.targets.torch.source.idioms import idiom
 from irimport.targets.torch.source.input_checks import record_checks
 from irimport.targets.torch.source.members import Members
 from irimport.targets.torch.source.recorder import SourceRecorder, size_hints
@@ -42,29 +46,54 @@ class Forward:
 
     def code(self, function: Function) -> Code:
         """The code of `function`, without what it does not need."""
-        out, is_model = self._out, not self._members.path
+        out = self._out
         with out.active():
-            for argument, proxy in zip(
-                function.inputs, self._variables(function.inputs), strict=True
-            ):
-                out.add_parameter(proxy, argument)
-                self._define(argument, proxy)
-            if is_model:
+            if self._members.path:
+                self._take(function.inputs)
+                for dim in function.sizes:
+                    out.assume(dim, size := out.variable(*size_hints(dim)))
+                    out.add_parameter(size)
+                results = self._steps(function.steps, function.outputs)
+            else:
                 self._prepare_inputs(function)
-            for dim in () if is_model else function.sizes:
-                out.assume(dim, size := out.variable(*size_hints(dim)))
-                out.add_parameter(size)
-            results = self._steps(function.steps, function.outputs)
-            if is_model:
-                results = owning_memory(values_in(function.outputs), results)
-            if results or is_model or not out.statements:
-                returned = results[0] if len(results) == 1 else tuple(results)
-                out.statements.append(ast.Return(out.syntax(returned)))
+                results = self._outputs(function, self._steps(function.steps, function.outputs))
+            if results or not (self._members.path and out.statements):
+                is_one = len(results) == 1 and not isinstance(results[0], ast.Starred)
+                out.statements.append(ast.Return(out.syntax(results[0] if is_one else (*results,))))
         out.code.remove_unused()
         return out.code
 
+    def _take(self, arguments: Sequence[Argument]) -> None:
+        pairs = list(zip(arguments, self._variables(arguments), strict=True))
+        for argument, proxy in pairs:
+            self._out.add_parameter(proxy, argument)
+        for argument, proxy in pairs:
+            self._define(argument, proxy)
+
+    def _take_cache(self, cache: Cache, later: Sequence[Value]) -> dict[Any, Traced]:
+        """A starred parameter for `cache` and the `later` inputs. Returns the lists in it."""
+        out, values = self._out, tuple(cache.values)
+        word = os.path.commonprefix([value.name for value in values]).rstrip("._0123456789")  # noqa: RUF071
+        starred = whole = out.variable(word or "cache")
+        if later:
+            starred, others = out.variable("inputs"), self._variables(later)
+            out.assign((ast.Starred(whole.node), *others), starred)
+            for value, proxy in zip(later, others, strict=True):
+                out.define(value, proxy)
+        out.add_parameter(starred)
+        out.code.is_starred, count = True, len(cache.lists)
+        self._define(values, whole)
+        for index, own in enumerate(cache.lists if count > 1 else ()):
+            self._lists[own] = whole[index::count]
+            out.code.suggest(self._lists[own].node, [_list_word(own)])
+        return dict(self._lists)
+
     def _prepare_inputs(self, function: Function) -> None:
         out, inputs = self._out, values_in(function.inputs)
+        cache = taken_cache(function) if self._members.context.packs else None
+        self._take(inputs[: cache.start if cache else None])
+        lists = self._take_cache(cache, inputs[cache.end :]) if cache else {}
+        record_checks(out, inputs, lists)
         layers = (each for each in self._members.tree.modules.values() if isinstance(each, Layer))
         # Layers hand the order of their input in memory on, so it is put right once.
         is_guarded = any(needs_standard_strides(layer.node) for layer in layers)
@@ -74,11 +103,20 @@ class Forward:
                 given = with_standard_strides(given, value)
             if given is not out.proxy_of(value):
                 out.define(value, given)
+                self._lists = {own: each for own, each in self._lists.items() if value not in own}
         names = {name for dim in function.sizes if isinstance(dim, Expr) for name in dim.symbols}
         for symbol in map(dims.symbol, sorted(names)):
             if not out.has(symbol):
                 out.assume(symbol, emitter.size_in_containers(symbol, inputs))
-        record_checks(out, inputs)
+
+    def _outputs(self, function: Function, results: Sequence[Traced]) -> list[Any]:
+        """Those of the model. A cache is returned from its lists."""
+        owning = owning_memory(values_in(function.outputs), results)
+        if cache := given_cache(function):
+            part = slice(cache.start, cache.end)
+            if all(a is b for a, b in zip(owning[part], results[part], strict=True)):
+                owning[part] = [in_turns([self._lists[each].node for each in cache.lists])]
+        return owning
 
     def _variables(self, arguments: Iterable[Argument]) -> list[Traced]:
         return [
@@ -113,7 +151,8 @@ class Forward:
                 (self._if if step.node.op is ops.if_ else self._while)(step.node, *step.blocks)
             else:
                 with self._out.recording(step):
-                    results = emitter.results_of(step, self._target)
+                    results = idiom(self._out, step)
+                    results = emitter.results_of(step, self._target) if results is None else results
                 for value, proxy in zip(step.outputs, results, strict=True):
                     self._out.define(value, proxy)
         return [self._read(each) for each in outputs]
@@ -121,6 +160,9 @@ class Forward:
     def _call(self, step: Call, results: Sequence[Traced]) -> None:
         out, module = self._out, self._members.tree[step.path]
         arguments = [*map(self._read, step.inputs), *map(out.size, step.sizes)]
+        if (code := self._members.context.forwards.get(step.path)) is not None:
+            arguments = [each for index, each in enumerate(arguments) if index not in code.dropped]
+            arguments += map(out.fact, code.facts.values())
         targets: Any = results[0] if len(results) == 1 else tuple(results)
         if isinstance(module, Layer) and module.node.op is recurrent and len(results) == 3:
             # `nn.LSTM` takes and gives its state as a pair.
@@ -134,7 +176,7 @@ class Forward:
             out.statements.append(ast.Expr(called))
         for argument, proxy in zip(step.outputs, results, strict=True):
             self._define(argument, proxy)
-            out.code.suggest(proxy.node, step.path[-1:])
+            out.code.suggest(proxy.node, [result_word(step.path)])
 
     def _repeat(self, loop: Repeat) -> None:
         out, body, count = self._out, loop.body, len(loop.state)
@@ -147,12 +189,14 @@ class Forward:
         callees = {
             path: out.variable(_singular(path[-2], len(loop.callees))) for path in loop.callees
         }
-        items = [out.variable(_common_word(column)) for column in loop.items]
+        items = [out.variable(self._item_word(column)) for column in loop.items]
         counted = [out.variable()], [syntax.call("range", loop.count)]
         statement = _for(*(([*callees.values(), *items], over) if over else counted), out)
         out.statements.append(statement)
         self._callees |= {path: proxy.node for path, proxy in callees.items()}
         with out.nested(statement.body):
+            for inner, first in zip(body.steps, loop.unrolled, strict=False):
+                out.name_like(values_in(inner.outputs), values_in(first.outputs))  # type: ignore[union-attr]
             for value, proxy in zip(body.inputs, [*state, *items], strict=True):
                 self._define(value, proxy)
             *first, last = body.steps
@@ -174,6 +218,10 @@ class Forward:
         ends: list[Argument] = [*loop.results, *loop.collected]
         for argument, proxy in zip(ends, [*state, *collected], strict=True):
             self._define(argument, proxy)
+
+    def _item_word(self, column: Sequence[Value]) -> str:
+        is_input = column[0].producer is None
+        return _common_word(column) if is_input else [*self._out.hints_of(column[0]), "item"][0]
 
     def _started(self, starts: Sequence[Traced], ends: Sequence[Value | None]) -> list[Traced]:
         """The variables of a loop's state, which hold its start."""
@@ -238,7 +286,7 @@ def _for(items: Sequence[Traced], over: Sequence[ast.expr], out: SourceRecorder)
 def _common_word(values: Sequence[Value]) -> str:
     """What "past.0.key" and "past.1.key" have in common."""
     words = {re.sub(r"[._]?\d+", "", value.name) for value in values}
-    word = words.pop()
+    word = words.pop().replace("past_key_values", "past")
     return "item" if words or not re.fullmatch(r"[\w.]+", word) else word
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import ast
+import collections
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from irimport.core.graph import Value
 from irimport.ir import Dim, TensorType
-from irimport.targets.torch.recorder import call
+from irimport.targets.torch.recorder import Traced, call
 from irimport.targets.torch.source.recorder import SourceRecorder
 
 
@@ -19,13 +21,37 @@ def check_shape(x: Any, *sizes: Any) -> None:
         raise ValueError(f"expected a tensor of shape {sizes}, not {tuple(x.shape)}")
 
 
-def record_checks(out: SourceRecorder, inputs: Sequence[Value]) -> None:
-    """Record a check of each tensor that has a fixed size, or one that an earlier axis has."""
+def record_checks(
+    out: SourceRecorder, inputs: Sequence[Value], lists: Mapping[tuple[Value, ...], Traced]
+) -> None:
+    """Record a check of each tensor that has a fixed size, or one that an earlier axis has.
+
+    The inputs in one of `lists` are checked in a loop if they are alike. A list may hold another.
+    """
+    tensors = [v for v in inputs if isinstance(v.type, TensorType) and v.has_rank]
+    counts = collections.Counter(dim for value in tensors for dim in value.shape)
+    pending = dict.fromkeys(tensors)
+
+    def tied(value: Value) -> tuple[Dim | None, ...]:
+        return tuple(d if isinstance(d, int) or counts[d] > 1 else None for d in value.shape)
+
+    for values, items in lists.items():
+        if pending.keys() >= set(values) and len(shapes := set(map(tied, values))) == 1:
+            pairs = zip(shapes.pop(), out.sizes_of(values[0]), strict=True)
+            loop = ast.For((item := out.variable("cached")).node, items.node, [], [], lineno=0)
+            out.statements.append(loop)
+            with out.nested(loop.body):
+                own = (item.size(i) if d is None else size for i, (d, size) in enumerate(pairs))
+                _check(out, item, list(own))
+            pending = {value: None for value in pending if value not in values}
     seen: set[Dim] = set()
-    for value in inputs:
-        if isinstance(value.type, TensorType) and value.has_rank:
-            own = {dim for dim in value.shape if not isinstance(dim, int)} - seen
-            if len(own) < value.rank:
-                call(check_shape, out.proxy_of(value), *map(out.size, value.shape))
-                out.keep_last()
-            seen |= own
+    for value in tensors:
+        first = {dim for dim in value.shape if not isinstance(dim, int)} - seen
+        if value in pending and len(first) < value.rank:
+            _check(out, out.proxy_of(value), out.sizes_of(value))
+        seen |= first
+
+
+def _check(out: SourceRecorder, x: Traced, sizes: Sequence[Any]) -> None:
+    call(check_shape, x, *sizes)
+    out.keep_last()

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
+from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.ir import Dim, TensorType
+from irimport.targets.torch.kernels.attention import plus_rows, rotary_table
 from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
 from irimport.targets.torch.kernels.windows import padded, pads_itself
+from irimport.targets.torch.mixed_precision import narrow, wide_matmul, widen
 from irimport.targets.torch.target import TORCH, torch_op
 
 _NORMS = (ops.group_norm, ops.instance_norm)
+_HANDING_ON = (
+    *_NORMS,
+    ops.batch_norm,
+    ops.conv,
+    ops.conv_transpose,
+    ops.concat,
+    ops.dropout,
+    ops.resize,
+)
+"""The results of these lie in standard order if their operands do."""
 
 
 @torch_op
@@ -32,19 +46,49 @@ TORCH.implement(zero_pad, lambda x, before, after: padded(x, before, after))
 TORCH.implement(standard_strides, lambda x: with_standard_strides(x, x.value))
 
 
-def for_layers(graph: CoreGraph) -> CoreGraph:
-    """`graph` with nodes of their own for padding and for changes of layout."""
-    nodes = all_nodes(graph)
-    # Most kernels hand the order of their operands in memory on. A loop's state may have any.
-    reordered = {value for node in nodes for each in node.subgraphs for value in each.inputs}
+KIN: Mapping[AnyOp, AnyOp] = {
+    **dict.fromkeys([standard_strides, widen, narrow, rotary_table, plus_rows], ops.identity),
+    wide_matmul: ops.matmul,
+    zero_pad: ops.pad,
+}
+"""For an op of the torch targets, a core op whose sizes depend on each other in the same way."""
+
+
+def _guarded_values(nodes: Sequence[CoreNode]) -> set[Value | None]:
+    """The images that are put in standard order, so that none in another reaches a guarded node.
+
+    Most kernels hand the order of their operands in memory on. A loop's state may have any.
+    """
+    starts: set[Value | None] = {v for node in nodes for sub in node.subgraphs for v in sub.inputs}
+    reordered = set(starts)
     for node in nodes:
         reorders = node.op in (ops.transpose, ops.einsum) or node.params.get("channels_last")
         if reorders or node.subgraphs or not reordered.isdisjoint(node.inputs):
             reordered.update(node.outputs)
+            hands_on = node.op.traits.elementwise or node.op in _HANDING_ON
+            ends = (v for v in (*node.inputs, *node.outputs) if v and v in reordered)
+            is_handed_on = hands_on and len({v.has_rank and v.rank for v in ends}) == 1
+            starts.update(node.outputs if reorders or not is_handed_on else ())
+    guarded = (n for n in nodes if needs_standard_strides(n) and not n.params["channels_last"])
+    pending = [node.inputs[0] for node in guarded]
+    found: set[Value | None] = set()
+    while pending:
+        if (value := pending.pop()) in reordered and value:
+            reordered.remove(value)
+            if value in starts:
+                found.add(value)
+            elif value.producer:
+                pending += value.producer.inputs
+    return found
+
+
+def for_layers(graph: CoreGraph) -> CoreGraph:
+    """`graph` with nodes of their own for padding and for changes of layout."""
+    nodes = all_nodes(graph)
+    images = _guarded_values(nodes)
 
     def is_guarded(node: CoreNode) -> bool:
-        is_last = node.params.get("channels_last")
-        return needs_standard_strides(node) and bool(is_last or node.inputs[0] in reordered)
+        return needs_standard_strides(node) and node.params["channels_last"]
 
     def is_padded(node: CoreNode) -> bool:
         window = (node.params.get(name) for name in ("dilations", "before", "after"))
@@ -53,10 +97,16 @@ def for_layers(graph: CoreGraph) -> CoreGraph:
     def is_moved(node: CoreNode) -> bool:
         return node.op in _NORMS and node.params["channels_last"]
 
-    def visit(node: CoreNode, new: Rebuilder) -> Value | None:
-        if node not in changed:
-            return None
-        (x, *weights), params = new.operands(node), new.params(node)
+    def visit(node: CoreNode, new: Rebuilder) -> Sequence[Value]:
+        # The state of a loop has no node of its own to follow.
+        olds = zip(node.inputs, new.operands(node), strict=True)
+        operands = [standard_strides(x) if v in images and not x.producer else x for v, x in olds]
+        results = [layer(node, new, *operands)] if node in changed else new.copy(node, operands)
+        pairs = zip(node.outputs, results, strict=True)
+        return [standard_strides(y) if old in images else y for old, y in pairs]
+
+    def layer(node: CoreNode, new: Rebuilder, x: Value, *weights: Value) -> Any:
+        params = new.params(node)
         if is_padded(node):
             x = zero_pad(x, before=params["before"], after=params["after"])
             params["before"] = params["after"] = [0] * (x.rank - 2)
@@ -66,4 +116,4 @@ def for_layers(graph: CoreGraph) -> CoreGraph:
         return ops.move_axis(y, 1, -1) if is_moved(node) else y
 
     changed = {node for node in nodes if is_guarded(node) or is_padded(node) or is_moved(node)}
-    return rebuild(graph, visit) if changed else graph
+    return rebuild(graph, visit) if changed or images else graph

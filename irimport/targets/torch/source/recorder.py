@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,13 +14,24 @@ from torch import fx, nn
 from irimport.core.graph import Value, binds_elements
 from irimport.ir import Dim, DType, Expr, TensorType
 from irimport.ir.polynomial import declared_name
+from irimport.modules.tree import is_index
+from irimport.targets.torch.mixed_precision import is_wide
 from irimport.targets.torch.recorder import Operand, Recorder, Size, Traced, call
 from irimport.targets.torch.source import syntax
-from irimport.targets.torch.source.code import Code
+from irimport.targets.torch.source.code import Code, Fact
 from irimport.targets.torch.source.expressions import expression
 from irimport.targets.torch.source.members import Members
 from irimport.targets.torch.tensors import TORCH_DTYPES
 from irimport.targets.torch.traced_sizes import sizes_in
+
+_PAIRS = {"fit_mask": ("query", "mask"), "top_k": ("values", "indices")}
+"""The functions whose two results are unpacked, and what those are."""
+
+_AXES = {
+    2: ("batch", "length"),
+    3: ("batch", "length", "dim"),
+    4: ("batch", "channels", "height", "width"),
+}
 
 
 class SourceRecorder(Recorder):
@@ -28,20 +39,18 @@ class SourceRecorder(Recorder):
 
     keeps_helpers = True
 
-    def __init__(
-        self,
-        members: Members,
-        followed: Collection[torch.dtype],
-        hints: Mapping[Value, Sequence[str]],
-    ) -> None:
-        super().__init__(followed)
+    def __init__(self, members: Members) -> None:
+        super().__init__(members.context.followed)
         self.code = Code()
         self.statements = self.code.body
-        self._members, self._hints = members, hints
+        self.context = members.context
+        self._members, self._sizes = members, members.context.sizes
         self._values: dict[Value, Traced] = {}
         self._sizes_of: dict[Value, Traced | ast.Tuple] = {}
         self._tensors: dict[Value, ast.Name] = {}
-        self._facts: dict[tuple[torch.dtype | None, str], Traced] = {}
+        self._measurable: set[Dim] = set()
+        self._measured: set[Value] = set()
+        self._facts: dict[Fact, Traced] = {}
         self._is_single = False
 
     def proxy(self, node: ast.expr) -> Traced:
@@ -72,11 +81,22 @@ class SourceRecorder(Recorder):
         args, kwargs = fx.node.map_aggregate((args, dict(kwargs)), self._as_argument)
         result = self.variable()
         self.assign(result, expression(target, args, kwargs, self._members.name_of))
-        return result
+        if (words := _PAIRS.get(getattr(target, "__name__", ""))) is None:
+            return result
+        for part, word in zip(parts := self.unpacked(result, 2), words, strict=True):
+            self.code.suggest(part.node, [word])
+        return tuple(parts)
+
+    def unpacked(self, several: Traced, count: int) -> list[Traced]:
+        """A variable for each result of the last call."""
+        last, parts = self.statements[-1], [self.variable() for _ in range(count)]
+        assert isinstance(last, ast.Assign) and last.targets[0] is several.node
+        last.targets[0] = self.syntax(tuple(parts))
+        return parts
 
     def _as_argument(self, given: Any) -> Any:
-        if isinstance(given, torch.dtype) and given in self.followed:
-            given = self._fact(given, "dtype")
+        if self.follows(given):
+            given = self.fact(given)
         if isinstance(given, fx.Proxy):
             return given.node
         return syntax.shortest(given) if self._is_single else given
@@ -109,6 +129,11 @@ class SourceRecorder(Recorder):
         self.code.parameters.append(proxy.node)
         if isinstance(value, Value) and isinstance(value.type, TensorType):
             self._tensors[value] = proxy.node
+            # The inputs of the model are checked against their fixed sizes instead.
+            is_telling = len(self._tensors) == 1 or len(value.type.shape or ()) == 3
+            if self._members.path and is_telling:
+                self._measurable.update(self._sizes.shape(value))
+                self._measured.add(value)
 
     def define(self, value: Value, proxy: Traced) -> None:
         """Sizes are read right behind their tensor. A statement that reads none is dropped."""
@@ -117,10 +142,66 @@ class SourceRecorder(Recorder):
         self.offer(value)
         if binds_elements(value):
             self._sizes_of[value] = call(sizes_in, proxy)
-        elif isinstance(value.type, TensorType) and Expr in map(type, value.type.shape or ()):
-            sizes = syntax.literal(tuple(self.code.variable(size_hints(d)) for d in value.shape))
-            self._sizes_of[value] = sizes
+        elif isinstance(value.type, TensorType) and value.type.shape:
+            for axis, dim in enumerate(self._sizes.shape(value)):
+                if isinstance(value.shape[axis], Expr):
+                    self._places.setdefault(self._sizes.named(dim, self._measurable), (value, axis))
+                elif value in self._measured and isinstance(dim, Expr):
+                    self._places.setdefault(dim, (value, axis))
+            words = (self._axis_hints(value, axis) for axis in range(value.rank))
+            self._sizes_of[value] = sizes = syntax.literal(tuple(map(self.code.variable, words)))
             self.statements.append(syntax.assign(sizes, syntax.attribute(proxy.node, "shape")))
+
+    def _axis_hints(self, value: Value, axis: int) -> list[str]:
+        usual = _AXES.get(value.rank, ())[axis : axis + 1]
+        role = self._sizes.role(self._sizes.shape(value)[axis])
+        if isinstance(value.shape[axis], int):
+            return [
+                *[role] * (role in ("num_heads", "kv_heads")),
+                *usual,
+                *(f"other_{w}" for w in usual),
+            ] or ["size"]  # type: ignore[list-item]
+        *own, last = size_hints(value.shape[axis])
+        return [
+            *own,
+            *usual,
+            last,
+            *(f"{word}_{name}" for word in ("other", "new") for name in own),
+        ]
+
+    def holds(self, value: Value) -> bool:
+        """Whether a variable holds `value`."""
+        return value in self._values
+
+    def size_at(self, value: Value, axis: int) -> Size:
+        """That of an axis, from the function's tensors and from the model's arguments."""
+        dim = self._sizes.shape(value)[axis]
+        forms = dim, self._sizes.named(dim, self._measurable), self._sizes.named(dim)
+        return self[next(filter(self.has, forms), value.shape[axis])]
+
+    def sizes_of(self, value: Value) -> list[Size]:
+        """Those of all axes."""
+        return [self.size_at(value, axis) for axis in range(value.rank)]
+
+    def shape_of(self, value: Value) -> Any:
+        """`sizes_of`. A long shape is a variable, since several tensors may get it."""
+        sizes = self.sizes_of(value)
+        if sum(not isinstance(size, int) for size in sizes) < 3:
+            return sizes
+        if (key := tuple(getattr(size, "node", size) for size in sizes)) not in self._computed:
+            self._computed[key] = shape = self.variable("shape", "other_shape")
+            self.code.slight.add(shape.node)
+            self.assign(shape, tuple(sizes))
+        return self._computed[key]
+
+    def has(self, dim: Dim) -> bool:
+        """An argument of the model is at hand everywhere."""
+        return bool(self._sizes.role(dim)) or super().has(dim)
+
+    def missing(self, symbol: Expr) -> Size:
+        """It stands in the code until its class has made an attribute of it."""
+        is_argument = self._sizes.role(symbol)
+        return self.proxy(ast.Constant(symbol)) if is_argument else super().missing(symbol)  # type: ignore[arg-type]
 
     def proxy_of(self, value: Value) -> Traced:
         """A variable, or an attribute of the module."""
@@ -130,7 +211,12 @@ class SourceRecorder(Recorder):
 
     def hints_of(self, value: Value | None) -> Sequence[str]:
         """What to call a variable that holds `value`."""
-        return self._hints.get(value, ()) if value else ()
+        return self.context.hints.get(value, ()) if value else ()
+
+    def name_like(self, values: Sequence[Value], others: Sequence[Value]) -> None:
+        """Give each of `values` the hints of one of `others`."""
+        hints = self.context.hints
+        hints.update(zip(values, map(self.hints_of, others), strict=False))
 
     def measure(self, value: Value, position: int) -> Size:
         """One of the sizes that `define` has read."""
@@ -141,7 +227,7 @@ class SourceRecorder(Recorder):
         """Arithmetic on sizes."""
         result = super().apply(function, *arguments)
         if isinstance(result, fx.Proxy):
-            self.code.suggest(result.node, ["size"])
+            self.code.suggest(result.node, ["size", "count", "extent"])
             self.code.slight.add(result.node)
         return result
 
@@ -152,20 +238,29 @@ class SourceRecorder(Recorder):
 
     def device(self) -> Traced:
         """That of a parameter of the function, or else of a tensor of its module."""
-        return self._fact(None, "device")
+        return self.fact(None)
 
     def training(self) -> Traced:
         """The module's mode."""
         return self.proxy(syntax.name("self.training"))
 
-    def _fact(self, dtype: torch.dtype | None, name: str) -> Traced:
-        if (dtype, name) not in self._facts:
-            fits = (v for v in self._tensors if dtype in (None, TORCH_DTYPES[v.dtype]))
-            given = next(map(self._tensors.get, fits), None)
-            fact = self._facts[dtype, name] = self.variable(name)
-            holder = given or self._members.tensor_like(dtype or torch.float32, dtype is None)
-            self.code.body.insert(0, syntax.assign(fact.node, syntax.attribute(holder, name)))
-        return self._facts[dtype, name]
+    def fact(self, fact: Fact) -> Traced:
+        """A tensor tells it. Outside of lists, a module that has none is told by its caller."""
+        if fact not in self._facts:
+            members, name = self._members, "dtype" if fact else "device"
+            self._facts[fact] = variable = self.variable(name)
+            fits = (v for v in self._tensors if not fact or self._tells(v, fact))
+            holder = next(map(self._tensors.get, fits), None) or members.weight_like(fact)
+            if holder is None and members.path and not is_index(members.path[-1]):
+                self.code.facts[variable.node] = fact
+            else:
+                told = syntax.attribute(holder or members.anchor(fact or torch.float32), name)
+                self.code.body.insert(0, syntax.assign(variable.node, told))
+        return self._facts[fact]
+
+    def _tells(self, value: Value, dtype: torch.dtype) -> bool:
+        is_either = is_wide(value) or value in self.context.either_type
+        return TORCH_DTYPES[value.dtype] is dtype and value.dtype.bits >= 16 and not is_either
 
     def submodule(self, class_: type[nn.Module], *arguments: Any) -> Callable[..., Traced]:
         """It becomes an attribute of the module."""

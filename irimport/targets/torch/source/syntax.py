@@ -5,13 +5,17 @@ from __future__ import annotations
 import ast
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from irimport.ir import Dim
 from irimport.ir.errors import UnsupportedError
+from irimport.ir.evaluation import parts
+
+_ARITHMETIC = {"add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "floordiv": ast.FloorDiv}
 
 
 def name(dotted: str) -> ast.expr:
@@ -44,10 +48,31 @@ def assign(target: Any, value: Any) -> ast.Assign:
     return ast.Assign([literal(target)], literal(value), lineno=0)
 
 
-def function(word: str, parameters: Sequence[str], body: Sequence[ast.stmt]) -> ast.FunctionDef:
-    """A definition with plain parameters."""
-    arguments = ast.arguments([], [*map(ast.arg, parameters)], None, [], [], None, [])
+def function(
+    word: str,
+    parameters: Sequence[str],
+    body: Sequence[ast.stmt],
+    defaults: Mapping[str, Any] | None = None,
+    *,
+    is_starred: bool = False,
+) -> ast.FunctionDef:
+    """A definition. The parameters with `defaults` come last, as does one that `is_starred`."""
+    formals = list(map(ast.arg, parameters))
+    starred = formals.pop() if is_starred else None
+    given = [literal(defaults[each]) for each in parameters if defaults and each in defaults]
+    arguments = ast.arguments([], formals, starred, [], [], None, given)
     return ast.FunctionDef(word, arguments, list(body), [], None, lineno=0)
+
+
+def dimension(dim: Dim, symbol: Callable[[Dim], ast.expr]) -> ast.expr:
+    """Arithmetic on what `symbol` gives for each symbol."""
+    if isinstance(dim, int):
+        return ast.Constant(dim)
+    operation, arguments = parts(dim)
+    if operation == "symbol":
+        return symbol(dim)
+    operands = (dimension(argument, symbol) for argument in arguments)
+    return functools.reduce(lambda a, b: ast.BinOp(a, _ARITHMETIC[operation](), b), operands)
 
 
 def literal(held: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
@@ -68,6 +93,8 @@ def literal(held: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
     if isinstance(held, float) and not math.isfinite(held):
         number = name("torch.nan" if math.isnan(held) else "torch.inf")
         return ast.UnaryOp(ast.USub(), number) if held < 0 else number
+    if isinstance(held, float) and abs(held) == torch.finfo(torch.float32).max:
+        return attribute(call("torch.finfo", torch.float32), "max" if held > 0 else "min")
     if held is None or held is Ellipsis or isinstance(held, int | float | str):
         return ast.Constant(held)
     raise UnsupportedError(f"a kernel passes a {type(held).__name__}, which has no source code")

@@ -9,12 +9,8 @@ import itertools
 import keyword
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Sequence
 
-from irimport import ops
-from irimport.core.graph import CoreGraph, Value, all_nodes, all_uses
-from irimport.core.roles import operand_names
-from irimport.ir import DType, TensorType
 from irimport.ir.names import ascii_word, identifier, snake_case
 from irimport.targets.torch.source import syntax
 from irimport.targets.torch.source.code import Code
@@ -22,17 +18,27 @@ from irimport.targets.torch.source.code import Code
 _NEVER = frozenset([*keyword.kwlist, "self", "torch", "nn", "F", "l", "O", "I"])
 _BUILTINS = frozenset(dir(builtins))
 _MAX_LENGTH = 27
+_NUMBERED = re.compile(r"[._]\d+[._]")
+_SPARE = ("branch", "other")
+"""What a float tensor is called that nothing says more about, while another is "hidden"."""
+
 _RESULTS = {
     **dict.fromkeys(["Add", "sum", "addcmul"], "total"),
     **dict.fromkeys(["Mult", "MatMult", "linear"], "product"),
     **dict.fromkeys(["Div", "div", "FloorDiv"], "quotient"),
     **dict.fromkeys(["cat", "stack"], "joined"),
-    **dict.fromkeys(["narrow", "split", "Subscript", "select"], "part"),
-    **dict.fromkeys(["reshape", "view", "flatten"], "reshaped"),
+    **dict.fromkeys(["narrow", "split", "chunk", "Subscript", "select"], "part"),
+    **dict.fromkeys(["reshape", "view", "flatten", "squeeze", "unsqueeze"], "reshaped"),
     **dict.fromkeys(["BitAnd", "BitOr", "Invert", "Compare", "bool"], "mask"),
     **dict.fromkeys(["permute", "transpose"], "transposed"),
-    **dict.fromkeys(["to", "type_as"], "converted"),
+    **dict.fromkeys(["to", "type_as", "long", "float"], "converted"),
     "Sub": "difference",
+    "expand": "expanded",
+    "clamp": "clamped",
+    "interpolate": "resized",
+    "pad": "padded",
+    "index_put": "updated",
+    "gather": "gathered",
     "USub": "negated",
     "arange": "positions",
     "where": "chosen",
@@ -43,35 +49,17 @@ _RESULTS = {
 """What the result of a function or an operator is called, if its own name would not say."""
 
 
-def value_hints(graph: CoreGraph) -> Mapping[Value, Sequence[str]]:
-    """For each value: what the ops that read it call it, or else what kind of value it is."""
-    uses, names = collections.Counter(all_uses(graph)), operand_names(graph)
-    added = {value for node in all_nodes(graph) if node.op is ops.add for value in node.inputs}
-    hints = collections.defaultdict(list, {v: [v.name] for v in (*graph.inputs, *graph.outputs)})
-    for value in filter(None, uses):
-        if value in names:
-            hints[value].append(names[value])
-        elif not isinstance(value.type, TensorType):
-            hints[value].append("items")
-        elif value.initializer is not None:
-            continue
-        elif value.dtype.is_float:
-            hints[value] += ["hidden", *["residual"] * (value in added and uses[value] > 1)]
-        elif value.dtype is DType.BOOL:
-            hints[value].append("mask")
-        else:
-            hints[value].append("quantized" if value.dtype.bits <= 8 else "indices")
-    return dict(hints)
-
-
-def with_names(code: Code, taken: Collection[str], *, is_model: bool, is_shared: bool) -> ast.stmt:
+def with_names(
+    code: Code, taken: Collection[str], inputs: Container[str], *, is_model: bool, is_shared: bool
+) -> ast.FunctionDef:
     """`code` as a `forward`, in which no variable has a name that is `taken`.
 
     The parameters of the model keep their names as far as Python allows. A class that
-    `is_shared` by several modules leaves out the number of the first.
+    `is_shared` by several modules does not name its float tensors after the model's `inputs`.
     """
     statements = list(syntax.walk(code.body))
-    lines = {variable: [0] for variable in code.parameters}
+    parameters = [*code.parameters, *code.facts]
+    lines = {variable: [0] for variable in parameters}
     busy = dict.fromkeys([*_NEVER, *taken], math.inf)
     for line, statement in enumerate(statements, 1):
         for variable in (*syntax.reads(statement), *syntax.writes(statement)):
@@ -94,16 +82,25 @@ def with_names(code: Code, taken: Collection[str], *, is_model: bool, is_shared:
         hints = code.hints[variable]
         if is_model and not start:
             words = [identifier(hints[0], "input_")]
-        else:
-            words = _words([re.sub(r"[._]\d+[._]", "_", h) for h in hints] if is_shared else hints)
+        else:  # A class serves other inputs than the model's, and other layers than the first.
+            own = (
+                hints[1:]
+                if is_shared and hints[1:2] == ["hidden"] and hints[0] in inputs
+                else hints
+            )
+            words = _words([_NUMBERED.sub("_", hint).replace("_key_values", "") for hint in own])
         # A few numbers are reused. Beyond those the search would take long.
         numbers = itertools.chain(range(2, 10), itertools.count(10 + counts[words[0]]))
-        wishes = itertools.chain(words, (f"{words[0]}_{number}" for number in numbers))
+        if "hidden" in words and not (is_model and not start):
+            words = [*words, *_SPARE]
+        stem = next((word for word in words if word != "hidden"), "hidden")
+        wishes = itertools.chain(words, (f"{stem}_{number}" for number in numbers))
         variable.id = next(word for word in wishes if busy.get(word, 0) <= start)
         counts[words[0]] += bool(re.search(r"_\d\d+$", variable.id))
         busy[variable.id] = max(ends[variable], start + 0.5)
     _drop_idle(code.body)
-    return syntax.function("forward", ["self", *(each.id for each in code.parameters)], code.body)
+    names = ["self", *(each.id for each in parameters)]
+    return syntax.function("forward", names, code.body, is_starred=code.is_starred)
 
 
 def _result_word(value: ast.expr) -> str:

@@ -1,0 +1,127 @@
+"""What a variable might be called, by where its value comes from and what reads it."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from irimport import ops
+from irimport.core.graph import CoreNode, Value, all_nodes
+from irimport.core.roles import operand_names
+from irimport.ir import DType, TensorType
+from irimport.modules import Call, Module, ModuleTree, Repeat, embedding
+from irimport.modules.tree import Path, is_index, values_in
+
+_VAGUE = ("condition", "updates", "start", "limit", "delta", "low", "high", "fill", "state")
+_NOUN = re.compile(r"(embedding|emb|embed|embeddings|features|mask|bias|weights|offsets)$")
+_MADE_BY = {
+    ops.softmax: "weights",
+    ops.attention: "attended",
+    ops.sigmoid: "gate",
+    ops.cos: "cos",
+    ops.sin: "sin",
+    ops.layer_norm: "normed",
+    ops.rms_norm: "normed",
+    ops.reduce_mean: "mean",
+    ops.iota: "positions",
+}
+_READ_BY = {ops.softmax: "scores", ops.sin: "angles", ops.cos: "angles", embedding: "ids"}
+_ACTIVATIONS = (ops.silu, ops.gelu, ops.sigmoid)
+
+
+def value_hints(tree: ModuleTree) -> dict[Value, Any]:
+    """For each value its names, the best first. "hidden" is for whichever float is free for it."""
+    graph, nodes = tree.graph, all_nodes(tree.graph)
+    readers: dict[Value, list[CoreNode]] = collections.defaultdict(list)
+    for node in nodes:
+        for value in values_in(node.inputs):
+            readers[value].append(node)
+    names = {v: name for v, name in operand_names(graph).items() if name not in _VAGUE}
+    origins, uses = dict(_origins(tree)), dict[Value, str]()
+    for node in nodes:
+        source = _passed_through(node)
+        for value in node.outputs:
+            own = _MADE_BY.get(node.op) or _as_mask(node, names, origins)
+            if word := origins.get(value) or own or (source and origins.get(source)):
+                origins[value] = word
+    for node in reversed(nodes):
+        source = _passed_through(node)
+        for value in values_in(node.inputs):
+            if value is source and len(readers[value]) == 1 and node.outputs[0] in names:
+                names.setdefault(value, names[node.outputs[0]])
+            through = uses.get(node.outputs[0]) if value is source else None
+            if word := _use(node, value, readers) or through:
+                uses.setdefault(value, word)
+    hints = {value: [value.name] for value in (*graph.inputs, *graph.outputs)}
+    for value in readers:
+        found = hints.setdefault(value, [])
+        found += filter(None, [names.get(value)])
+        own = list(filter(None, [origins.get(value), uses.get(value)]))
+        if not isinstance(value.type, TensorType):
+            found.append("items")
+        elif value.initializer is not None:
+            found += own
+        elif value.dtype.is_float:
+            telling = [word for word in own if word in ("mask", "scores", "weights", "angles")]
+            found += [*telling, "hidden", *own[:: -1 if "residual" in own else 1]]
+        elif value.dtype is DType.BOOL:
+            found += ["mask", *own]
+        else:
+            found += [*own, "quantized" if value.dtype.bits <= 8 else "indices"]
+    return hints
+
+
+def result_word(path: Path) -> str:
+    """What to call the result of the module at `path`."""
+    word = next((word for word in reversed(path) if not is_index(word)), "block")
+    word = re.sub(r"(?<!s)s$", "", word) if path and is_index(path[-1]) else word
+    return word if _NOUN.search(word) else f"{word}_out"
+
+
+def _origins(tree: ModuleTree) -> Iterator[tuple[Value, str]]:
+    """The results of modules, those of the outermost last."""
+    modules = (each for each in tree[()].walk() if isinstance(each, Module))  # type: ignore[union-attr]
+    for module in reversed(list(modules)):
+        for step in module.forward.steps if module.forward else ():
+            for call in step.unrolled if isinstance(step, Repeat) else [step]:
+                if isinstance(call, Call) and call.path:
+                    yield from ((v, result_word(call.path)) for v in values_in(call.outputs[:1]))
+
+
+def _passed_through(node: CoreNode) -> Value | None:
+    """The operand that the result is another form of."""
+    varying = [value for value in node.inputs if value and value.known is None]
+    is_form = node.op.traits.view or node.op.traits.elementwise or node.op.domain == "torch"
+    if node.op in (ops.rotary, ops.dropout) or (is_form and len(varying) == 1):
+        return varying[0] if varying and node.outputs else None
+    return None
+
+
+def _as_mask(node: CoreNode, *known: Mapping[Value, str]) -> str | None:
+    """Flags that were turned into floats are still a mask."""
+    varying = [value for value in node.inputs if value and value.known is None]
+    if len(varying) != 1 or _passed_through(node) is None or not node.outputs:
+        return None
+    (value,) = varying
+    is_flags = getattr(value.type, "dtype", None) is DType.BOOL
+    is_named = value.producer is None and "mask" in value.name
+    return "mask" if is_flags or is_named or any(k.get(value) == "mask" for k in known) else None
+
+
+def _use(node: CoreNode, value: Value, readers: Mapping[Value, Sequence[CoreNode]]) -> str | None:
+    if node.op in _READ_BY and value is node.inputs[0]:
+        return _READ_BY[node.op]
+    later = [reader.op for result in node.outputs for reader in readers.get(result, ())]
+    if node.op in _ACTIVATIONS and later == [ops.mul]:
+        return "gate"
+    others = [other for other in values_in(node.inputs) if other is not value]
+    if not others or others[0].known is not None or not node.outputs:
+        return None
+    is_whole, is_reused = value.type == node.outputs[0].type, len(readers[value]) > 1
+    if node.op is ops.add:
+        return "shift" if not is_whole else "residual" if is_reused else None
+    if node.op is ops.mul and not is_whole:
+        return "scale"
+    return "skip" if node.op is ops.concat and is_reused else None

@@ -1,0 +1,82 @@
+"""Cutting a long `forward` into methods, at the places where the fewest variables are in use."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Collection, Sequence
+
+from irimport.targets.torch.source import syntax
+
+_MAX_LINES = 55
+_METHOD_LINES = 45
+_METHOD_COST = 6
+"""A method is worth as much as so many variables that need not be passed."""
+
+
+def in_methods(forward: ast.FunctionDef, variables: Collection[str]) -> list[ast.stmt]:
+    """`forward`, and after it the methods that it then calls in turn."""
+    *body, last = forward.body
+    lines = [sum(map(_lines, syntax.walk([statement]))) for statement in body]
+    if sum(lines) + _lines(last) <= _MAX_LINES or not isinstance(last, ast.Return):
+        return [forward]
+    live = [_names(syntax.reads(last), variables)]
+    for statement in reversed(body):
+        # A branch or a loop may leave a variable as it is.
+        written = () if syntax.blocks_of(statement) else _written([statement], variables)
+        live.append(_read([statement], variables) | (live[-1] - {*written}))
+    live.reverse()
+    defined = {each.arg for each in ast.walk(forward.args) if isinstance(each, ast.arg)}
+    for index, statement in enumerate(body):
+        live[index] &= defined
+        defined |= _written([statement], variables)
+    calls: list[ast.stmt] = []
+    methods: list[ast.stmt] = []
+    for start, end in itertools.pairwise(_cuts(lines, live)):
+        part, name = body[start:end], f"_stage_{len(methods) + 1}"
+        given = sorted(live[end] & _written(part, variables))
+        taken = sorted(live[start] & _read(part, variables).union(given))
+        results = syntax.literal(tuple(map(syntax.name, given)))
+        results = results.elts[0] if len(given) == 1 else results
+        called = syntax.call(f"self.{name}", *map(syntax.name, taken))
+        calls.append(syntax.assign(results, called) if given else ast.Expr(called))
+        ending = [ast.Return(results)] if given else []
+        methods.append(syntax.function(name, ["self", *taken], [*part, *ending]))
+    if len(methods) < 2:
+        return [forward]
+    forward.body = [*calls, last]
+    return [forward, *methods]
+
+
+def _cuts(lines: Sequence[int], live: Sequence[Collection[str]]) -> list[int]:
+    """Where the methods start, and where the last ends."""
+    best = [(0, 0)]
+    for end in range(1, len(lines) + 1):
+        lengths = itertools.accumulate(lines[start] for start in reversed(range(end)))
+        count = sum(1 for _ in itertools.takewhile(lambda n: n <= _METHOD_LINES, lengths))
+        cost, start = min((best[start][0], start) for start in range(end - max(count, 1), end))
+        best.append((cost + len(live[end]) + _METHOD_COST, start))
+    cuts = [len(lines)]
+    while cuts[-1]:
+        cuts.append(best[cuts[-1]][1])
+    return cuts[::-1]
+
+
+def _lines(statement: ast.stmt) -> int:
+    """About how many the formatter gives it, apart from the statements inside it."""
+    if syntax.blocks_of(statement):
+        return 2
+    width = len(ast.unparse(statement))
+    return 1 if width <= 92 else 3 if width <= 120 else width // 20
+
+
+def _names(found: Sequence[ast.Name], variables: Collection[str]) -> set[str]:
+    return {name.id for name in found if name.id in variables}
+
+
+def _read(block: Sequence[ast.stmt], variables: Collection[str]) -> set[str]:
+    return _names([name for each in syntax.walk(block) for name in syntax.reads(each)], variables)
+
+
+def _written(block: Sequence[ast.stmt], variables: Collection[str]) -> set[str]:
+    return _names([name for each in syntax.walk(block) for name in syntax.writes(each)], variables)
