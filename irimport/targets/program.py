@@ -14,8 +14,6 @@ from irimport.ir.quotes import quoted
 from irimport.targets.inputs import InputChecker, checked_inputs, unshared
 from irimport.targets.runtime import Runtime
 from irimport.targets.walk import Frame, bare_or_tuple
-from irimport.targets.walk import failure_of as failure_of
-from irimport.targets.walker import STRUCTURAL as STRUCTURAL
 from irimport.targets.walker import GraphPlanner, Walker
 
 
