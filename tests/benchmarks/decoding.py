@@ -1,13 +1,13 @@
-"""One token of SmolLM2-135M in PyTorch, beside onnxruntime on the float32 file."""
+"""One token of SmolLM2-135M in PyTorch, beside transformers' own model in float32."""
 
 import functools
 
-import onnxruntime
 import torch
 
 import irimport
 from tests.benchmarks.measuring import report, side_by_side
 from tests.support import genai
+from tests.support.corpus import needs
 from tests.support.models import assert_same, oracle
 
 PROMPT = 256
@@ -29,20 +29,32 @@ def step_after_the_prompt(path):
     return feeds, oracle(exact, feeds)[0].astype("float32")
 
 
-def products_alone(module):
-    """A function that calls each `nn.Linear` of the module on one row, and does nothing else."""
-    layers = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
-    rows = [torch.randn(1, 1, layer.in_features) for layer in layers]
-    return lambda: [layer(row) for layer, row in zip(layers, rows, strict=True)]
+def peers_step(feeds):
+    """The same step of transformers' own model, as a function that gives the logits."""
+    transformers = needs("transformers")
+    model = transformers.AutoModelForCausalLM.from_pretrained(genai.smollm2(), dtype=torch.float32)
+    tensors = {name: torch.from_numpy(array) for name, array in feeds.items()}
+    cache = transformers.DynamicCache()
+    past = [
+        [tensors.pop(f"past_key_values.{layer}.{part}") for part in ("key", "value")]
+        for layer in range(model.config.num_hidden_layers)
+    ]
+    for layer, pair in enumerate(past):
+        cache.update(*pair, layer)
+
+    def step():
+        for layer, (keys, values) in zip(cache.layers, past, strict=True):
+            layer.keys, layer.values = keys, values
+        return model(**tensors, past_key_values=cache).logits
+
+    return step
 
 
+@torch.no_grad()
 def decoding(folder):
-    path = genai.built("smollm2", "fp32")
-    session = onnxruntime.InferenceSession(path)
-    peer = functools.partial(session.run, None, step_after_the_prompt(path)[0])
-    rivals = {"irimport": products_alone(irimport.build(path, "torch.nn")), "onnxruntime": peer}
-    with torch.no_grad():
-        report("One token, fp32, the nn.Linear layers alone", side_by_side(rivals, 15, burst=3))
+    feeds, logits = step_after_the_prompt(genai.built("smollm2", "fp32"))
+    peer = peers_step(feeds)
+    assert_same(peer().numpy(), logits, rtol=0, atol=0.01)
     for row, (precision, passes, dtype, atol) in ROWS.items():
         path = genai.built("smollm2", precision)
         feeds, logits = step_after_the_prompt(path)
@@ -50,10 +62,9 @@ def decoding(folder):
         tensors = {k: x.to(dtype) if x.is_floating_point() else x for k, x in tensors.items()}
         for target in ("torch.nn", "torch"):
             module = irimport.build(path, target, passes=passes).to(dtype)
-            rivals = {"irimport": functools.partial(module, **tensors), "onnxruntime": peer}
-            with torch.no_grad():
-                assert_same(module(**tensors)[0].float().numpy(), logits, rtol=0, atol=atol)
-                report(f"One token, {row}, {target}", side_by_side(rivals, 15, burst=3))
+            rivals = {"irimport": functools.partial(module, **tensors), "transformers": peer}
+            assert_same(module(**tensors)[0].float().numpy(), logits, rtol=0, atol=atol)
+            report(f"One token, {row}, {target}", side_by_side(rivals, 15, burst=3))
 
 
 PARTS = (decoding,)

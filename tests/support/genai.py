@@ -36,7 +36,7 @@ def built(name, precision):
         scripts = str(Path(package.origin).with_name("models"))
         with mock.patch("sys.path", [scripts, *sys.path]), tempfile.TemporaryDirectory() as scratch:
             builder = importlib.import_module("builder")
-            source = _smollm2() if name == "smollm2" else _untrained(name, f"{scratch}/source")
+            source = smollm2() if name == "smollm2" else _untrained(name, f"{scratch}/source")
             provider = "cuda" if precision == "fp16" else "cpu"
             arguments = None, source, str(folder), precision, provider, f"{scratch}/cache"
             options = builder.parse_extra_options(*arguments, ["hf_token=false"])
@@ -45,7 +45,8 @@ def built(name, precision):
     return cached(f"genai-{name}-{precision}", build) / "model.onnx"
 
 
-def _smollm2():
+def smollm2():
+    """The folder of its checkpoint."""
     from huggingface_hub import snapshot_download
 
     wanted = ["config.json", "model.safetensors", "tokenizer*.json"]

@@ -13,7 +13,7 @@ from irimport import ops
 from irimport.core.builder import stored
 from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value, all_nodes, operands_named
 from irimport.core.op import Tier
-from irimport.ir import DType, TensorType
+from irimport.ir import DType, TensorType, Type
 from irimport.ir.errors import InputError
 from irimport.ir.quotes import quoted
 from irimport.ops.nn.attention import band_mask
@@ -25,12 +25,6 @@ from irimport.passes.weights.computed import computed
 
 _SMALLEST = 2.0**-14
 """The least float16 that has all its digits. Some accelerators take anything less for 0."""
-
-_NEEDING_FLOAT32 = frozenset(
-    {ops.bitcast, ops.fft, ops.det, ops.cumprod, ops.reduce_prod, ops.log_cumsum_exp}
-    | {ops.grid_sample, ops.roi_align, ops.roi_max_pool, ops.non_max_suppression}
-)
-"""Ops that read bits or coordinates, or whose results soon leave the range of float16."""
 
 _TERMS = ("bias", "recurrent_bias", "mean", "variance")
 _NORMS = (ops.layer_norm, ops.rms_norm, ops.group_norm, ops.instance_norm, ops.batch_norm)
@@ -70,7 +64,7 @@ def _needs_float32(node: CoreNode) -> bool:
     if node.subgraphs:
         return False
     values = [value for value in (*node.inputs, *node.outputs) if value is not None]
-    if node.op.tier in (Tier.EXTENSION, Tier.CUSTOM) or node.op in _NEEDING_FLOAT32:
+    if node.op.tier in (Tier.EXTENSION, Tier.CUSTOM) or node.op is ops.bitcast:
         return True
     if not all(isinstance(value.type, TensorType) for value in values):
         return True
@@ -134,6 +128,12 @@ class _Halver(Recaster):
         if old in self.regions.huge:
             new = ops.select(ops.absolute(new) < np.inf, ops.clip(new, -LARGEST, LARGEST), new)
         return ops.cast(new, dtype=DType.FLOAT16)
+
+    def type_of(self, old: Value) -> Type:
+        """A loop that never starts takes the types of its results from here."""
+        type_ = super().type_of(old)
+        is_narrow = is_float32(old) and not self.is_wide(old)
+        return attrs.evolve(type_, dtype=DType.FLOAT16) if is_narrow else type_  # type: ignore[arg-type,misc]
 
     def emit(self, node: CoreNode) -> Sequence[Value]:
         is_wide = node in self.regions.nodes

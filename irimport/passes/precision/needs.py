@@ -24,7 +24,17 @@ _EXACT = 256
 
 PRODUCTS = (ops.matmul, ops.einsum)
 ROUNDING = (ops.floor, ops.ceil, ops.round_even)
+SAMPLING = (ops.grid_sample, ops.roi_align, ops.roi_max_pool)
+"""Their second operand holds coordinates."""
+
+ALWAYS_WIDE = frozenset(
+    {*SAMPLING, ops.non_max_suppression, ops.local_response_norm, ops.fft, ops.det}
+    | {ops.cumprod, ops.reduce_prod, ops.log_cumsum_exp}
+)
+"""Ops that read coordinates, or whose terms soon leave the range of float16."""
+
 _SUMS = (ops.reduce_sum, ops.cumsum)
+_WEIGHING = (*PRODUCTS, ops.linear, ops.conv, ops.conv_transpose)
 _PERIODIC = (ops.sin, ops.cos, ops.tan)
 _BOUNDED = frozenset(
     {*_PERIODIC, ops.softmax, ops.sigmoid, ops.hard_sigmoid, ops.tanh, ops.erf, ops.atan, ops.sign}
@@ -155,6 +165,10 @@ class Needs:
             return _of_integers(node.inputs[0]) or None  # type: ignore[arg-type]
         if op is ops.dynamic_quantize or any(n.endswith("scale") for n in op.traits.buffers):
             return Need.NONE  # A scale, or a product of two, is often too small for float16.
+        if op in ALWAYS_WIDE:
+            return Need.RANGE if op is ops.fft else Need.NONE
+        if op in _WEIGHING and len(step.operands) == 2 and self._is_quantized(step.operands[1]):
+            return Need.RANGE
         if op in PRODUCTS:
             return self._of_product(step)
         if not step.is_light:
@@ -176,16 +190,18 @@ class Needs:
         is_scaled = op in (ops.mul, ops.div) and (
             need is Need.QUANTIZED or (need is Need.RANGE and (is_mixed or is_normalized))
         )
-        return Need.NONE if is_scaled or op in _BOUNDED else need
+        is_bounded = op in _BOUNDED or (op is ops.log and step.operands[0] in self.activations)
+        return Need.NONE if is_scaled or is_bounded else need
+
+    def _is_quantized(self, value: Value) -> bool:
+        return value.initializer is None and self[value] is Need.QUANTIZED
 
     def _of_product(self, step: Step) -> Need | None:
-        """Quantized values are multiplied exactly, and so are positions and a table."""
+        """A table is multiplied in float32 with what has a need, and so are positions."""
         operands = [v for v in step.operands if v.initializer is None or v in self.activations]
         needs = set(map(self.__getitem__, operands))
-        if needs == {Need.QUANTIZED}:
-            return Need.RANGE
-        is_of_positions = needs and Need.NONE not in needs and self.activations.isdisjoint(operands)
-        return max(needs) if is_of_positions else None
+        is_light = len(operands) < len(step.operands) or self.activations.isdisjoint(operands)
+        return max(*needs, Need.RANGE) if is_light and needs and Need.NONE not in needs else None
 
 
 def _inherited(step: Step) -> Sequence[Value]:

@@ -9,10 +9,12 @@ import attrs
 
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value
+from irimport.core.views import viewed
 from irimport.ir import DType, Role
 from irimport.passes.precision.needs import (
     PRODUCTS,
     ROUNDING,
+    SAMPLING,
     Need,
     Needs,
     Step,
@@ -85,7 +87,7 @@ def wide_regions(
 
 
 def _with_sources(steps: Sequence[Step], needs: Needs, wide: Set[int]) -> set[int]:
-    """`wide` with the steps that lead to an angle or an integer, or that make a wide step's tables.
+    """`wide` with the steps that lead to an angle or a place, or that make a wide step's tables.
 
     Rounding in those is as bad as rounding their result. Layers stay narrow.
     """
@@ -97,7 +99,8 @@ def _with_sources(steps: Sequence[Step], needs: Needs, wide: Set[int]) -> set[in
     def follow(starts: Sequence[int], passes: Callable[[Step], bool]) -> None:
         pending, seen = list(starts), set(starts)
         while pending:
-            for value in steps[pending.pop()].operands:
+            reader = steps[pending.pop()]
+            for value in reader.operands[reader.node.op in SAMPLING :]:
                 if (index := makers.get(value)) is None or index in seen:
                     continue
                 step = steps[index]
@@ -115,8 +118,12 @@ def _with_sources(steps: Sequence[Step], needs: Needs, wide: Set[int]) -> set[in
         is_plain = (step.moves or step.node.op in _ARITHMETIC) and not _is_layer(step, needs)
         return is_unlearned(step) or (is_plain and not is_residual)
 
+    def is_factor(step: Step) -> bool:
+        return step.node.op.traits.view or step.node.op in (ops.mul, ops.div)
+
     follow([i for i, step in enumerate(steps) if _wants_digits(step, learned)], is_unlearned)
-    follow([i for i, step in enumerate(steps) if _gives_whole_numbers(step)], is_arithmetic)
+    follow([i for i, step in enumerate(steps) if _finds_places(step)], is_arithmetic)
+    follow([i for i in wide if _scales_integers(steps[i], needs)], is_factor)
     follow(list(found), lambda step: needs.activations.isdisjoint(step.results))
     return found
 
@@ -124,7 +131,24 @@ def _with_sources(steps: Sequence[Step], needs: Needs, wide: Set[int]) -> set[in
 def _is_layer(step: Step, needs: Needs) -> bool:
     if step.is_light:
         return step.node.op is ops.gather and any(v.role is Role.PARAMETER for v in step.operands)
-    return not needs.activations.isdisjoint(step.operands)
+    return not (needs.activations.isdisjoint(step.operands) or _is_outer_product(step.node))
+
+
+def _is_outer_product(node: CoreNode) -> bool:
+    if node.op is ops.einsum:
+        operands, result = node.params["equation"].split("->")
+        return set(operands) <= {",", *result}
+    x = node.inputs[0] if node.op is ops.matmul else None
+    return x is not None and x.has_rank and x.shape[-1] == 1
+
+
+def _scales_integers(step: Step, needs: Needs) -> bool:
+    """The factor for a sum of quantized values is a product of two scales, and so is tiny."""
+    makers = (viewed(v).producer for v in step.operands if needs[v] is Need.RANGE)
+    ends = (ops.cast, *PRODUCTS)
+    return step.node.op is ops.mul and any(
+        node and (node.op in ends or node.op.traits.weights) for node in makers
+    )
 
 
 def _wants_digits(step: Step, learned: Set[Value]) -> bool:
@@ -132,11 +156,12 @@ def _wants_digits(step: Step, learned: Set[Value]) -> bool:
     return (step.is_periodic or is_widening) and learned.isdisjoint(step.operands)
 
 
-def _gives_whole_numbers(step: Step) -> bool:
+def _finds_places(step: Step) -> bool:
     op = step.node.op
     if op is ops.cast:
-        return bool(step.node.params["dtype"].is_integer)
-    return op in ROUNDING or op is ops.count_steps
+        dtype: DType = step.node.params["dtype"]
+        return dtype.is_integer or (dtype.is_float and dtype.bits <= 8)
+    return op in ROUNDING or op in SAMPLING or op is ops.count_steps
 
 
 def _without_idle(

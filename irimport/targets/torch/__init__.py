@@ -13,6 +13,7 @@ from irimport.targets.torch.kernels import (  # noqa: F401
     attention,
     blocks,
     elementwise,
+    exact,
     indexing,
     integers,
     layers,

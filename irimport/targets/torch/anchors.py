@@ -14,7 +14,7 @@ from torch import nn
 
 from irimport.core.graph import CoreGraph, Value
 from irimport.ir import DType, Role, TensorType
-from irimport.targets.torch.mixed_precision import is_kept, read_only_wide
+from irimport.targets.torch.mixed_precision import is_kept, is_learned, read_only_wide
 from irimport.targets.torch.tensors import TORCH_DTYPES
 
 ANCHORS: Mapping[torch.dtype, str] = {
@@ -26,20 +26,22 @@ ANCHORS: Mapping[torch.dtype, str] = {
 
 
 def followed_types(graph: CoreGraph) -> list[torch.dtype]:
-    """A model that neither takes nor learns float64 uses it to be exact, and so keeps it."""
+    """A model that does not take, give or learn float64 uses it to be exact, and so keeps it."""
     weights = [value for value in graph.initializers if value.role is Role.PARAMETER]
-    dtypes = [getattr(value.type, "dtype", None) for value in (*graph.inputs, *weights)]
+    values = [*graph.inputs, *filter(is_learned, weights), *(graph.outputs if weights else ())]
+    dtypes = [getattr(value.type, "dtype", None) for value in values]
     return [dtype for dtype in ANCHORS if dtype is not torch.float64 or DType.FLOAT64 in dtypes]
 
 
 def telling(graph: CoreGraph, dtype: torch.dtype | None) -> Value | None:
     """A weight or an input that tells what has become of `dtype`, or with None the device."""
     either = read_only_wide(graph) if dtype else ()
-    for value in (*(v for v in graph.initializers if v.in_checkpoint), *graph.inputs):
+    inputs = sorted(graph.inputs, key=either.__contains__)
+    for value in (*(v for v in graph.initializers if v.in_checkpoint), *inputs):
         if not isinstance(value.type, TensorType):
             continue
         has_type = value.dtype.bits >= 16 and TORCH_DTYPES[value.dtype] is dtype
-        if dtype is None or (has_type and not is_kept(value) and value not in either):
+        if dtype is None or (has_type and not is_kept(value)):
             return value
     return None
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import attrs
 import torch
 from torch import fx, nn
 
 from irimport.core.graph import CoreGraph, Value
-from irimport.ir import TensorType
+from irimport.ir import OptionalType, SequenceType, TensorType, Type
 from irimport.ir.errors import RunError
 from irimport.ir.json_types import decode_type, encode_type
 from irimport.targets.inputs import InputChecker, in_order
@@ -107,14 +108,17 @@ class Checked(Explained):
     def _checked(self, checker: InputChecker, formal: Value, argument: Any) -> Any:
         if isinstance(argument, fx.Proxy):
             return argument
-        type_ = formal.type
-        if isinstance(type_, TensorType):
-            named = TORCH_DTYPES[type_.dtype]
-            held, given = self._float_types.get(named, named), getattr(argument, "dtype", None)
-            if given is not held and isinstance(given, torch.dtype) and named in self._float_types:
-                is_wide = given is torch.float32 and formal.name in self._may_be_wide
-                if is_wide or (given in self._float_types and is_autocast(argument)):
-                    held = given
-            if held is not named and type_.dtype not in tensors.CARRIERS:
-                type_ = TensorType(tensors.DTYPES[held], type_.shape)
-        return checker.check(formal.name, type_, argument)
+        return checker.check(formal.name, self._type_now(formal, formal.type, argument), argument)
+
+    def _type_now(self, formal: Value, type_: Type, argument: Any) -> Type:
+        """`type_` after `.half()` or its kin. Under autocast any float will do."""
+        if isinstance(type_, SequenceType | OptionalType):
+            return attrs.evolve(type_, element=self._type_now(formal, type_.element, argument))
+        named = TORCH_DTYPES[type_.dtype] if isinstance(type_, TensorType) else None
+        if named not in self._float_types or type_.dtype in tensors.CARRIERS:  # type: ignore[union-attr]
+            return type_
+        held, given = self._float_types[named], getattr(argument, "dtype", None)
+        if given is not held and isinstance(argument, torch.Tensor) and given in ANCHORS:
+            is_wide = given is torch.float32 and formal.name in self._may_be_wide
+            held = given if is_wide or is_autocast(argument) else held
+        return type_ if held is named else attrs.evolve(type_, dtype=tensors.DTYPES[held])  # type: ignore[misc]

@@ -15,7 +15,8 @@ class KeepsTypes(nn.Module):  # type: ignore[misc]
     kept: Sequence[str] = ()
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
-        kept = {id(operator.attrgetter(name)(self)) for name in self.kept}
+        tensors = [operator.attrgetter(name)(self) for name in self.kept]
+        kept = {id(each) for tensor in tensors for each in (tensor, tensor.grad)}
 
         def convert(tensor: Any) -> Any:
             new = fn(tensor)

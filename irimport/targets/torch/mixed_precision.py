@@ -15,11 +15,11 @@ import torch
 from irimport import ops
 from irimport.core.builder import stored
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
-from irimport.ir import DType, Provenance, Role, TensorType
+from irimport.ir import Dim, DType, Provenance, Role, TensorType
 from irimport.passes.legalization import decomposed
 from irimport.passes.precision.casts import Recaster, is_float32
-from irimport.passes.precision.needs import Step, is_float
-from irimport.passes.precision.regions import wide_regions
+from irimport.passes.precision.needs import ALWAYS_WIDE, Step, is_float
+from irimport.passes.precision.regions import Regions, wide_regions
 
 _op = ops.define("torch")
 
@@ -45,9 +45,33 @@ def wide_matmul(x: Value, y: Value) -> TensorType:
     return ops.matmul.infer(x, y)  # type: ignore[misc,no-any-return]
 
 
+@_op
+def wide_conv(
+    x: Value,
+    weight: Value,
+    *,
+    transposed: bool,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Dim],
+    after: Sequence[Dim],
+    groups: int,
+) -> TensorType:
+    """`conv` or `conv_transpose`, which autocast leaves alone."""
+    infer: Any = (ops.conv_transpose if transposed else ops.conv).infer
+    window = {"strides": strides, "dilations": dilations, "before": before, "after": after}
+    return infer(x, weight, groups=groups, **window)  # type: ignore[no-any-return]
+
+
 @attrs.frozen
 class _Kept(Provenance):
     """That of a stored tensor which keeps its type, whatever becomes of the module's."""
+
+
+def is_learned(value: Value) -> bool:
+    """Whether the source says that a stored tensor was trained. Others may only seem so."""
+    is_told = value.provenance.role is not None or value.provenance.verbatim
+    return value.role is Role.PARAMETER and is_told
 
 
 def is_kept(value: Value) -> bool:
@@ -60,7 +84,7 @@ def is_wide(value: Value) -> bool:
     pending, seen = [value] if is_float32(value) else [], {value}
     while pending:
         node = (each := pending.pop()).producer
-        if is_kept(each) or (node and node.op in (widen, wide_matmul, ops.scaled_matmul)):
+        if is_kept(each) or (node and node.op in (widen, wide_matmul, wide_conv)):
             return True
         if node and (node.subgraphs or Step(node, (), ()).is_light or node.op in HANDING_ON):
             index = node.outputs.index(each) - len(node.outputs)
@@ -81,16 +105,16 @@ def read_only_wide(graph: CoreGraph) -> set[Value]:
     return inputs
 
 
-HANDING_ON: set[object] = set()
-"""The ops of the torch targets whose results are wide if an operand is."""
+HANDING_ON: set[object] = {*ALWAYS_WIDE, ops.average_pool, ops.scaled_matmul}
+"""The ops, beside the light ones, whose results are wide if an operand is."""
 
 
 def with_wide_regions(graph: CoreGraph, followed: Collection[torch.dtype]) -> CoreGraph:
     """A legalized graph with those ops, and with its constants marked that keep their type."""
-    regions = wide_regions(graph, _takes_either)
-    if sums := {node for node in regions.nodes if node.op is ops.einsum}:
+    regions = _regions(graph)
+    if sums := {node for node in regions.nodes if node.op in (ops.einsum, ops.linear)}:
         graph = decomposed(graph, {node for node in sums if is_float32(node.outputs[0])})
-        regions = wide_regions(graph, _takes_either)
+        regions = _regions(graph)
     floats = filter(is_float, graph.initializers if torch.float64 not in followed else ())
     doubles = [value for value in floats if value.dtype is DType.FLOAT64]
     if not (regions.nodes or regions.values or doubles):
@@ -99,6 +123,12 @@ def with_wide_regions(graph: CoreGraph, followed: Collection[torch.dtype]) -> Co
     for value in doubles:
         marker.replace(value, _kept(value))
     return marker.recast()
+
+
+def _regions(graph: CoreGraph) -> Regions:
+    """On the CPU, PyTorch has no average of voxels in 16 bits."""
+    pools = {n for n in all_nodes(graph) if n.op is ops.average_pool and n.outputs[0].rank == 5}
+    return wide_regions(graph, _takes_either, pinned=pools)
 
 
 def _takes_either(node: CoreNode) -> Sequence[Value | None]:
@@ -114,9 +144,12 @@ def _kept(value: Value) -> Value:
 
 class _Marker(Recaster):
     def _keeps(self, old: Value) -> bool:
-        """Whether a stored tensor is held wide. A parameter is so only if it would overflow."""
-        is_fixed = old.role is not Role.PARAMETER or old in self.regions.huge
-        return is_fixed and any(wide for _, wide in self.regions.readers.get(old, ()))
+        """Whether a stored tensor is held wide: a parameter only if it may be a table or a mask."""
+        readers = self.regions.readers.get(old, ())
+        if old.role is not Role.PARAMETER or old in self.regions.huge:
+            return any(is_wide for _, is_wide in readers)
+        scales = all(is_wide and node.op not in (ops.add, ops.sub) for node, is_wide in readers)
+        return scales and not is_learned(old)
 
     def converted(self, old: Value, is_wide: bool) -> Value:
         new = self[old]
@@ -145,6 +178,9 @@ class _Marker(Recaster):
         ]
         if node.op is ops.matmul and is_float32(node.outputs[0]):
             return [wide_matmul(*operands)]
+        if node.op in (ops.conv, ops.conv_transpose) and is_float32(node.outputs[0]):
+            params = {k: v for k, v in self.params(node).items() if k != "channels_last"}
+            return [wide_conv(*operands[:2], transposed=node.op is ops.conv_transpose, **params)]
         return self.copy(node, operands)
 
 

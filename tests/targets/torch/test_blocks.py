@@ -86,6 +86,28 @@ def test_the_packed_product_follows_its_weights(target, how):
 
 
 @each_target
+@pytest.mark.parametrize("how", ["data", "swap", "inference", "numpy", "shared"])
+def test_the_packed_product_sees_a_write_that_autograd_does_not(target, how):
+    with torch.inference_mode(how == "inference"):
+        module, other = (irimport.build(product(seed=n)[0], target).bfloat16() for n in (0, 1))
+        x = torch.from_numpy(random_array((1, 1, 64))).bfloat16()
+        tensors = (module.share_memory() if how == "shared" else module).state_dict(keep_vars=True)
+        arrays = {
+            k: t.detach().view(torch.uint8).numpy() for k, t in tensors.items() if how == "numpy"
+        }
+        calls_of(module, x)
+        assert "aten::_convert_weight_to_int4pack_for_cpu" not in calls_of(module, x)[1]
+        for name, new in other.state_dict().items():
+            if how == "numpy":
+                arrays[name][:] = new.view(torch.uint8).numpy()
+            elif how == "swap":
+                tensors[name].data = new.clone()
+            else:
+                tensors[name].data.copy_(new)
+        assert np.array_equal(calls_of(module, x)[0], calls_of(other, x)[0])
+
+
+@each_target
 def test_the_backward_pass_keeps_no_decoded_weight(target):
     model, feeds = product(zeros="packed")
     x, kept = torch.from_numpy(feeds["x0"]).requires_grad_(), []

@@ -14,7 +14,7 @@ from irimport import ops
 from irimport.core.graph import CoreNode, operands_named
 from irimport.ops.quantized.products import float32_runs
 from irimport.targets.torch.kernels.conditions import first, is_filled, on_integers
-from irimport.targets.torch.kernels.precision import exact_matmul
+from irimport.targets.torch.kernels.exact import exact_matmul
 from irimport.targets.torch.recorder import Operand, Size, Traced, call
 from irimport.targets.torch.target import TORCH
 

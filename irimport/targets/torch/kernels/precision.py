@@ -72,7 +72,8 @@ def _(x: Operand) -> Traced:
 
 
 def saturated(x: Any, dtype: Any) -> Any:
-    """`x` as `dtype`, in which a finite number stays finite."""
+    """`x` as `dtype`, or as what autocast would make of it. A finite number stays finite."""
+    dtype = torch.get_autocast_dtype(x.device.type) if is_autocast(x) else dtype
     if isinstance(x, torch.Tensor) and dtype.itemsize < x.dtype.itemsize:
         limit = torch.finfo(dtype).max
         x = torch.where(x.isinf(), x, x.clamp(-limit, limit))
@@ -82,15 +83,3 @@ def saturated(x: Any, dtype: Any) -> Any:
 @TORCH.implement(mixed_precision.narrow)
 def _(x: Operand, *, saturates: bool) -> Traced:
     return call(saturated, x, torch.float32) if saturates else x.to(torch.float32)
-
-
-def exact_matmul(x: Any, y: Any) -> Any:
-    """A product that autocast leaves alone."""
-    dtype = torch.promote_types(x.dtype, y.dtype)
-    if not is_autocast(x):
-        return x.to(dtype) @ y.to(dtype)
-    with torch.autocast(x.device.type, enabled=False):
-        return x.to(dtype) @ y.to(dtype)
-
-
-TORCH.implement(mixed_precision.wide_matmul, functools.partial(call, exact_matmul))

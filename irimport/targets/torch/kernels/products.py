@@ -66,4 +66,4 @@ def _(x: Operand, *, axis: int, length: Size, inverse: bool, onesided: bool) -> 
     result = transforms[2 * onesided + inverse](numbers, length, axis)
     is_real = onesided and inverse
     parts = result.unsqueeze(-1) if is_real else torch.view_as_real(result.resolve_conj())
-    return parts.to(x.dtype)
+    return parts.type_as(x)

@@ -53,6 +53,7 @@ def run_layer(
         parts[0].unsqueeze(0).contiguous() if is_single else call(torch.stack, parts)
         for parts in zip(*(operands[2 : 2 + count] for operands in directions), strict=True)
     ]
+    initial = [state.type_as(x) for state in initial]  # Under autocast they may differ.
     results = call(
         function,
         x.flip(0) if reverse else x,
