@@ -6,7 +6,10 @@ import os
 import re
 from pathlib import Path
 
-_EXPORT = "Export the model to ONNX, for example with torch.onnx.export"
+EXPORT_ADVICE = (
+    "Export the module with "
+    'torch.export.save(torch.export.export(module.eval(), example_inputs), "model.pt2")'
+)
 _DOWNLOAD = "Download the file itself, from its raw or resolve address"
 _SAVED_MODEL = (
     "this is a TensorFlow SavedModel. Convert its folder to ONNX with "
@@ -33,9 +36,12 @@ _SIGNS = [
     (rb'.{4}\0{4}\{"__metadata__":\{"irimport\.', "this is an .irm file. Name it *.irm"),
     (
         rb'.{4}\0{4}\{\s*["}]',
-        f"this is a safetensors file, which has weights but no graph. {_EXPORT}",
+        f"this is a safetensors file, which has weights but no graph. {EXPORT_ADVICE}",
     ),
-    (rb"\x80[\x02-\x05]", f"this is a pickled checkpoint, which is never unpickled. {_EXPORT}"),
+    (
+        rb"\x80[\x02-\x05]",
+        f"this is a pickled checkpoint, which is never unpickled. {EXPORT_ADVICE}",
+    ),
     (rb"\x1f\x8b\x08", "this is a gzip archive. Unpack it"),
     (rb"\x89HDF", f"this is an HDF5 (Keras) checkpoint. {_KERAS}"),
     (
@@ -61,8 +67,16 @@ _SIGNS = [
 _ZIP = rb"\0{0,64}PK(\x03\x04|\x05\x06)"  # MediaPipe pads the start, to align the members.
 _ZIP_MEMBERS = [
     (
+        rb"[^/]*/(archive_format|data/weights/weight_\d+|models/[^/]*\.json)",
+        "this is a PyTorch exported program that is cut short or misnamed. Name it *.pt2",
+    ),
+    (
+        rb"(.*/)?(constants\.pkl|code/.*\.py)",
+        f"this is a TorchScript file, which is never unpickled. {EXPORT_ADVICE}",
+    ),
+    (
         rb"(.*/)?data\.pkl",
-        f"this is a PyTorch checkpoint (a zip archive), which is never unpickled. {_EXPORT}",
+        f"this is a PyTorch checkpoint (a zip archive), which is never unpickled. {EXPORT_ADVICE}",
     ),
     (rb"model\.weights\.(h5|npz)", f"this is a Keras model (.keras). {_KERAS}"),
     (

@@ -44,7 +44,10 @@ FILES = [
     ("llm.task", bytes(4) + archive("TF_LITE_PREFILL_DECODE", "METADATA"), "MediaPipe"),
     ("renamed.tflite", bytes(2) + archive("face_detector.tflite"), "MediaPipe"),
     ("llm.litertlm", b"LITERTLM\1\0\0\0" + bytes(100), "LiteRT-LM.*litert-lm-peek"),
-    ("cut.pt", archive("cut/data.pkl")[:100], "PyTorch checkpoint"),
+    ("cut.pt", archive("cut/data.pkl")[:100], "PyTorch checkpoint.*torch.export.export"),
+    ("script.pt", archive("s/data.pkl", "s/constants.pkl"), "TorchScript.*torch.export.export"),
+    ("script.pt2", archive("s/data.pkl", "s/code/__torch__.py"), "TorchScript"),
+    ("cut.zip", archive("model/data/weights/weight_0")[:100], "exported program"),
 ]
 
 

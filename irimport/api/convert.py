@@ -18,6 +18,7 @@ from irimport.api.extensions import (
 )
 from irimport.api.load import ModelSource, known_format, load
 from irimport.core.builder import Builder
+from irimport.core.checkpoint import with_unread
 from irimport.core.graph import CORE, CoreGraph, CoreModel, all_nodes
 from irimport.core.rebuild import rebuild
 from irimport.core.roles import settle_roles
@@ -164,6 +165,8 @@ def converted_with(
         converted = simplify(converted, defaults) if is_new else converted
         if core is None:
             settle_roles(converted.graph)
+        if format and format.holds_checkpoint:
+            converted = with_unread(converted, model.graph.initializers, format.provenance(model))
         converted = run_passes(converted, wanted, defaults, asked)
     if target is not None:
         whole, converted = converted.graph, legalize(converted, target, defaults)

@@ -39,6 +39,8 @@ class SourceFormat(abc.ABC):
     """The names of installed passes that its models go through, after the default ones."""
     resizes_inputs: bool = False
     """Whether an input whose sizes are all fixed may be given another shape."""
+    holds_checkpoint: bool = False
+    """Whether its files have a network's whole checkpoint, which converting then keeps whole."""
 
     @abc.abstractmethod
     def read(self, path: Path) -> IRModel:

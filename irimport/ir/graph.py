@@ -103,7 +103,11 @@ def _graph_of(nodes: Any, inputs: Any, outputs: Any, *rest: Any) -> Graph[Any, A
 
 @attrs.frozen(eq=False, repr=False)
 class Model(IRModel, Generic[GraphT]):
-    """A model."""
+    """A model.
+
+    Attributes:
+        unread: The tensors of the network's checkpoint that a converted graph does not hold.
+    """
 
     format: str
     graph: GraphT
@@ -112,3 +116,4 @@ class Model(IRModel, Generic[GraphT]):
     metadata: Metadata = attrs.field(factory=Metadata)
     origins: Sequence[IRModel] = ()
     state: Sequence[State] = attrs.field(default=(), kw_only=True)
+    unread: Sequence[IRValue] = attrs.field(default=(), kw_only=True)

@@ -13,7 +13,8 @@ from irimport.ir.tensors import as_array
 def mismatch(actual: Any, expected: Any, *, rtol: float = 1e-3, atol: float = 1e-7) -> str | None:
     """How two values differ in kind, dtype, shape or elements; None if they do not.
 
-    Floats match within `atol + rtol * abs(expected)`, and NaN matches NaN. All else is exact.
+    Floats and complex numbers match within `atol + rtol * abs(expected)`, and NaN matches NaN.
+    All else is exact.
     """
     if actual is None or expected is None:
         return None if actual is expected else "one is absent"
@@ -35,7 +36,9 @@ def mismatch(actual: Any, expected: Any, *, rtol: float = 1e-3, atol: float = 1e
         return f"dtype {actual.dtype} instead of {expected.dtype}"
     if actual.shape != expected.shape:
         return f"shape {list(actual.shape)} instead of {list(expected.shape)}"
-    if DType.from_numpy(expected.dtype).is_float:
+    if expected.dtype.kind == "c":
+        wrong = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)
+    elif DType.from_numpy(expected.dtype).is_float:
         with np.errstate(invalid="ignore"):
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         wrong = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)

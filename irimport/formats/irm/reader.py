@@ -186,7 +186,12 @@ class _Decoder:
             State(_text(before), _text(after), self._tensors[initial])
             for before, after, initial in self._document["state"]
         ]
-        return Model(CORE, graph, metadata=Metadata(**self._document["metadata"]), state=state)
+        unread = [
+            stored(self._tensors[tensor], _text(name), _provenance(*weight))
+            for name, tensor, weight in self._document.get("unread", ())
+        ]
+        metadata = Metadata(**self._document["metadata"])
+        return Model(CORE, graph, metadata=metadata, state=state, unread=unread)
 
     def _define(self, name: str, type_: int, binds: Mapping[str, int] | None = None) -> Value:
         value = Value(self._types[type_], _text(name))

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import attrs
 import numpy as np
@@ -133,6 +133,7 @@ class _Encoder:
         constants = [self._constant(value) for value in model.graph.initializers]
         graph = self._graph(model.graph)
         state = [[s.before, s.after, self._tensor(s.initial, s.before)] for s in model.state]
+        unread = [self._constant(cast(Value, value)) for value in model.unread]
         return {
             "metadata": attrs.asdict(model.metadata),
             "tensors": [(key, _NAMES[d], shape) for key, (_, d, shape) in self.tensors.items()],
@@ -147,6 +148,7 @@ class _Encoder:
             "state": state,
             "constants": constants,
             "graph": graph,
+            **({"unread": unread} if unread else {}),
         }
 
     def _tensor(self, tensor: IRTensor, name: str) -> int:

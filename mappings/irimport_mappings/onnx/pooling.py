@@ -12,7 +12,7 @@ from irimport import (
     dims,
     ops,
 )
-from irimport_mappings.common.windows import Sliding
+from irimport_mappings.common.windows import Sliding, first_maxima
 from irimport_mappings.onnx.family import new_family
 from irimport_mappings.onnx.windows import AutoPad, Ints, explicit, sliding, spans
 
@@ -43,16 +43,11 @@ def _indices(x: Value, y: Value, window: Sequence[int], how: Sliding, column_maj
     """Where in the flattened `x` each maximum first occurs; -1 for a window of padding alone."""
     lead, sizes = x.shape[:2], x.shape[2:]
     area = dims.product(sizes)
-    taps = ops.unfold(x, window=window, **how)
-    is_maximum = ops.equal(taps, ops.reshape(y, shape=(*lead, 1, taps.shape[3])))
-    if x.dtype.is_float:
-        is_maximum = is_maximum | ops.is_nan(taps)
-    plane = ops.reshape(ops.iota(size=area), shape=(1, 1, *sizes))
-    positions = ops.unfold(plane, area, window=window, **how)
-    first = ops.reduce_min(ops.select(is_maximum, positions, area), axes=[2])
+    first = first_maxima(x, y, window, how)
     place = first
     if column_major:  # Only the spatial axes are reversed.
-        order = ops.transpose(ops.reshape(plane, shape=sizes[::-1]), perm=range(len(sizes))[::-1])
+        plane = ops.reshape(ops.iota(size=area), shape=sizes[::-1])
+        order = ops.transpose(plane, perm=range(len(sizes))[::-1])
         place = ops.gather(ops.reshape(order, shape=[area]), ops.minimum(first, area - 1), axis=0)
     starts = ops.reshape(ops.iota(size=dims.product(lead)) * area, shape=(*lead, 1))
     return ops.reshape(ops.select(first < area, starts + place, -1), shape=y.shape)

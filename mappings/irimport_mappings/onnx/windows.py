@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from irimport import Dim, InvalidModelError, OperandError, dims
-from irimport_mappings.common.windows import Sliding, same_padding
+from irimport import Dim, InvalidModelError, OperandError
+from irimport_mappings.common.windows import Sliding, ceil_padding, same_padding
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
 """Some exporters write "" for "NOTSET"."""
@@ -58,7 +58,7 @@ def sliding(
     if auto_pad in ("NOTSET", ""):
         if ceil_mode:
             rows = zip(axes, how["before"], how["after"], strict=True)
-            how["after"] = [_rounding_up(*axis, before, after) for axis, before, after in rows]
+            how["after"] = [ceil_padding(*axis, before, after) for axis, before, after in rows]
         return how
     # With `auto_pad`, the specification's two formulas for `ceil_mode` give the same size.
     totals = [0 if auto_pad == "VALID" else same_padding(*axis) for axis in axes]
@@ -68,12 +68,3 @@ def sliding(
         raise InvalidModelError(f"has both pads and auto_pad {auto_pad}")
     how["before"], how["after"] = before, after
     return how
-
-
-def _rounding_up(size: Dim, span: Dim, stride: int, before: Dim, after: Dim) -> Dim:
-    """The padding at the end that admits a partial last window, but none that starts in it."""
-    enough = dims.minimum(after + stride - 1, span - 1)
-    unused = (before + size + enough - span) % stride
-    if not isinstance(unused, int):
-        return enough
-    return dims.maximum(enough - unused, dims.minimum(after, enough))

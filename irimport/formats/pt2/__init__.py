@@ -1,0 +1,1 @@
+"""PyTorch's exported programs: the .pt2 files of `torch.export.save`."""
