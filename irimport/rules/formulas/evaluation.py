@@ -12,7 +12,8 @@ import attrs
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.core.op import CORE_OPS
+from irimport.core.op import CORE_OPS, AnyOp
+from irimport.ir import DType, Expr
 from irimport.ir.errors import RuleError
 from irimport.rules.formulas import values
 from irimport.rules.formulas.syntax import shown
@@ -32,6 +33,8 @@ from irimport.rules.formulas.values import (
 
 _MAX_STEPS = 1_000_000
 """Loops inside loops multiply, so the work of one evaluation is limited."""
+
+_USUAL_DTYPES = (DType.FLOAT32, DType.INT64, *DType)
 
 _ARITHMETIC: Mapping[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -211,7 +214,7 @@ class _Evaluator:
                 raise NoValueError(f"operand {formal.name} of {name} is absent")
         formals: Any = op.signature.parameters
         params = {k.arg: values.as_parameter(self.plain(k.value), formals[k.arg]) for k in keywords}
-        return op(*arguments, **params)  # type: ignore[arg-type]
+        return op(*_with_typed_numbers(op, arguments, params.get("dtype")), **params)  # type: ignore[arg-type]
 
     def _first(self, parts: list[ast.expr], wanted: bool) -> Any:
         """`or` gives its first true part, and `and` its first false one; else the last."""
@@ -245,6 +248,21 @@ class _Evaluator:
             if sign is ast.Pow and isinstance(float(a) ** b, complex):  # A huge power overflows.
                 raise ValueError("it is not a real number")
         return _ARITHMETIC[sign](a, b)
+
+
+def _with_typed_numbers(op: AnyOp, operands: tuple[Any, ...], result: DType | None) -> list[Any]:
+    """A number takes the type of a tensor beside it, if the op allows: a scale or an index may not.
+
+    `weight_zero` looks to `weight` first.
+    """
+    given = dict(zip((formal.name for formal in op.inputs), operands, strict=False))
+    typed = list(operands)
+    for index, (formal, operand) in enumerate(zip(op.inputs, operands, strict=False)):
+        if formal.dtypes and isinstance(operand, int | float | Expr):
+            peers = (given.get(formal.name.partition("_")[0]), *operands)
+            dtypes = [*(x.dtype for x in peers if isinstance(x, Value)), result, *_USUAL_DTYPES]
+            typed[index] = ops.as_value(operand, next(d for d in dtypes if d in formal.dtypes))  # type: ignore[arg-type]
+    return typed
 
 
 def _item(items: Any, key: Any, whole: ast.expr) -> Any:

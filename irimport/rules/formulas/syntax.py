@@ -11,6 +11,7 @@ import attrs
 
 from irimport.core.op import CORE_OPS
 from irimport.core.signature import REQUIRED
+from irimport.ir import DType
 from irimport.ir.errors import RuleError
 from irimport.ir.quotes import printable, suggestion
 from irimport.rules.formulas.values import FUNCTIONS, PROPERTIES
@@ -118,6 +119,17 @@ class _Reader(ast.NodeTransformer):
                 return ast.Name(f"{node.value.id}.{node.attr}", ast.Load())
         if node.attr not in known:
             raise RuleError(f"there is no `{shown(node)}`{suggestion(node.attr, known, 12)}")
+        return self.generic_visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """A misspelt type would only make its condition false."""
+        sides = [node.left, *node.comparators]
+        if any(isinstance(side, ast.Attribute) and side.attr == "dtype" for side in sides):
+            names = [dtype.value for dtype in DType]
+            for item in (item for side in sides for item in getattr(side, "elts", [side])):
+                if isinstance(item, ast.Constant) and item.value not in names:
+                    hint = suggestion(str(item.value), names)
+                    raise RuleError(f"there is no type {shown(item)}{hint}")
         return self.generic_visit(node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:

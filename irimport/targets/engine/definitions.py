@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from irimport import ops
-from irimport.core.graph import Value
+from irimport.core.builder import trace
+from irimport.core.graph import CORE, Value
 from irimport.core.op import AnyOp, Op, Tier
 from irimport.core.scratch import scratch_builder
 from irimport.core.signature import Signature
 from irimport.core.traits import Traits
-from irimport.ir import Dim, Expr, OperandDef, Type
+from irimport.ir import Dim, DType, Expr, Model, OperandDef, TensorType, Type
+from irimport.ir.errors import OperandError, UnsupportedError
 from irimport.ir.types import map_dims
+from irimport.passes.pipeline import default_passes, simplify
 from irimport.rules.formulas.evaluation import evaluate
 from irimport.rules.formulas.syntax import Formula, shown
-from irimport.rules.formulas.values import printed
+from irimport.rules.formulas.values import plain, printed
 from irimport.targets.engine.equations import Unknown
-from irimport.targets.engine.forms import Form, Input, Scalar
+from irimport.targets.engine.forms import Call, Form, Input, Scalar
 
 
 @attrs.frozen(eq=False)
@@ -89,7 +93,27 @@ def define(
         name, Tier.CUSTOM, signature, infer, doc=doc, domain=domain, pure=pure, traits=traits
     )
     op.decompose = decompose
-    return Definition(op, attributes, computes, when, forms)
+    return Definition(op, attributes, computes, when, [*forms, *_as_fused(op, forms)])
+
+
+def _as_fused(op: AnyOp, forms: Sequence[Form]) -> list[Form]:
+    """Where the default passes make one core op of a function of each element, the form of that.
+
+    A graph holds `gelu`, however its source and the engine's file have each spelt that out.
+    """
+    is_plain = len(forms) == len(op.inputs) == 1 and forms[0].is_fused and not op.attributes
+    if not is_plain or not all(call.op.traits.elementwise for call in forms[0].root.walk()):
+        return []
+    assert op.decompose is not None
+    try:
+        graph = trace(op.decompose, TensorType(DType.FLOAT32, [2]))
+    except (OperandError, UnsupportedError):
+        return []
+    nodes = simplify(Model(CORE, graph), default_passes()).graph.nodes
+    if len(nodes) != 1 or len(nodes[0].inputs) != 1:
+        return []
+    params = {name: ast.Constant(plain(value)) for name, value in nodes[0].params.items()}
+    return [Form(Call(nodes[0].op, [Input(op.inputs[0].name)], params), ())]
 
 
 def names_of(

@@ -101,12 +101,18 @@ def forms_of(tree: ast.expr, inputs: Sequence[OperandDef]) -> list[Form]:
     return forms
 
 
+def check_usable(op: AnyOp) -> None:
+    """Raise `RuleError` unless attributes can hold all that a node of `op` tells."""
+    kinds = {each.kind for each in op.signature.parameters.values()}
+    if op is ops.read_dims or kinds & {Kind.GRAPH, Kind.TENSOR, Kind.TYPE}:
+        raise RuleError(f"{op.name} cannot be part of an op: list it under core_ops")
+
+
 def _check(form: Form, formals: Mapping[str, OperandDef]) -> None:
     has_rest = any(isinstance(t, Input) and formals[t.name].variadic for t in form.terms())
     for call in form.root.walk():
-        name, kinds = call.op.name, {each.kind for each in call.op.signature.parameters.values()}
-        if call.op is ops.read_dims or kinds & {Kind.GRAPH, Kind.TENSOR, Kind.TYPE}:
-            raise RuleError(f"{name} cannot be part of an op: list it under core_ops")
+        check_usable(call.op)
+        name = call.op.name
         if form.is_fused and (has_rest or call.op.signature.returns_tuple):
             raise RuleError(
                 f"with several results or any number of inputs, {name} must stand alone"

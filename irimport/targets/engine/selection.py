@@ -49,9 +49,15 @@ class Choice:
 
 
 class Selector:
-    """Knows the forms of every op. `dtypes` are the element types that the engine has, or None."""
+    """Knows the forms of every op. The arguments are those of `Engine`."""
 
-    def __init__(self, definitions: Iterable[Definition], dtypes: Collection[DType] | None) -> None:
+    def __init__(
+        self,
+        definitions: Iterable[Definition],
+        dtypes: Collection[DType] | None,
+        core_ops: Collection[AnyOp],
+    ) -> None:
+        self._has_transpose = ops.transpose in core_ops
         self.forms = [(each, form) for each in definitions for form in each.forms]
         self._dtypes = dtypes
         self._by_root: dict[AnyOp, list[tuple[Definition, Form]]] = {}
@@ -74,7 +80,7 @@ class Selector:
         """For each op that comes close to `node`, the first thing that it needs."""
         needs: dict[str, str] = {}
         for definition, form in self.forms_for(node.op):
-            for found in self._tried(definition, form, node) if form.root.op is node.op else ():
+            for found in self._tried(definition, form, node):
                 if isinstance(found, str):
                     needs.setdefault(definition.op.name, found)
         return [f"{name} needs {need}" for name, need in needs.items()]
@@ -155,7 +161,7 @@ class Selector:
 
     def _is_plain_transpose(self, node: CoreNode) -> bool:
         """Whether an op takes this transpose as it is, and does not ask for a further one."""
-        return any(
+        return self._has_transpose or any(
             isinstance(found, Choice)
             for definition, form in self.forms_for(node.op)
             if not any(isinstance(term, Input) and term.perm for term in form.terms())

@@ -44,6 +44,9 @@ def respellings(node: CoreNode, op: AnyOp) -> list[tuple[Sequence[Any], Mapping[
         found.append(((x, zero, None) if op is ops.clip else (x, zero), {}))
     elif op is ops.average_pool and {*node.params["before"], *node.params["after"]} == {0}:
         found.append(((x,), {**node.params, "count_padding": not node.params["count_padding"]}))
+    elif op is ops.attention and node.inputs[3] is None and not node.params["lower_right"]:
+        flipped = {"zero_masked_rows": not node.params["zero_masked_rows"]}  # No row is masked.
+        found += [] if node.params["window"] else [(node.inputs, {**node.params, **flipped})]
     if op is ops.linear and found:
         (_, weight, bias), params = found[0]
         turned = transposed(weight, (1, 0))
@@ -174,7 +177,7 @@ def _broadcast_first(op: AnyOp, *operands: Value) -> Any:
 
 
 def _as_sum(_: AnyOp, x: Value, y: Value) -> Any:
-    _require(x.dtype.is_float)
+    _require(x.dtype.is_float or (x.dtype.is_integer and x.dtype.finite_range[0] < 0))
     return x + y * -1
 
 
@@ -192,6 +195,19 @@ def _with_additive_mask(op: AnyOp, *operands: Any, **params: Any) -> Any:
     *matrices, mask = operands
     _require(mask and mask.dtype is DType.BOOL)
     return op(*matrices, ops.select(mask, ops.constant(0, matrices[0].dtype), -math.inf), **params)
+
+
+def _zeroed_afterward(op: AnyOp, *operands: Any, zero_masked_rows: bool, **params: Any) -> Any:
+    mask = operands[-1]
+    _require(
+        zero_masked_rows and not params["causal"] and mask and mask.dtype.is_float and mask.rank
+    )
+    is_masked = ops.equal(ops.reduce_max(mask, axes=[-1], keep=True), -math.inf)
+    return ops.select(is_masked, 0, op(*operands, **params))
+
+
+def _as_linear(_: AnyOp, x: Value, weight: Value) -> Any:
+    return ops.linear(x, weight)
 
 
 _POOLS = (ops.max_pool, ops.average_pool)
@@ -217,6 +233,8 @@ DETOURS: Sequence[tuple[Sequence[AnyOp], Callable[..., Any]]] = (
     ((ops.power,), _as_product),
     ((*_BINARY, ops.equal, ops.less, ops.select), _broadcast_first),
     ((ops.transpose,), _as_reshape),
+    ((ops.matmul,), _as_linear),
     ((ops.attention,), _with_additive_mask),
+    ((ops.attention,), _zeroed_afterward),
 )
 """Each function gets the op and a node's arguments, and raises `OperandError` if it is no use."""

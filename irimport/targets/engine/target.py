@@ -82,7 +82,7 @@ class Engine(Target):
         passes: Iterable[PassLike] = (),
     ) -> None:
         self.definitions = {each.op: each for each in definitions}
-        self._selector = Selector(definitions, dtypes)
+        self._selector = Selector(definitions, dtypes, core_ops)
         self._dtypes = dtypes
         self._answers: dict[Hashable, Any] = {}
         called = {call.op for _, form in self._selector.forms for call in form.root.walk()}
@@ -177,16 +177,13 @@ class Engine(Target):
     def finish(self, model: CoreModel) -> CoreModel:
         """`model` in the engine's own ops. Further rounds take the transposes that those need."""
         model = store_refused(self._with_constants_stored(model), self)
-        while self._is_pending(model):
-            model = with_graph(model, self._selector.select(model.graph))
-            if self._is_pending(model):  # Ops that share a weight share its transpose too.
-                model = simplify(model, CLEANUP)
+        model = with_graph(model, self._selector.select(model.graph))
+        if not all(map(self._is_listed, all_nodes(model.graph))):
+            model = simplify(model, CLEANUP)  # Ops that share a weight share its transpose too.
             model = store_refused(self._with_constants_stored(model), self)
+        while any(any(self._selector.choices(node)) for node in all_nodes(model.graph)):
+            model = with_graph(model, self._selector.select(model.graph))
         return model
-
-    def _is_pending(self, model: CoreModel) -> bool:
-        nodes = (node for node in all_nodes(model.graph) if not self._is_listed(node))
-        return any(any(self._selector.choices(node)) for node in nodes)
 
     def _with_constants_stored(self, model: CoreModel) -> CoreModel:
         """An engine trains nothing, so all that follows from weights is worked out ahead."""

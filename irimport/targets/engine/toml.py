@@ -25,7 +25,7 @@ from irimport.rules.toml import TOP_KEYS, check_keys, read_document, rules_in
 from irimport.targets.engine import checks
 from irimport.targets.engine.definitions import Definition, define, spelt_out, usual_attributes
 from irimport.targets.engine.equations import Unknown
-from irimport.targets.engine.forms import forms_of
+from irimport.targets.engine.forms import check_usable, forms_of
 from irimport.targets.engine.target import Engine
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ _NAME = re.compile(r"\w[\w.-]*")
 def read_engine(path: Path) -> Engine:
     """The target that a TOML file describes. Raises `RuleError` with every fault in it."""
     text = read_toml(path)
-    document, faults = read_document(text, str(path)), _Faults(path, text)
+    document, faults = _document(path, text), _Faults(path, text)
     if not document.keys() & {"op", "core_ops"} and document.keys() <= _TOP_KEYS.keys():
         advice = "Rules alone go to --rules" if "rule" in document else "See docs/engines.md"
         raise RuleError(f"{path}: has no [op.NAME] table, so it is not a target. {advice}")
@@ -73,6 +73,26 @@ def read_engine(path: Path) -> Engine:
         rules=rules_in(document, str(path), own) if document.get("rule") else None,
         passes=passes,
     )
+
+
+def _document(path: Path, text: str) -> dict[str, Any]:
+    """A syntax error is told with the op and the key that come last before it."""
+    try:
+        return read_document(text, str(path))
+    except RuleError as error:
+        line = re.search(r"at line (\d+)", str(error.__cause__))
+        before = "\n".join(text.split("\n")[: int(line[1]) if line else None])
+        *_, table = [
+            "",
+            *re.split(r"^[ \t]*(?=\[+[\w.\"' -]+\]+\s*(?:#|$))", before, flags=re.MULTILINE),
+        ]
+        if line is None or not (op := re.match(r"\[ *op *\. *[\"']?([\w-]+)", table)):
+            raise
+        keys = re.findall(r"^[ \t]*([\w.-]+)[ \t]*=", table, re.MULTILINE)
+        subject = ", key ".join([f"op {op[1]}", *keys[-1:]])
+        raise RuleError(
+            f"{path}:{line[1]}: {subject}: not valid TOML: {error.__cause__}"
+        ) from error
 
 
 @attrs.frozen
@@ -165,6 +185,7 @@ def _definition(domain: str, name: str, table: Any, faults: _Faults) -> Definiti
     if text.strip().isidentifier():
         with faults.at("computes"):
             op = _among(text.strip(), CORE_OPS, "core op")
+            check_usable(op)
             inputs = inputs if "inputs" in table else list(op.inputs)
             attributes = attributes if "attributes" in table else usual_attributes(op)
             text = spelt_out(op, inputs, list(attributes))
