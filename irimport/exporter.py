@@ -54,6 +54,10 @@ class Exporter(Named, abc.ABC):
         """Whether `write` can take a loaded model without converting it, given these options."""
         return False
 
+    def remark(self, model: IRModel) -> str:  # noqa: ARG002
+        """What the command line is to print about a model that `translate` gave."""
+        return ""
+
     @abc.abstractmethod
     def write(self, model: Any, path: Path) -> None:
         """Store what `translate` gave."""

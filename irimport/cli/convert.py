@@ -9,18 +9,23 @@ import typer
 from irimport import api
 from irimport.api.extensions import exporters_of
 from irimport.api.save import exported, exporter_for, exporter_options, write
+from irimport.cli.inputs import read_inputs
 from irimport.cli.options import (
+    Inputs,
     ModelPath,
     TargetName,
     usage_of,
     with_conversion_options,
 )
 from irimport.cli.terminal import progress_bar, show
+from irimport.core.graph import CoreModel
+from irimport.core.state import as_called
 from irimport.hub import hub_file
+from irimport.ir import IRModel
 from irimport.options import split_options
 
 Opset = Annotated[
-    int | None, typer.Option(metavar="N", min=13, help="The opset of the .onnx that is written.")
+    int | None, typer.Option(metavar="N", min=11, help="The opset of the .onnx that is written.")
 ]
 Exact = Annotated[
     bool, typer.Option("--exact", help="Write a quantized .onnx in exact integers, not as QDQ.")
@@ -48,7 +53,16 @@ def convert(
     option: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Any option of the exporter.")
     ] = None,
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="micro", help="Write a .tflite for TensorFlow Lite Micro."),
+    ] = None,
     target: TargetName = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="First run the result in LiteRT or onnxruntime.")
+    ] = False,
+    inputs: Inputs = None,
+    tolerance: Annotated[float | None, typer.Option(min=0, help="For --verify.")] = None,
     *,
     options: dict[str, Any],
 ) -> None:
@@ -60,21 +74,46 @@ def convert(
         "--exact": exact and {"exact": True},
     }
     flags["--no-value-info"] = no_value_info and {"value_info": False}
+    flags["--profile"] = profile and {"profile": profile}
+    if not verify and (inputs or tolerance is not None):
+        raise typer.BadParameter("it is only for --verify", param_hint="--inputs or --tolerance")
     with usage_of("--option"):
         chosen = exporter_options(exporter, split_options(",".join(option or ())))
     for flag, given in flags.items():
         with usage_of(flag):
             chosen |= exporter_options(exporter, given or {})
     with progress_bar("Converting") as progress:
-        if target is None:
+        if target is None and not verify:
             written = exported(exporter, model, chosen, progress=progress, **options)
         else:
-            written = exported(
-                exporter, api.convert(model, target, progress=progress, **options), chosen
-            )
+            converted = api.convert(model, target, progress=progress, **options)
+            written = exported(exporter, converted, chosen)
+    if verify:  # Before the writing, since the output may take the place of the source.
+        _verify(converted, written, inputs, tolerance, output)
     with progress_bar("Writing") as progress:
         write(exporter, written, output, chosen, progress)
     show(f"{output}: {sum(1 for _ in written.graph.walk())} nodes")
+    if remark := exporter.remark(written):
+        show(remark)
+
+
+def _verify(
+    converted: CoreModel,
+    written: IRModel,
+    inputs: list[str] | None,
+    tolerance: float | None,
+    output: Path,
+) -> None:
+    from irimport.testing.written import verify_written  # Other runs start sooner without it.
+
+    if written.format == converted.format:
+        raise typer.BadParameter(f"no runtime reads {output}", param_hint="--verify")
+    feeds = read_inputs(inputs, as_called(converted).inputs) if inputs else None
+    verdict = verify_written(converted, written, feeds, tolerance)
+    show(str(verdict))
+    if not verdict.passed:
+        show(f"{output} is not written")
+        raise typer.Exit(1)
 
 
 def _default_output(model: Path) -> Path:

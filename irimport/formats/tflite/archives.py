@@ -62,8 +62,8 @@ def members(data: Array, spend: Callable[[int], None]) -> Mapping[str, Callable[
 
     def read(entry: zipfile.ZipInfo) -> Array:
         try:
+            spend(entry.file_size)
             if entry.compress_type != zipfile.ZIP_STORED:
-                spend(entry.file_size)
                 return np.frombuffer(archive.read(entry), np.uint8)
             mark, *lengths = _LOCAL_HEADER.unpack_from(data.data, entry.header_offset)
             start = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)

@@ -11,6 +11,8 @@ from irimport.exporter import Exporter
 from irimport.formats.tflite.format import TFLITE
 from irimport.ir import IRModel
 
+_RESOLVER_NAMES = {"BATCH_MATMUL": "BatchMatMul", "CUMSUM": "CumSum", "PADV2": "PadV2"}
+
 
 class TFLiteExporter(Exporter):
     """Passes come between its steps of lowering, so `translate` legalizes."""
@@ -28,6 +30,15 @@ class TFLiteExporter(Exporter):
     def writes_as_is(self, model: IRModel, options: Mapping[str, Any]) -> bool:
         """A loaded TFLite model stays as it is, unless it is to suit another runtime."""
         return model.format == self.name and options.get("profile") != "micro"
+
+    def remark(self, model: IRModel) -> str:
+        """For Micro, the lines of C++ that register the model's operators."""
+        if getattr(model, "profile", None) != "micro":
+            return ""
+        used = sorted({node.op_type for node in model.graph.walk()})
+        names = (_RESOLVER_NAMES.get(name) or name.title().replace("_", "") for name in used)
+        added = (f"resolver.Add{name}();  // {op}" for name, op in zip(names, used, strict=True))
+        return "\n".join([f"tflite::MicroMutableOpResolver<{len(used)}> resolver;", *added])
 
     def write(
         self, model: IRModel, path: Path, *, progress: Callable[[int, int], None] | None = None

@@ -6,6 +6,7 @@ each method imports what it needs.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,22 +33,18 @@ class TfliteFormat(SourceFormat):
 
     def read(self, path: Path) -> IRModel:
         """The model in a file."""
-        from irimport.formats.tflite import reader
-
-        return reader.read_model(map_file(path), str(path))
+        return _read(map_file(path), str(path))
 
     def recognizes(self, data: memoryview) -> bool:
-        """Whether the file has the format's identifier."""
-        return bytes(data[4:8]) == b"TFL3"
+        """Whether the file has the format's identifier, or is an archive of such files."""
+        return bytes(data[4:8]) == b"TFL3" or _bundle(np.frombuffer(data, np.uint8), "") is not None
 
     def adapt(self, source: object) -> IRModel | None:
         """The model in the bytes of a file."""
         is_bytes = isinstance(source, bytes | bytearray | memoryview)
         if not is_bytes or not self.recognizes(memoryview(source)):  # type: ignore[arg-type]
             return None
-        from irimport.formats.tflite import reader
-
-        return reader.read_model(np.frombuffer(bytes(source), np.uint8), "the bytes")  # type: ignore[call-overload]
+        return _read(np.frombuffer(bytes(source), np.uint8), "the bytes")  # type: ignore[call-overload]
 
     def write(self, model: IRModel, path: Path, **options: Any) -> None:
         """Store a model as it was read or exported, or a part of one that has no state."""
@@ -108,6 +105,22 @@ class TfliteFormat(SourceFormat):
         assert isinstance(node, Node) and isinstance(graph, Graph)
         single_node.declare_results(node)
         return Model(self.name, attrs.evolve(graph, nodes=[attrs.evolve(node, version=version)]))
+
+
+def _bundle(data: Array, where: str) -> IRModel | None:
+    """MediaPipe pads the start of its archives, to align the members."""
+    is_archive = data[:68].tobytes().lstrip(b"\0").startswith(b"PK\3\4")
+    if not is_archive or not re.search(rb"\.tflite|\.task|TF_LITE_", data[-(2**16) :].tobytes()):
+        return None
+    from irimport.formats.tflite import bundles
+
+    return bundles.read_bundle(data, where)
+
+
+def _read(data: Array, where: str) -> IRModel:
+    from irimport.formats.tflite import reader
+
+    return _bundle(data, where) or reader.read_model(data, where)
 
 
 TFLITE = TfliteFormat()

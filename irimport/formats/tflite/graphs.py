@@ -7,19 +7,19 @@ has those that it uses as further inputs and outputs. Handles are resolved here,
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from irimport.formats.tflite.custom_options import read_custom_options
-from irimport.formats.tflite.operators import builtins, updated_inputs
+from irimport.formats.tflite.operators import BLOCKWISE_INPUTS, builtins, updated_inputs
 from irimport.formats.tflite.options import find_options, read_options
 from irimport.formats.tflite.schema import members
 from irimport.formats.tflite.tables import Buffer, Table
 from irimport.formats.tflite.tensors import TensorInfo, item_at, read_tensor
-from irimport.ir import Attribute, Graph, GraphValue, IRTensor, Kind, Node, State, Tensor
+from irimport.ir import Attribute, DType, Graph, GraphValue, IRTensor, Kind, Node, State, Tensor
 from irimport.ir.errors import InvalidModelError, LimitError, UnsupportedError
 from irimport.ir.interfaces import MAX_DEPTH
 from irimport.ir.names import Names
@@ -32,6 +32,8 @@ INTERMEDIATES = "intermediates"
 """The key of a node's metadata for the scale and zero point of each tensor that it uses inside."""
 
 _WORK_PER_ITEM = 256
+_RETYPING = ("ADD", "SUB", "MUL")
+"""Their kernels give the result the type of the operands, whatever it declares."""
 
 
 @attrs.frozen
@@ -113,7 +115,7 @@ class _GraphReader:
         self._table = item_at(model.subgraphs, path[-1], "subgraph")
         self._tensors = self._table.tables("tensors", "Tensor")
         self.ends = self._table.items("inputs"), self._table.items("outputs")
-        self.tensor = functools.cache(self._read_tensor)
+        self._infos: dict[int, TensorInfo] = {}
         self.entered: dict[_Variable, GraphValue] = {}
         self.written: dict[_Variable, GraphValue] = {}
         self.stored: list[GraphValue] = []
@@ -173,9 +175,15 @@ class _GraphReader:
         self.written[variable] = self._new(f"{self._name_of(variable)}_next", variable.tensor)
         return self.written[variable]
 
-    def _read_tensor(self, index: int) -> TensorInfo:
-        model = self._model
-        return read_tensor(item_at(self._tensors, index, "tensor"), model.buffers, model.file)
+    def tensor(self, index: int) -> TensorInfo:
+        """What the file says of a tensor."""
+        if index not in self._infos:
+            self._infos[index] = self._read_tensor(index)
+        return self._infos[index]
+
+    def _read_tensor(self, index: int, dtype: DType | None = None) -> TensorInfo:
+        table, model = item_at(self._tensors, index, "tensor"), self._model
+        return read_tensor(table, model.buffers, model.file, dtype)
 
     def _new(self, name: str, like: TensorInfo | None, *, is_reserved: bool = False) -> GraphValue:
         assert like is not None
@@ -235,6 +243,9 @@ class _GraphReader:
             inputs, outputs = self._access(builtin == "ASSIGN_VARIABLE", reads, writes)
         else:
             inputs = [None if i == -1 else self._value(i) for i in reads if i not in self._handles]
+            inputs += self._block_scales(builtin, reads)
+            if builtin in _RETYPING:
+                self._retype(reads, writes)
             if subgraphs:
                 outputs = self._call(builtin, subgraphs, reads, writes, inputs, attributes)
             else:
@@ -253,6 +264,36 @@ class _GraphReader:
             metadata={INTERMEDIATES: scales} if scales else {},
         )
         self.nodes.append(node)
+
+    def _retype(self, reads: Sequence[int], writes: Sequence[int]) -> None:
+        """Converters leave a float tensor with a scale between two sums. Kernels go by the data."""
+        if len(reads) != 2 or len(writes) != 1 or -1 in (*reads, *writes):
+            return
+        operand, declared = self.tensor(reads[1]), self.tensor(writes[0]).type
+        if operand.type and operand.quantization and declared and declared.dtype.is_float:
+            self._infos[writes[0]] = self._read_tensor(writes[0], operand.type.dtype)
+
+    def _block_scales(self, builtin: str, reads: Sequence[int]) -> list[GraphValue | None]:
+        """What to add to the inputs of a node, if its weight is quantized in blocks."""
+        found: list[GraphValue | None] = []
+        for position, index in enumerate(reads):
+            if index == -1 or (weight := self.tensor(index)).blocks is None:
+                continue
+            expected, last = BLOCKWISE_INPUTS.get(builtin, (None, 0))
+            if position != expected or len(weight.shape) != 2 or len(reads) > last:
+                raise UnsupportedError(
+                    f"tensor {quoted(weight.name)} is quantized in blocks, which only the matrix "
+                    f"of {' or '.join(BLOCKWISE_INPUTS)} may be"
+                )
+            (scales, size), (rows, depth) = weight.blocks, weight.shape
+            count = math.prod(self.tensor(scales).shape)
+            if size < 1 or depth % size or count != rows * depth // size or not count:
+                raise InvalidModelError(
+                    f"the quantization of tensor {quoted(weight.name)} is corrupt: {count} scales "
+                    f"do not fit blocks of {size} in {list(weight.shape)}"
+                )
+            found = [*[None] * (last - len(reads)), self._value(scales)]
+        return found
 
     def _attributes(
         self, table: Table, operator: _Operator

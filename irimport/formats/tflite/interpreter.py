@@ -17,8 +17,9 @@ _RESOLVERS = ("BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO")
 
 
 class _Session:
-    def __init__(self, data: bytes, signature: str | None) -> None:
+    def __init__(self, data: bytes, signature: str | None, is_default: bool) -> None:
         self._data, self._signature = data, signature
+        self._resolvers = _RESOLVERS[-1:] if is_default else _RESOLVERS
         self._interpreter: Any = None
         self._runner: Any = None
 
@@ -26,7 +27,7 @@ class _Session:
         if self._interpreter is not None:
             return self._run(inputs, outputs)
         failures = []
-        for name in _RESOLVERS:
+        for name in self._resolvers:
             try:
                 self._start(OpResolverType[name])
                 return self._run(inputs, outputs)

@@ -76,7 +76,7 @@ DILATE 1 - input dilations padding_value
 DIV 2 DivOptions x y
 DYNAMIC_UPDATE_SLICE 6 - input update start
 ELU 1 - x
-EMBEDDING_LOOKUP 6 - ids table
+EMBEDDING_LOOKUP 6 - ids table block_scales?
 EMBEDDING_LOOKUP_SPARSE 1 EmbeddingLookupSparseOptions ids indices dense_shape weights table
 EQUAL 5 - x y
 EXP 2 - x
@@ -86,7 +86,7 @@ FILL 5 - shape value
 FLOOR 1 - x
 FLOOR_DIV 3 - x y
 FLOOR_MOD 2 - x y
-FULLY_CONNECTED 16 FullyConnectedOptions input filter bias?
+FULLY_CONNECTED 16 FullyConnectedOptions input filter bias? block_scales?
 GATHER 8 GatherOptions input indices
 GATHER_ND 6 - input indices
 GELU 3 GeluOptions x
@@ -197,6 +197,13 @@ VAR_HANDLE 1 VarHandleOptions
 WHERE 2 - condition
 WHILE 1 WhileOptions inputs*
 ZEROS_LIKE 1 - x
+"""
+
+
+BLOCKWISE_INPUTS = {"EMBEDDING_LOOKUP": (1, 2), "FULLY_CONNECTED": (1, 3)}
+"""Where an operator may have a weight that is quantized in blocks, and where its scales.
+
+In a file the weight itself points to those. In a model they are the node's last input.
 """
 
 

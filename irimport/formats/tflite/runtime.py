@@ -14,13 +14,13 @@ import threading
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from irimport.formats.tflite.reader import TfliteModel
-from irimport.formats.tflite.writer import encode
-from irimport.ir import Array, IRModel
+from irimport.formats.tflite.writer import WrittenModel, encode
+from irimport.ir import Array, DType, Graph, GraphValue, IRModel, Model, Node, Tensor, TensorType
 from irimport.ir.errors import PluginError, RunError
 from irimport.ir.quotes import printable
 from irimport.ir.tensors import as_array
@@ -48,14 +48,40 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.kill()
 
 
+def _with_decoded_blocks(part: IRModel) -> IRModel:
+    """`part` with layers that do not round their data, as those with a weight in blocks would.
+
+    It is still LiteRT that decodes such a weight: all its rows are looked up.
+    """
+    nodes: list[Any] = []
+    for node in part.graph.nodes:
+        if node.op_type != "FULLY_CONNECTED" or not any(node.inputs[3:]):
+            nodes.append(node)
+            continue
+        x, weight, bias, scales = cast(Any, node.inputs)
+        ids = Tensor(np.arange(weight.type.shape[0], dtype=np.int32))
+        reals = GraphValue("decoded", TensorType(DType.FLOAT32, weight.type.shape))
+        nodes.append(
+            Node("EMBEDDING_LOOKUP", [GraphValue("ids", ids.type, ids), weight, scales], [reals])
+        )
+        nodes.append(Node(node.op_type, [x, reals, bias], cast(Any, node.outputs), node.attributes))
+    graph = Graph(part.graph.inputs, part.graph.outputs, nodes)
+    return part if len(nodes) == len(part.graph.nodes) else Model(part.format, graph)
+
+
 class Session:
-    """A model in LiteRT's reference kernels. It keeps its state from call to call."""
+    """A model in LiteRT's reference kernels, or if it is exported in the default ones.
+
+    It keeps its state from call to call.
+    """
 
     def __init__(self, model: IRModel) -> None:
+        if not isinstance(model, TfliteModel | WrittenModel):
+            model = _with_decoded_blocks(model)
         self._model = (
-            (model.data.tobytes(), model.signature)
+            (model.data.tobytes(), model.signature, False)
             if isinstance(model, TfliteModel)
-            else (encode(model), None)
+            else (encode(model), None, isinstance(model, WrittenModel))
         )
         self._graph, self._key = model.graph, next(_keys)
         self._known_to: subprocess.Popen[bytes] | None = None

@@ -10,23 +10,16 @@ from typing import TypeVar
 import attrs
 import numpy as np
 
-from irimport.formats.tflite.dtypes import DTYPES, RESOURCE
+from irimport.formats.tflite.dtypes import DTYPE_CODES, DTYPES, RESOURCE
+from irimport.formats.tflite.schema import BLOCKWISE
 from irimport.formats.tflite.sparsity import read_sparse
 from irimport.formats.tflite.tables import Buffer, Table
-from irimport.ir import Array, DType, IRTensor, IRValue, Quantization, Tensor, TensorType
+from irimport.ir import Array, DType, IRTensor, Quantization, Tensor, TensorType
 from irimport.ir.errors import InvalidModelError, UnsupportedError
 from irimport.ir.quotes import quoted
 from irimport.ir.tensors import PackedTensor, checked_shape, decode_text
 
 T = TypeVar("T")
-
-
-@attrs.frozen
-class Blocks:
-    """How a weight is quantized in runs of `size` along its last axis. `scales` is a value."""
-
-    scales: IRValue
-    size: int
 
 
 @attrs.frozen
@@ -36,6 +29,7 @@ class TensorInfo:
     Attributes:
         type: None for a handle or a variant. A size that `shape_signature` leaves open is None.
         shape: The sizes that the interpreter starts with.
+        blocks: For a weight in blocks along its last axis, the index of its scales and their size.
     """
 
     name: str
@@ -45,6 +39,7 @@ class TensorInfo:
     data: IRTensor | None
     is_variable: bool
     is_handle: bool
+    blocks: tuple[int, int] | None = None
 
     def blank(self) -> IRTensor:
         """What a variable of this type starts with: the number 0."""
@@ -65,9 +60,11 @@ def item_at(items: Sequence[T], index: int, what: str) -> T:
     return items[index]
 
 
-def read_tensor(table: Table, buffers: Sequence[Table], file: Buffer) -> TensorInfo:
-    """One tensor. Its data is not touched, unless it is text."""
-    name, code = table.text("name"), table.scalar("type")
+def read_tensor(
+    table: Table, buffers: Sequence[Table], file: Buffer, given: DType | None = None
+) -> TensorInfo:
+    """One tensor, of the type that a kernel has `given` it. Only data that is text is touched."""
+    name, code = table.text("name"), DTYPE_CODES[given] if given else table.scalar("type")
     if code not in DTYPES:
         raise InvalidModelError(
             f"tensor {quoted(name)} has the unknown element type {code}: "
@@ -92,9 +89,12 @@ def read_tensor(table: Table, buffers: Sequence[Table], file: Buffer) -> TensorI
         data = Tensor(_strings(stored, shape, name), name)
     elif stored is not None:
         data = PackedTensor(stored, dtype, shape, name)
-    quantization = _quantization(table, dtype, shape, name) if dtype.is_integer else None
+    blocks = _blocks(table, name) if dtype.is_integer else None
+    is_affine = dtype.is_integer and not blocks
+    quantization = _quantization(table, dtype, shape, name) if is_affine else None
     type_ = TensorType(dtype, shape if data else dims)
-    return TensorInfo(name, type_, shape, quantization, data, table.scalar("is_variable"), False)
+    is_variable = table.scalar("is_variable")
+    return TensorInfo(name, type_, shape, quantization, data, is_variable, False, blocks)
 
 
 def stored_bytes(buffer: Table, name: str, file: Buffer) -> Array | None:
@@ -118,14 +118,28 @@ def _strings(data: Array, shape: tuple[int, ...], name: str) -> Array:
     return np.array(texts, object).reshape(shape)
 
 
+def _blocks(tensor: Table, name: str) -> tuple[int, int] | None:
+    table = tensor.table("quantization", "QuantizationParameters")
+    if table is None or not (kind := table.scalar("details_type")):
+        return None
+    details = table.table("details", "BlockwiseQuantization") if kind == BLOCKWISE else None
+    if details is None:
+        raise UnsupportedError(
+            f"tensor {quoted(name)} is quantized in a custom way, or a newer one"
+        )
+    if details.scalar("zero_points") >= 0 or details.newer_slots():
+        raise UnsupportedError(
+            f"tensor {quoted(name)} is quantized in blocks that have zero points or several axes"
+        )
+    return details.scalar("scales"), details.scalar("block_size")
+
+
 def _quantization(
     tensor: Table, dtype: DType, shape: tuple[int, ...], name: str
 ) -> Quantization | None:
     table = tensor.table("quantization", "QuantizationParameters")
     if table is None:
         return None
-    if table.scalar("details_type"):
-        raise UnsupportedError(f"tensor {quoted(name)} is quantized in blocks, or in a custom way")
     scales, zero_points = table.items("scale", "<f4"), table.items("zero_point", "<i8")
     if not any(scales):
         return None

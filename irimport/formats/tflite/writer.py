@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import io
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
@@ -19,7 +20,7 @@ from irimport.formats.tflite.custom_options import encode_custom_options
 from irimport.formats.tflite.dtypes import DTYPE_CODES, RESOURCE
 from irimport.formats.tflite.graphs import CUSTOM_DOMAIN, INTERMEDIATES
 from irimport.formats.tflite.metadata import append_files, named_buffers
-from irimport.formats.tflite.operators import builtins, updated_inputs
+from irimport.formats.tflite.operators import BLOCKWISE_INPUTS, builtins, updated_inputs
 from irimport.formats.tflite.options import ENUMERATIONS, SUBGRAPH_SUFFIX, option_definitions
 from irimport.formats.tflite.reader import SCHEMA_VERSION
 from irimport.formats.tflite.schema import BLOCKWISE, numbers
@@ -53,11 +54,13 @@ class WrittenModel(IRModel):
 
     Attributes:
         sizes: What each symbol is until a user resizes an input. By default it is 1.
+        profile: The runtime that it is for.
     """
 
     graph: IRGraph
     metadata: Metadata
     sizes: Mapping[str, int]
+    profile: str
     format: str = "tflite"
     opsets: Mapping[str, int] = attrs.field(factory=dict)
     functions: Sequence[IRFunction] = ()
@@ -129,9 +132,8 @@ class _Writer:
 
         def index(value: IRValue | None) -> int:
             if value is not None and value not in indices:
-                tensor = self._tensor(value, index)
                 indices[value] = len(tensors)
-                tensors.append(tensor)
+                tensors.append(self._tensor(value))
             return indices[value]
 
         def intermediate(text: str) -> int:
@@ -146,6 +148,10 @@ class _Writer:
             if self._is_part and not node.outputs:
                 continue  # It names variables, or gives them the contents that they start with.
             reads, writes = [*map(index, node.inputs)], [*map(index, node.outputs)]
+            if not node.domain and node.op_type in BLOCKWISE_INPUTS:
+                weight, last = BLOCKWISE_INPUTS[node.op_type]
+                if reads[last:] and (scales := reads.pop()) != -1:
+                    _in_blocks(tensors[reads[weight]][1], scales, tensors[scales][1])
             updated = updated_inputs(node.op_type, len(reads)) if node.op_type in builtins() else ()
             for variable in (tensors[reads[i]][1] for i in updated if i < len(reads)):
                 variable.update(is_variable=True, buffer=0)
@@ -175,7 +181,7 @@ class _Writer:
         except (ZeroDivisionError, ValueError):
             return 1
 
-    def _tensor(self, value: IRValue, index: Callable[[IRValue], int]) -> Any:
+    def _tensor(self, value: IRValue) -> Any:
         type_ = value.initializer.type if value.initializer else value.type
         if type_ is None and not self._is_part:
             return "Tensor", {"name": value.name, "type": RESOURCE, "shape": _ints([])}
@@ -190,13 +196,7 @@ class _Writer:
         }
         if not all(isinstance(dim, int) for dim in shape):
             fields["shape_signature"] = _ints([n if isinstance(n, int) else -1 for n in shape])
-        if (blocks := getattr(value, "blocks", None)) is not None:
-            details = {"scales": index(blocks.scales), "zero_points": -1, "block_size": blocks.size}
-            fields["quantization"] = (
-                "QuantizationParameters",
-                {"details_type": BLOCKWISE, "details": ("BlockwiseQuantization", details)},
-            )
-        elif (q := value.quantization) is not None:
+        if (q := value.quantization) is not None:
             fields["quantization"] = _quantization(q.scales, q.zero_points, q.axis or 0)
         if value.initializer is not None:
             fields["buffer"] = self._buffer(value.initializer)
@@ -233,6 +233,14 @@ class _Writer:
             f"builtin_options{union}_type": numbers(f"BuiltinOptions{union}")[table],
             f"builtin_options{union}": (table, options),
         }
+
+
+def _in_blocks(weight: dict[str, Any], index: int, scales: Mapping[str, Any]) -> None:
+    """Let the fields of a weight point to its `scales`, which are the tensor `index`."""
+    size = math.prod(weight["shape"].tolist()) // math.prod(scales["shape"].tolist())
+    details = "BlockwiseQuantization", {"scales": index, "zero_points": -1, "block_size": size}
+    fields = {"details_type": BLOCKWISE, "details": details}
+    weight["quantization"] = "QuantizationParameters", fields
 
 
 def _own_outputs(node: IRNode) -> int:

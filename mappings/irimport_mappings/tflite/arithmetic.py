@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from irimport import DType, NodeContext, RuleSet, Value, ops
+from irimport_mappings.common.complex_numbers import complex_of, parts_of
 from irimport_mappings.tflite import quantized_values
-from irimport_mappings.tflite.complex_numbers import complex_of, parts_of
 from irimport_mappings.tflite.fused import Activation, clamped, code_range
 
 rules = RuleSet("tflite")

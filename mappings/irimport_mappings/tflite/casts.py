@@ -4,7 +4,7 @@ import functools
 import operator
 
 from irimport import DType, NodeContext, OperandError, RuleSet, Value, ops
-from irimport_mappings.tflite.complex_numbers import complex_of, parts_of
+from irimport_mappings.common.complex_numbers import complex_of, parts_of
 from irimport_mappings.tflite.quantized_values import result_dtype
 
 rules = RuleSet("tflite")

@@ -5,7 +5,7 @@ from typing import Literal
 
 from irimport import Dim, DType, NodeContext, OperandError, RuleSet, Value, dims, ops
 from irimport_mappings.common.indexing import merge_leading, row_numbers
-from irimport_mappings.tflite import hybrid, quantized_values
+from irimport_mappings.tflite import blocks, hybrid, quantized_values
 
 rules = RuleSet("tflite")
 
@@ -47,8 +47,13 @@ def gather_nd(x: Value, indices: Value) -> tuple[Value, ...]:
 
 
 @rules.lower("EMBEDDING_LOOKUP")
-def embedding_lookup(ids: Value, table: Value, *, node: NodeContext) -> Value:
+def embedding_lookup(
+    ids: Value, table: Value, block_scales: Value | None = None, *, node: NodeContext
+) -> Value:
     rows, dtype = ops.gather(table, ids, axis=0), quantized_values.result_dtype(node)
+    if block_scales is not None:
+        scales = ops.gather(blocks.by_row(block_scales, table), ids, axis=0)
+        return ops.cast(blocks.dequantized(rows, scales), dtype=dtype)
     if not (table.dtype.is_integer and dtype.is_float):
         return ops.cast(rows, dtype=dtype)
     scales = hybrid.weight_scales(node, 1)

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from irimport import DType, NodeContext, OperandError, RuleSet, Value, ops
-from irimport_mappings.tflite import hybrid, quantized_values
+from irimport_mappings.tflite import blocks, hybrid, quantized_values
 from irimport_mappings.tflite.fused import Activation, clamped, code_range
 from irimport_mappings.tflite.layers import as_vector, coded_operands
 
@@ -16,6 +16,7 @@ def fully_connected(
     x: Value,
     weight: Value,
     bias: Value | None = None,
+    block_scales: Value | None = None,
     *,
     node: NodeContext,
     fused_activation_function: Activation,
@@ -27,6 +28,9 @@ def fully_connected(
         raise OperandError(f"the weight must be a matrix, not {weight.type}")
     depth, bias = weight.shape[1], as_vector(bias)
     rows = x if keep_num_dims else ops.reshape(x, shape=[x.size // depth, depth])
+    if block_scales is not None:
+        y = blocks.product(quantized_values.real(node, 0, rows), weight, block_scales, bias)
+        return [quantized_values.as_result(node, clamped(y, fused_activation_function))]
     if x.dtype.is_float:
         y = hybrid.product(node, 1, rows, weight, bias, asymmetric=asymmetric_quantize_inputs)
         return [clamped(y, fused_activation_function)]

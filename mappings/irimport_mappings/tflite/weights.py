@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from irimport import Array, DType, IRTensor, Value, ops
+from irimport import Array, Dim, DType, IRTensor, Value, ops
 
 
 @attrs.frozen(eq=False)
@@ -43,3 +43,31 @@ def widened(weight: Value, dtype: DType) -> Value:
     if weight.initializer is None or weight.dtype is dtype:
         return ops.cast(weight, dtype=dtype)
     return ops.weight(_Recast(weight.initializer, tuple(range(weight.rank)), dtype), weight.name)
+
+
+@attrs.frozen(eq=False)
+class _Unsigned(IRTensor):
+    """The bytes of a signed tensor, with each element counted from the least of its type."""
+
+    _source: IRTensor
+    shape: tuple[int, ...]
+    dtype: DType = DType.UINT8
+
+    @property
+    def name(self) -> str:
+        return self._source.name
+
+    def numpy(self) -> Array:
+        signs = {2: 0xAA, 4: 0x88, 8: 0x80}[self._source.dtype.bits]
+        return (self._source.packed() ^ np.uint8(signs)).reshape(self.shape)
+
+    def check(self) -> None:
+        self._source.check()
+
+
+def in_unsigned_blocks(weight: Value, count: Dim) -> Value:
+    """A stored matrix as `block_quantized_linear` takes it, with `count` blocks in a row."""
+    tensor = weight.initializer
+    assert tensor is not None and isinstance(count, int)
+    shape = tensor.shape[0], count, tensor.nbytes // (tensor.shape[0] * count)
+    return ops.weight(_Unsigned(tensor, shape), weight.name)

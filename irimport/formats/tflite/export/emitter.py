@@ -43,6 +43,8 @@ class Emitter:
 
     def held_as(self, dtype: DType) -> DType:
         """The type of the tensors that hold `dtype`. Micro has no arithmetic in 64 bits."""
+        if dtype.is_integer and dtype.bits < 8:
+            return DType.INT8
         return DType.INT32 if dtype is DType.INT64 and self.profile == "micro" else dtype
 
     def constant(

@@ -10,7 +10,6 @@ import attrs
 
 from irimport.formats.tflite.export.versions import lowest_version
 from irimport.formats.tflite.operators import builtins
-from irimport.formats.tflite.tensors import Blocks
 from irimport.ir import (
     Array,
     Attribute,
@@ -30,12 +29,10 @@ class Term(IRValue):
 
     Attributes:
         home: The subgraph that computes it. A constant has none, and serves in all.
-        blocks: The scales of a weight that is quantized in blocks.
         integers: What a float constant is dequantized from, if LiteRT has no operator for that.
     """
 
     __slots__ = (
-        "blocks",
         "home",
         "initializer",
         "integers",
@@ -59,7 +56,6 @@ class Term(IRValue):
     ) -> None:
         self.type, self.name, self.quantization, self.home = type_, name, quantization, home
         self.producer = self.initializer = None
-        self.blocks: Blocks | None = None
         self.integers: Term | None = None
 
     @property

@@ -15,6 +15,7 @@ from irimport.formats.tflite.export.activations import fuse_activations
 from irimport.formats.tflite.export.emitter import RUNTIMES, Emitter
 from irimport.formats.tflite.export.graph import Term, stored_term
 from irimport.formats.tflite.export.grids import wanted_grids
+from irimport.formats.tflite.export.infinities import losing_infinity, with_infinity
 from irimport.formats.tflite.export.integer_ops import fuse_integer_ops
 from irimport.formats.tflite.export.kernels import Profile
 from irimport.formats.tflite.export.ranges import Range, value_range
@@ -53,7 +54,7 @@ class Writer(Emitter):
         self.grids = wanted_grids(graph)
         self.keeps_uint8 = keeps_uint8
         self._terms: dict[Value, Term] = {}
-        self._readers = readers(graph)
+        self._readers, self._losing_infinity = readers(graph), losing_infinity(graph)
 
     @property
     def result(self) -> Any:
@@ -92,7 +93,7 @@ class Writer(Emitter):
         self.sizes.bind(value)
 
     def _as_stored(self, term: Term, value: Value) -> Term:
-        if self.held_as(term.dtype) is not term.dtype:
+        if term.dtype is DType.INT64 and self.held_as(term.dtype) is DType.INT32:
             narrow = term.numpy().astype(np.int32)
             if (narrow != term.numpy()).any():
                 raise UnsupportedError(f"{RUNTIMES[self.profile]} lacks int64 for large numbers")
@@ -138,12 +139,16 @@ class Writer(Emitter):
         operands: list[Any] = [value and self[value] for value in node.inputs]
         if (folded := _folded(node, operands)) is not None:
             return folded
+        if node.outputs and not node.subgraphs and all(map(_is_empty, node.outputs)):
+            return [self.constant(np.zeros(v.shape), v.dtype) for v in node.outputs]  # type: ignore[arg-type]
         write = TARGETS[self.profile].kernel(node)
-        if write is None:
+        if write is None or _wraps_within_byte(node):
             types = sorted({str(getattr(v.type, "dtype", v.type)) for v in node.inputs if v})
             which = f" on {' and '.join(types)}" if types else ""
             raise UnsupportedError(f"{RUNTIMES[self.profile]} has no {node.op.full_name}{which}")
         results = write(self, *operands, **node.params)
+        if (infinite := self._losing_infinity.get(node)) is not None:
+            results = with_infinity(self, node, [operands[index] for index in infinite], results)
         return (results,) if type(results) is Term else results
 
     def finish(self, outputs: Sequence[Term]) -> None:
@@ -156,6 +161,19 @@ class Writer(Emitter):
         for index, term in enumerate(graph.outputs):
             if term.producer is None or term in graph.outputs[:index]:
                 graph.outputs[index] = self.copy_of(term, term.quantization)
+
+
+def _wraps_within_byte(node: CoreNode) -> bool:
+    """Such integers are held in bytes, where arithmetic would not wrap around."""
+    dtype = getattr(node.outputs[0].type, "dtype", None) if node.outputs else None
+    is_moving = node.op in (ops.cast, ops.select) or node.op.traits.view or node.op.traits.selecting
+    return bool(dtype and dtype.is_integer and dtype.bits < 8 and not is_moving)
+
+
+def _is_empty(x: Value) -> bool:
+    """Many kernels fail on a tensor without elements."""
+    shape = getattr(x.type, "shape", None) or ()
+    return 0 in shape and all(isinstance(size, int) for size in shape)
 
 
 def _folded(node: CoreNode, operands: Sequence[Term | None]) -> Sequence[Term] | None:

@@ -50,7 +50,7 @@ def with_dynamic_range_layers(model: CoreModel) -> CoreModel:
         operands = new.operands(node)
         if node.op is ops.scaled_matmul and (x := _unrounded(*operands[:3])):
             weight, scale, zero, bias = operands[3:]
-            if weight.rank == 2 and is_stored(weight) and x.dtype is scale.dtype:
+            if weight.rank == 2 and _is_worth_it(weight) and x.dtype is scale.dtype:
                 marked = dynamic_range(ops.dequantize(weight, scale, zero))
                 return ops.linear(x, marked, bias and ops.broadcast(bias, shape=weight.shape[1:]))
         if node.op is ops.conv and all(v.producer for v in operands[:2]):
@@ -60,6 +60,11 @@ def with_dynamic_range_layers(model: CoreModel) -> CoreModel:
         return None
 
     return rebuild(with_graph(model, apply_patterns(model.graph, [with_float_filters])), visit)
+
+
+def _is_worth_it(weight: Any) -> bool:
+    """The kernel rounds otherwise than the source. A tiny layer keeps the source's arithmetic."""
+    return is_stored(weight) and weight.size >= 128
 
 
 def _unrounded(*operands: Any) -> Value | None:

@@ -134,6 +134,7 @@ class _Fuser:
 
     def __init__(self, out: Emitter, keeps_uint8: bool) -> None:
         self._out, self._keeps_uint8, self._uses = out, keeps_uint8, out.graph.uses()
+        self._dictated: dict[Term, Term] = {}
         self.own_grid = functools.cache(self._own_grid)
         self.on = functools.cache(self._on)
 
@@ -181,7 +182,10 @@ class _Fuser:
         y = self._made(node, node.outputs.index(x), inner)
         if y is not None:
             y.name = y.name or x.name
-        return y and self._requantized(y, grid)
+        result = y and self._requantized(y, grid)
+        if y and result and node.op_type in _FIXED and _covers(grid, _grid(y)):
+            self._dictated[result] = y
+        return result
 
     def _requantized(self, x: Term, grid: Grid) -> Term | None:
         if _grid(x) == grid:
@@ -196,6 +200,8 @@ class _Fuser:
 
     def _operand(self, x: Term, dtype: DType) -> Term | None:
         """`x` on its own grid, with integers of `dtype`."""
+        if (node := x.made_by("DEQUANTIZE")) and (first := self._dictated.get(node.inputs[0])):
+            return first if first.dtype is dtype else None  # It need not be rounded twice.
         grid = self.own_grid(x)
         if grid is not None and dtype is _INT16 and grid.dtype is _INT8:
             grid = Grid(_INT16, grid.scale, 0)
@@ -312,7 +318,7 @@ class _Fuser:
         if steps.max() > _MAX_RESCALING * grid.scale or steps.min() < 2**-120:
             return None
         given: dict[int, Term | None] = {position: x, 1: weight}
-        if len(node.inputs) > (last := max(position, 1) + 1):
+        if any(node.inputs[(last := max(position, 1) + 1) :]):
             reals, dtype = _reals(node.inputs[last]), DType(f"int{4 * grid.dtype.bits}")
             if reals is None:
                 return None
@@ -331,6 +337,14 @@ class _Fuser:
         options |= {"depth_multiplier": 1, "dilation_h_factor": 1, "dilation_w_factor": 1}
         inputs = [node.inputs[0], weight, out.constant(np.zeros(channels), y.dtype)]
         return self._layer(Operator("DEPTHWISE_CONV_2D", inputs, [Term(y.type)], options), grid)
+
+
+def _covers(grid: Grid, other: Grid | None) -> bool:
+    """Whether `grid` clips no number of `other` by more than four of its own steps."""
+    slack = 4 * grid.scale * 2 ** (grid.dtype.bits - 8)
+    return bool(
+        other and grid.ends[0] - slack <= other.ends[0] <= other.ends[1] <= grid.ends[1] + slack
+    )
 
 
 def _is_least(x: Term) -> bool:

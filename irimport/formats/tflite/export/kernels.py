@@ -58,6 +58,7 @@ DEQUANTIZE 0 hcus cus
 DIV 01 fi fi
 DYNAMIC_UPDATE_SLICE 01 filbc fics =
 ELU 0 f f
+EMBEDDING_LOOKUP - f -
 EQUAL 01 filb fib
 EXP 0 f f
 EXPAND_DIMS 0 filbcusSU fcs =
@@ -146,6 +147,7 @@ FIXED_RESULTS = frozenset(
 
 CARRIERS: Mapping[DType, Sequence[DType]] = {
     DType.BOOL: (DType.INT8, DType.INT32, DType.FLOAT32),
+    **dict.fromkeys([DType.INT2, DType.INT4, DType.UINT2, DType.UINT4], (DType.INT8, DType.INT32)),
     DType.INT8: (DType.INT32, DType.FLOAT32),
     DType.UINT8: (DType.INT32, DType.FLOAT32),
     DType.INT16: (DType.INT32, DType.FLOAT32),

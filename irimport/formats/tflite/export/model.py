@@ -54,7 +54,7 @@ def as_tflite(model: CoreModel, profile: Profile) -> WrittenModel:
         count = "1 operator" if len(refused) == 1 else f"{len(refused)} operators"
         raise UnsupportedError(f"{count} cannot be written for {RUNTIMES[profile]}", refused)
     graph = out.graph.closed("main")
-    return WrittenModel(graph, model.metadata, starting_sizes(model.graph))
+    return WrittenModel(graph, model.metadata, starting_sizes(model.graph), profile)
 
 
 def _check_fixed(graph: CoreGraph) -> None:
@@ -112,7 +112,7 @@ def _is_expressible(out: Writer, value: Value, role: str) -> bool:
     runtime = RUNTIMES[out.profile]
     if not isinstance(value.type, TensorType):
         problem = f"TFLite has only tensors, and no {value.type}"
-    elif out.held_as(value.dtype) is not value.dtype:
+    elif value.dtype is DType.INT64 and out.profile == "micro":
         problem = f'{runtime} has no int64. Add the pass "int32"'
     elif value.dtype is DType.FLOAT64 or not out.has("RESHAPE", value.dtype):
         problem = f"{runtime} does not compute with {value.dtype}"

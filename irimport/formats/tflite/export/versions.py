@@ -24,6 +24,7 @@ CONCATENATION int8=2 int16=3 uint32=4
 CONV_2D int8=3 int16=4
 DEPTHWISE_CONV_2D int8=3 int16=5
 DEQUANTIZE int8=2 int16=3 float16=3
+EMBEDDING_LOOKUP any=4
 EXP int8=2 int16=2
 FILL bool=2 int8=3 int16=3
 FLOOR_DIV float32=2
@@ -79,7 +80,7 @@ def _depthwise(node: Any) -> int:
 
 def _fully_connected(node: Any) -> int:
     if _is_hybrid(node):
-        return 12 if _has_channel_scales(node.inputs[1]) or node.inputs[1].blocks else 9
+        return 12 if _has_channel_scales(node.inputs[1]) or node.inputs[3:] else 9
     return 5 if node.options["keep_num_dims"] else 1
 
 
@@ -122,8 +123,8 @@ def lowest_version(node: Any) -> int:
     found = [1, by_options(node) if by_options else 1]
     if needs:
         data = [node.inputs[index] for index in KERNELS[node.op_type].data(len(node.inputs))]
-        facts = ["any", str(data[0].dtype)]
-        if max(term.rank for term in data) > 4:
+        facts = ["any", *(str(term.dtype) for term in data[:1])]
+        if any(term.rank > 4 for term in data):
             facts += ["rank5", "broadcast5" if data[0].shape != data[-1].shape else ""]
         found += (needs.get(fact, 1) for fact in facts)
     return max(found)

@@ -13,4 +13,5 @@ from irimport.formats.tflite.export.writers import (  # noqa: F401
     quantization,
     reductions,
     resize,
+    transcendental,
 )

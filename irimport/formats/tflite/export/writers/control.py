@@ -11,7 +11,7 @@ from irimport.formats.tflite.export.graph import Subgraph, Term
 from irimport.formats.tflite.export.graph_writer import Writer
 from irimport.formats.tflite.export.table import writes
 from irimport.formats.tflite.export.writers.movement import broadcast
-from irimport.ir import Dim, DType, Expr, TensorType, dims
+from irimport.ir import Dim, DType, TensorType, dims
 from irimport.ir.errors import UnsupportedError
 from irimport.ops.control.loops import iteration_count, shape_without_iterations
 
@@ -47,7 +47,8 @@ def _postpone_preparing(out: Writer, condition: Term) -> None:
     That may be just why it is not run. Behind a result whose shape depends on data, it waits.
     """
     graph = out.graph
-    if any(isinstance(size, Expr) for x in graph.captured.values() for size in x.shape):
+    shapes = [x.type and x.type.shape for x in (*graph.inputs, *graph.captured.values())]
+    if any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes):
         found = Term(TensorType(DType.INT64, [None, 1]))
         out.append("WHERE", [condition], [found], {}, is_effect=True)
         graph.nodes.insert(0, graph.nodes.pop())
@@ -104,7 +105,7 @@ def _(out: Writer, condition: Term, *state: Term, body: CoreGraph) -> Sequence[T
             )
         pairs = zip(found, inner.inputs, strict=True)
         out.finish([out.on_grid(y, x.quantization) for y, x in pairs])
-        if not (condition.initializer and condition.numpy()):
+        if rows is None or not all(are_rows) or any(value.binds for value in body.inputs):
             _postpone_preparing(out, flag)
         given = inner.read_captures()
         inner.inputs += map(inner.captured.__getitem__, given)

@@ -9,17 +9,15 @@ from typing import Any
 from irimport import ops
 from irimport.core.graph import Value
 from irimport.core.op import AnyOp
-from irimport.formats import lowerings
 from irimport.formats.tflite.export.graph import Term
 from irimport.formats.tflite.export.graph_writer import Writer
 from irimport.formats.tflite.export.table import is_float, lowers, writes
+from irimport.formats.tflite.export.writers.movement import broadcast
 from irimport.ir import DType
-from irimport.ops.math.transcendental import ERF_POLYNOMIAL
 from irimport.passes.rewrite.expressions import scalar_of
 
 _DIRECT: Mapping[AnyOp, str] = {
     ops.add: "ADD",
-    ops.atan2: "ATAN2",
     ops.ceil: "CEIL",
     ops.cos: "COS",
     ops.equal: "EQUAL",
@@ -72,6 +70,13 @@ def _(out: Writer, x: Term, y: Term) -> Term:
     return out.op("DIV", x, y)
 
 
+@writes(ops.atan2, needs="ATAN2")
+def _(out: Writer, *xs: Term) -> Term:
+    """The kernel does not broadcast."""
+    shape = out.result.shape
+    return out.op("ATAN2", *(x if shape is None else broadcast(out, x, shape=shape) for x in xs))
+
+
 @writes(ops.neg)
 def _(out: Writer, x: Term) -> Term:
     return out.op("NEG", x) if x.dtype.is_float else out.binary("SUB", 0, x)
@@ -105,6 +110,10 @@ def _(out: Writer, x: Term, *, dtype: DType) -> Term:
         return out.cast(out.emit("DEQUANTIZE", x.retyped(DType.FLOAT32), x), dtype)
     if x.initializer is not None and x.dtype.bits < dtype.bits and out.has("CAST", x.dtype):
         return out.op("CAST", x)  # A large weight stays narrow.
+    if dtype.is_integer and dtype.bits < 8:
+        low = dtype.finite_range[0]
+        steps = out.binary("SUB", out.cast(x, DType.INT32), low)
+        x = out.binary("ADD", out.binary("FLOOR_MOD", steps, 2**dtype.bits), low)
     return out.cast(x, dtype)
 
 
@@ -188,30 +197,10 @@ def _(out: Writer, x: Term, _: Term) -> Term:
     return square if exponent == 2 else out.op("MUL", square, x)
 
 
-@lowers(ops.power, when=is_float)
-def _(x: Value, y: Value) -> Value:
-    """Micro has no POW."""
-    size = ops.exp(ops.log(ops.absolute(x)) * y)
-    half = y * 0.5
-    negative = ops.select(ops.equal(ops.floor(half), half), size, -size)
-    negative = ops.select(ops.equal(ops.floor(y), y), negative, math.nan)
-    return ops.select(ops.equal(y, 0), 1, ops.select(x < 0, negative, size))
-
-
 @lowers(ops.rem, when=is_float)
 def _(x: Value, y: Value) -> Value:
     size = ops.mod(ops.absolute(x), ops.absolute(y))
     return ops.select(x < 0, -size, size)
-
-
-@lowers(ops.erf)
-def _(x: Value) -> Value:
-    x = ops.clip(x, -4.5, 4.5)
-    square = x * x
-    total = square * ERF_POLYNOMIAL[0]
-    for coefficient in ERF_POLYNOMIAL[1:-1]:
-        total = (total + coefficient) * square
-    return ops.tanh((total + ERF_POLYNOMIAL[-1]) * x)
 
 
 @lowers(ops.hard_sigmoid)
@@ -220,7 +209,3 @@ def _(x: Value, *, alpha: float, beta: float) -> Value:
     gain = 6 * alpha
     x = x if math.isclose(gain, 1, rel_tol=2e-7) else x * gain
     return ops.clip(x + 6 * beta, 0, 6) * (1 / 6)
-
-
-lowers(ops.expm1)(lowerings.expm1)
-lowers(ops.log1p)(lowerings.log1p)

@@ -16,7 +16,7 @@ from irimport.formats.tflite.export.graph import Term
 from irimport.formats.tflite.export.graph_writer import Writer
 from irimport.formats.tflite.export.table import lowers, writes
 from irimport.formats.tflite.export.writers.movement import concatenated, counting, sliced
-from irimport.ir import Dim, DType, TensorType
+from irimport.ir import Dim, DType, Quantization, TensorType, dims
 
 
 def _from_start(out: Writer, indices: Term, length: Dim) -> Term:
@@ -35,9 +35,28 @@ def _from_start(out: Writer, indices: Term, length: Dim) -> Term:
     return out.select(out.binary("LESS", indices, 0), wrapped, indices)
 
 
+def _rows_of_nibbles(out: Writer, table: Term, indices: Term) -> Term:
+    """The table keeps its 4 bits. They come out as floats, and are then held in bytes."""
+    shift, count = 8 * table.dtype.is_unsigned, dims.product(indices.shape)
+    signed = out.derived(
+        table,
+        lambda array: array.astype(np.int8) - shift,
+        table.retyped(DType.INT4),
+        Quantization([1], [0]),
+    )
+    ids = out.reshaped(out.cast(indices, DType.INT32), [count])
+    rows = out.emit(
+        "EMBEDDING_LOOKUP", TensorType(DType.FLOAT32, [count, table.shape[1]]), ids, signed
+    )
+    rows = out.binary("ADD", rows, shift) if shift else rows
+    return out.reshaped(out.cast(rows, DType.INT8), out.result.shape)
+
+
 @writes(ops.gather)
 def _(out: Writer, x: Term, indices: Term, *, axis: int) -> Term:
     indices = _from_start(out, indices, x.shape[axis])
+    if x.dtype.bits == 4 and axis == 0 and x.rank == 2 and out.profile != "micro":
+        return _rows_of_nibbles(out, x, indices)
     stored = weight_behind(x)
     if stored is not None and stored is not x and (grid := stored.quantization):
         # Only the chosen rows of a quantized table are dequantized.

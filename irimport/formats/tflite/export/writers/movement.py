@@ -191,6 +191,8 @@ def padded(
     pairs = list(zip(before, after, strict=True))
     if all(pair == (0, 0) for pair in pairs):
         return x
+    if 0 in x.shape:
+        return broadcast(out, fill or out.constant(0, x.dtype), shape=type_.shape or ())  # type: ignore[arg-type]
     amounts = out.reshaped(out.sizes.vector([n for pair in pairs for n in pair]), (x.rank, 2))
     if mode == "reflect":
         return out.emit("MIRROR_PAD", type_, x, amounts, mode="REFLECT")

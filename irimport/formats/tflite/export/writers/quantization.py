@@ -8,18 +8,16 @@ import numpy as np
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.formats.tflite.export.graph import Term
+from irimport.formats.tflite.export.graph import Term, stored_term
 from irimport.formats.tflite.export.graph_writer import Writer
 from irimport.formats.tflite.export.grids import activation_grid, elements, grid_of, is_stored
 from irimport.formats.tflite.export.table import writes
 from irimport.formats.tflite.export.writers.movement import padded
 from irimport.formats.tflite.export.writers.products import fully_connected
-from irimport.formats.tflite.tensors import Blocks
-from irimport.ir import Array, DType, Quantization, TensorType, dims
+from irimport.ir import Array, DType, Quantization, Tensor, TensorType, dims
 from irimport.ops.quantized.blocks import unpacked_array
 
-_BLOCK = 32
-"""XNNPACK takes blocks of a multiple of this."""
+_LEAST_BLOCK, _LEAST_DEPTH, _LEAST_CHANNELS = 16, 32, 4
 
 
 @writes(ops.quantize, when=lambda node: activation_grid(node) is not None)
@@ -56,12 +54,13 @@ def _(out: Writer, x: Term, *_: Any) -> Term:
 
 
 def _has_blocks_of_int4(node: Any) -> bool:
-    """The kernels want their scales in float16, and four output channels at least."""
+    """The kernels want their scales in float16."""
     _, weight, scales, zeros, _ = node.inputs
     if not all(x is None or is_stored(x) for x in (weight, scales, zeros)):
         return False
     block = weight.shape[2] * 8 // node.params["bits"]
-    if node.params["bits"] > 4 or block % _BLOCK or weight.shape[0] < 4:
+    is_small = weight.shape[0] < _LEAST_CHANNELS or weight.shape[1] * block < _LEAST_DEPTH
+    if node.params["bits"] > 4 or block % _LEAST_BLOCK or is_small:
         return False
     sizes: Any = np.abs(elements(scales).astype(np.float32))  # type: ignore[union-attr]
     return bool(2**-14 <= sizes.max(initial=0) < 65504)
@@ -79,11 +78,11 @@ def _(out: Writer, x: Term, weight: Term, *others: Any, bits: int, depth: int) -
         return (unpacked_array(packed, bits, np.int8) - middle).reshape(count, blocks * size)
 
     stored = out.derived(weight, steps, TensorType(DType.INT4, [count, blocks * size]))
-    stored.blocks = Blocks(out.constant(scales, DType.FLOAT16), size)
+    halves = stored_term(Tensor(scales.astype(np.float16)), f"{weight.name}_scales")
     none = [0] * x.rank
     x = padded(out, x, None, before=none, after=[*none[1:], blocks * size - depth])
     options = {"keep_num_dims": x.rank != 2, "asymmetric_quantize_inputs": True}
-    y = out.op("FULLY_CONNECTED", x, stored, others[2], **options)
+    y = out.op("FULLY_CONNECTED", x, stored, others[2], halves, **options)
     shifts = (middle - _zero_points(out.node.inputs[3], bits, count, blocks)) * scales
     if not shifts.any():
         return y

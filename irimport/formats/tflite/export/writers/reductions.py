@@ -70,8 +70,17 @@ def _(x: Value, *, axis: int) -> Value:
 
 
 @writes(ops.log_softmax, when=_is_along_last)
-def _(out: Writer, x: Term, *, axis: int) -> Term:  # noqa: ARG001
-    return out.op("LOG_SOFTMAX", x)
+def _(out: Writer, x: Term, *, axis: int) -> Term:
+    """The kernel gives 0 for a probability close to 1. There, all the others are its logarithm."""
+    y = out.op("LOG_SOFTMAX", x)
+    if x.made_by("DEQUANTIZE") or any(each.op_type == "LOG_SOFTMAX" for each in out.node.sources):
+        return y  # The source is no more exact.
+    is_top = out.binary("LESS", -(2**-10), y)
+    others = out.select(is_top, out.constant(0, y.dtype), out.op("EXP", y))
+    type_ = TensorType(y.dtype, [*y.shape[:-1], 1])
+    rest = out.emit("SUM", type_, others, out.constant([axis]), keep_dims=True)
+    series = out.binary("MUL", rest, out.binary("SUB", out.binary("MUL", rest, -0.5), 1))
+    return out.select(is_top, series, y)
 
 
 @lowers(ops.log_softmax)
