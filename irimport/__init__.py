@@ -21,6 +21,8 @@ from irimport.api import (
     save,
     simplify,
     to_onnx,
+    upgrade,
+    weight_report,
 )
 from irimport.api.devices import Device
 from irimport.api.partition import Partition
@@ -36,6 +38,7 @@ from irimport.ir import (
     Dim,
     DType,
     Expr,
+    Folding,
     Graph,
     GraphValue,
     IRAttribute,
@@ -112,6 +115,7 @@ __all__ = [
     "Exporter",
     "Expr",
     "FileError",
+    "Folding",
     "Graph",
     "GraphValue",
     "IRAttribute",
@@ -188,6 +192,8 @@ __all__ = [
     "save_rules",
     "simplify",
     "to_onnx",
+    "upgrade",
+    "weight_report",
 ]
 
 

@@ -7,6 +7,7 @@ from irimport.api.load import load
 from irimport.api.partition import partition
 from irimport.api.save import generate, save, to_onnx
 from irimport.api.simplify import simplify
+from irimport.api.training import upgrade, weight_report
 
 __all__ = [
     "build",
@@ -20,4 +21,6 @@ __all__ = [
     "save",
     "simplify",
     "to_onnx",
+    "upgrade",
+    "weight_report",
 ]

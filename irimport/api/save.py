@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irimport import plugins
 from irimport.api.convert import as_core, convert
 from irimport.api.load import ModelSource, format_of, load
+from irimport.api.training import report_on
 from irimport.exporter import Exporter
 from irimport.formats.onnx.exporter import ONNX_EXPORTER
 from irimport.ir import IRModel, SourceFormat
@@ -17,6 +18,9 @@ from irimport.ir.errors import FileError, InputError, PluginError
 from irimport.ir.quotes import quoted
 from irimport.options import checked_options, option_names
 from irimport.rules.importer import Progress
+
+if TYPE_CHECKING:
+    from irimport.modules import WeightReport
 
 
 def save(
@@ -130,8 +134,10 @@ def write(
 
 def generate(
     source: ModelSource, folder: str | os.PathLike[str], *, force: bool = False, **options: Any
-) -> None:
+) -> WeightReport:
     """Write a model as PyTorch source code and weights, which run without irimport.
+
+    It returns what `weight_report` does.
 
     Args:
         source: What `load` takes, or a loaded or converted model.
@@ -140,7 +146,9 @@ def generate(
         **options: Those of `convert`, but for the target.
     """
     exporter = exporter_for(Path(folder), "pytorch")
-    write(exporter, exported(exporter, source, {}, **options), Path(folder), {"force": force})
+    model: Any = exported(exporter, source, {}, **options)
+    write(exporter, model, Path(folder), {"force": force})
+    return report_on(model)
 
 
 def to_onnx(

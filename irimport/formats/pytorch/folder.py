@@ -14,6 +14,7 @@ import torch
 from irimport.core.graph import CoreModel
 from irimport.formats.pytorch.weights_file import write_weights
 from irimport.ir.errors import FileError, UnsupportedError
+from irimport.modules.report import active_layers
 from irimport.targets.code_folder import is_unfinished, replacing_code
 from irimport.targets.torch.source import syntax
 from irimport.targets.torch.source.formatter import formatted
@@ -25,12 +26,18 @@ from irimport.targets.torch.tensors import from_numpy
 CODE, WEIGHTS, CONSTANTS = "model.py", "model.safetensors", "constants.safetensors"
 
 _STAMP = "# Written by irimport, which replaces these files only while they match {}.\n"
-_DOCSTRING = '"""A model in PyTorch. `load()` returns it with its weights, in eval mode."""\n\n'
+_DOCSTRING = '"""A model in PyTorch. `load()` returns it with its weights, {}."""\n\n'
 _LOAD = f"""
 def load(path=None):
     model = Model()
     load_model(model, path or Path(__file__).with_name({WEIGHTS!r}))
     return model.eval()
+"""
+_AS_EXPORTED = """
+model.eval()
+for name in {}:
+    model.get_submodule(name).train()
+return model
 """
 _LOAD_CONSTANT = f"""
 def load_constant(key):
@@ -49,6 +56,10 @@ def write_folder(model: CoreModel, path: Path, force: bool) -> None:
         raise UnsupportedError(f"a kernel calls {names}, whose code needs more than PyTorch")
     module, constants = instance_of(code), dict(code.constants)
     load: Any = ast.parse(_LOAD).body[0]
+    docstring = _DOCSTRING.format("in eval mode")
+    if active := active_layers(code.tree):
+        load.body[-1:] = ast.parse(_AS_EXPORTED.format(active)).body
+        docstring = _DOCSTRING.format("training as it was exported")
     if model.state:
         initial = {f"state_{i}": from_numpy(s.initial.numpy()) for i, s in enumerate(model.state)}
         names = module._parameter_names()[-len(initial) :]
@@ -57,7 +68,7 @@ def write_folder(model: CoreModel, path: Path, force: bool) -> None:
         load.body.insert(-1, syntax.assign(syntax.name("model"), wrapped))
         constants |= initial
     loaders = [*ast.parse(_LOAD_CONSTANT).body[: bool(constants)], load]
-    text = formatted(_DOCSTRING + code.definitions.module(*code.classes, *loaders))
+    text = formatted(docstring + code.definitions.module(*code.classes, *loaders))
     with replacing_code(path / CODE) as stage:
         write_weights(_untied(module), stage / WEIGHTS)
         if constants:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import save, save_file
+from safetensors.torch import load_file, save, save_file
 
-from irimport.ir.errors import UnsupportedError
+from irimport.ir.errors import FileError, UnsupportedError
 from irimport.ir.quotes import quoted
 
 
@@ -34,6 +35,24 @@ def write_weights(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
     except SafetensorError as error:
         raise OSError(str(error)) from error
     path.chmod(mode)  # safetensors makes its file private.
+
+
+def read_weights(path: str | os.PathLike[str]) -> Mapping[str, torch.Tensor]:
+    """The `state_dict` in a file of safetensors or of `torch.save`. No code in it is run."""
+    try:
+        with Path(path).open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        state = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+    except OSError as error:
+        raise FileError(f"{path}: cannot be read: {error.strerror}") from error
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
+        state = None
+    if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
+        raise FileError(
+            f"{path}: this is no state_dict. It must hold tensors by key and nothing else, "
+            "in the format of safetensors or of torch.save"
+        )
+    return state
 
 
 def _is_storable(dtype: torch.dtype) -> bool:

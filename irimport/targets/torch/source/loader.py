@@ -12,6 +12,8 @@ import torch
 from torch import nn
 
 from irimport.ir.quotes import quoted
+from irimport.modules.report import active_layers
+from irimport.targets.torch.checkpoints.loading import Migrating
 from irimport.targets.torch.checks import Checked
 from irimport.targets.torch.pickles import reduced
 from irimport.targets.torch.source.namespace import LOCK, defined_by, is_generated
@@ -29,7 +31,7 @@ class _Uninitialized(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **kwargs or {})
 
 
-class _Model(Checked):
+class _Model(Checked, Migrating):
     """What the built model has beyond its generated class."""
 
     def _parameter_names(self: Any) -> Sequence[str]:
@@ -47,7 +49,7 @@ class _Model(Checked):
 
 
 def instance_of(code: GeneratedCode) -> Any:
-    """A module of the class `Model` that holds the tensors of `code`, in eval mode."""
+    """A module of the class `Model` that holds the tensors of `code`, in its file's mode."""
     defined = _classes(code.definitions.module(*code.classes), code.definitions.foreign)
     with LOCK, torch.device("cpu"), _Uninitialized():
         defined["load_constant"] = lambda key: code.constants[key].clone()
@@ -58,7 +60,10 @@ def instance_of(code: GeneratedCode) -> Any:
     held = model.state_dict(keep_vars=True)
     for key, tensor in code.weights.items():
         held[key].data = tensor
-    return model.eval()
+    model.eval()
+    for path in active_layers(code.tree):
+        model.get_submodule(path).train()
+    return model
 
 
 def blank(text: str, foreign: Mapping[str, Any], name: str) -> Any:

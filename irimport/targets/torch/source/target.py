@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from irimport.core.graph import CoreModel
+from irimport.modules.report import WeightReport, report_of
 from irimport.passes.definition import with_graph
 from irimport.targets.torch.anchors import followed_types
+from irimport.targets.torch.checkpoints.tables import tree_table
 from irimport.targets.torch.source.loader import instance_of
-from irimport.targets.torch.source.printer import GeneratedCode, generated_code
+from irimport.targets.torch.source.printer import GeneratedCode, generated_code, tree_of
 from irimport.targets.torch.target import TORCH, TorchTarget, prepared
 
 
@@ -27,10 +29,15 @@ class TreeTarget(TorchTarget):
     def _code(self, ready: CoreModel) -> GeneratedCode:
         return generated_code(ready, self, followed_types(ready.graph))
 
+    def report(self, model: CoreModel) -> WeightReport:
+        """What becomes of the weights of such a model."""
+        return report_of(tree_of(with_graph(model, prepared(model.graph))))
+
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """The model as a tree of `torch.nn` modules."""
         ready = with_graph(model, prepared(model.graph))
-        module = instance_of(self._code(ready))
+        module = instance_of(code := self._code(ready))
+        module._migrate_with(tree_table(model.graph, code.tree, code.buffers))
         module.expect(ready.graph)
         return module  # type: ignore[no-any-return]
 
