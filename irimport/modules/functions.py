@@ -113,6 +113,7 @@ class Functions:
             leaving.update(self._free(unit.nodes))
             if unit.path is not None:
                 calls[unit.path].append(unit)
+        leaving.update(_results_of_siblings(units, leaving))
         for callee, own in calls.items():
             if callee not in self.forwards:
                 self._define(callee, own, leaving)
@@ -159,7 +160,7 @@ class Functions:
         steps = self._steps(path, nodes, outputs)
         inputs = [value for value in self._free(nodes) if not self._is_at_hand(value, path)]
         read = {value for node in nodes for value in node.dependencies}
-        inputs = main_first(without_spare(inputs, read, steps), steps)
+        inputs = main_first(without_spare(inputs, read, steps), steps, outputs)
         taken, given = grouped(inputs, outputs, steps)
         self.forwards[path] = Function(taken, steps, given, passed_sizes(inputs, steps))
 
@@ -224,6 +225,17 @@ class Functions:
 
         key = tuple(map(node_key, nodes))
         return _Form(key, list(numbers), [dims.symbol(name) for name in symbols])
+
+
+def _results_of_siblings(units: Sequence[Unit], leaving: Collection[Value]) -> list[Value]:
+    """Like items of a list return the same, even if only the first one's is read."""
+    siblings = collections.defaultdict(list)
+    for unit in units:
+        if unit.path and is_index(unit.path[-1]):
+            outline = tuple((node.op, len(node.outputs)) for node in unit.nodes)
+            siblings[unit.path[:-1], outline].append([v for n in unit.nodes for v in n.outputs])
+    columns = (column for rows in siblings.values() for column in zip(*rows, strict=True))
+    return [value for each in columns if any(v in leaving for v in each) for value in each]
 
 
 def _symbolic_dims(value: Value) -> list[Expr]:

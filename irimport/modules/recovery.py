@@ -35,7 +35,7 @@ def module_tree(
     """
     graph = with_local_copies(with_plain_views(with_layers(model.graph)))
     while True:
-        placement = Placement(graph, _candidates(graph, is_layer), reserved)
+        placement = Placement(graph, _candidates(graph, is_layer), reserved, model.unread)
         layers = placement.layers
         spare = {n for n in placement.nodes if n.op.domain == layer_op.domain and n not in layers}
         if not spare:

@@ -60,14 +60,16 @@ def schedule(
         spans = {unit: flow.span(unit.nodes) for unit in units if unit in cycle}
         broken = (unit for unit, span in spans.items() if len(span) > len(unit.nodes))
         widest = max(broken, key=lambda unit: len(spans[unit]))
-        # An optimizer gives no scope to the nodes that it makes. They join the call around them.
         strays = flow.between(widest.nodes)
         is_stray = all(not (unit_of[n].path or n in layers or _parameters(n)) for n in strays)
-        if strays and is_stray and _repeats(widest.nodes) == 1:
+        if not (strays and is_stray and _repeats(widest.nodes) == 1):
+            parts = _phases(widest.nodes, spans[widest], flow.before)
+        elif early := _early(widest.nodes, strays, flow):
+            parts = [[node for node in widest.nodes if node not in early]]
+            units += [Unit([node]) for node in early]
+        else:  # An optimizer gives no scope to the nodes that it makes. They join the call.
             parts = [sorted([*widest.nodes, *strays], key=flow.positions.__getitem__)]
             units = [unit for unit in units if unit.nodes[0] not in strays]
-        else:
-            parts = _phases(widest.nodes, spans[widest], flow.before)
         units.remove(widest)
         units += [Unit(part, widest.path) for part in parts]
 
@@ -96,6 +98,16 @@ class _Flow:
         after.update(node for node in span if not after.isdisjoint(self.before[node]))
         before.update(node for node in span[::-1] if not before.isdisjoint(self.readers[node]))
         return (after & before).difference(own)
+
+
+def _early(own: Sequence[CoreNode], strays: set[CoreNode], flow: _Flow) -> list[CoreNode]:
+    """What `strays` need of `own`, if other modules read them too and no weight is among that."""
+    inside, needed = {*own, *strays}, set(strays)
+    needed.update(n for n in flow.span(own)[::-1] if not needed.isdisjoint(flow.readers[n]))
+    early = [node for node in own if node in needed]
+    is_shared = not all(inside.issuperset(flow.readers[node]) for node in strays)
+    is_plain = all(node.op.pure and not (node.subgraphs or _parameters(node)) for node in early)
+    return early if is_shared and is_plain else []
 
 
 def _in_order(
@@ -163,7 +175,8 @@ def _shared(
     for node in reversed(free):
         calls = {(owners[r], positions[r] > second) for r in flow.readers[node] if owners[r]}
         # What a block passes on to the next is its result, as the sum of a skip connection is.
-        is_shared = (path, False) in calls and len(calls) > 1 and not is_sum(node)
+        is_shared = (path, False) in calls and len(calls) > 1
+        is_shared = is_shared and not (is_sum(node) and any(free[node]))
         is_shared = is_shared or (bool(kinds) and _kind(node) in kinds)
         if node in shared or is_shared or (not node.outputs and is_index(path[-1])):
             shared |= dict.fromkeys([node, *free[node]])

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
-from irimport.core.graph import CoreNode, Value
+from irimport.core.graph import Value
 from irimport.core.sizes import SizeReader
 from irimport.ir import Dim, Expr, TensorType, dims
 from irimport.modules.tree import Argument, Call, Control, Repeat, Step, values_in
@@ -84,12 +84,20 @@ def without_spare(
     return kept
 
 
-def main_first(inputs: Sequence[Value], steps: Sequence[Step]) -> list[Value]:
-    """`inputs`, starting with the one that a submodule gets first, or else with a float tensor."""
+def main_first(
+    inputs: Sequence[Value], steps: Sequence[Step], outputs: Sequence[Value]
+) -> list[Value]:
+    """`inputs`, starting with the one that the function transforms.
+
+    That is the one that its first submodule gets, unless only other floats are like its result.
+    """
     firsts = (value for step in steps for value in values_in(_arguments(step)[:1]))
-    main = next((value for value in itertools.islice(firsts, 1) if value in inputs), None)
+    passed = [value for value in itertools.islice(firsts, 1) if value in inputs]
     floats = [v for v in inputs if isinstance(v.type, TensorType) and v.dtype.is_float]
-    return list(dict.fromkeys([*([main] if main else floats[:1]), *inputs]))
+    ranks = {value: len(getattr(value.type, "shape", None) or ()) for value in (*floats, *outputs)}
+    alike = [value for value in floats if ranks[value] in map(ranks.get, outputs[:1])]
+    mains = [value for value in passed if value in alike or value not in floats]
+    return list(dict.fromkeys([*[*mains, *alike, *passed, *floats][:1], *inputs]))
 
 
 def _arguments(step: Step) -> Sequence[Argument]:

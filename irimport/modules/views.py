@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder, rebuild
+from irimport.modules.tree import values_in
 from irimport.passes.cleanup.dead_code import remove_dead_code
 
 
@@ -23,20 +24,32 @@ def with_plain_views(graph: CoreGraph) -> CoreGraph:
     parts: dict[CoreNode, Value] = {}
     whole: dict[Value | None, Value] = {}
 
-    def visit(node: CoreNode, new: Rebuilder) -> Value | None:
+    def visit(node: CoreNode, new: Rebuilder) -> Value | Sequence[Value] | None:
         if node in rows:
             y = ops.linear(new[rows[node]], *new.operands(node)[1:], **node.params)
             whole[node.outputs[0]] = y
             return ops.reshape(y, shape=[*map(new.dim, node.outputs[0].shape)])
         if node.op is ops.reshape and node.inputs[0] in whole:
             return ops.reshape(whole[node.inputs[0]], **new.params(node))
+        if node.op is ops.split and (joined := _joined(node)):
+            return [new[value] for value in joined]
         if node in partitions and node not in parts:
             sizes = [each.params["sizes"][0] for each in partitions[node]]
             cut = ops.split(*new.operands(node), axis=node.params["axes"][0], sizes=sizes)
             parts.update(zip(partitions[node], cut, strict=True))
         return parts.get(node)
 
-    return remove_dead_code(rebuild(graph, visit)) if partitions or rows else graph
+    is_changed = partitions or rows or any(n.op is ops.split and _joined(n) for n in graph.nodes)
+    return remove_dead_code(rebuild(graph, visit)) if is_changed else graph
+
+
+def _joined(split: CoreNode) -> list[Value]:
+    """The tensors that `split` gives again, if its operand was made of them."""
+    node = values_in(split.inputs)[0].producer
+    if node is None or node.op is not ops.concat or node.params["axis"] != split.params["axis"]:
+        return []
+    parts = values_in(node.inputs)
+    return parts if [v.type for v in parts] == [v.type for v in split.outputs] else []
 
 
 def _partitions(nodes: Sequence[CoreNode]) -> Mapping[CoreNode, Sequence[CoreNode]]:

@@ -130,7 +130,14 @@ class Hyperparameters:
             elif node.op is ops.transpose and node.params["perm"] == (0, 2, 1, 3):
                 source = x and x.producer and x.producer.op is ops.reshape and x.producer.inputs[0]
                 queries += [shapes[node.outputs[0]]] if source in products else []
-        self._name(keys, "kv_heads")
+        counts = [shapes.resolved(query[1]) for query in queries]
+        # Where groups of heads are written out, the count of the keys is a factor of the other.
+        factors = {
+            name for dim in counts if not shapes.is_free(dim) for name in shapes.symbols(dim)
+        }
+        self._name(
+            [*keys, *(d for d in counts if factors.issuperset(shapes.symbols(d)))], "kv_heads"
+        )
         self._name((query[1] for query in queries), "num_heads")
         return [(query[1], query[3]) for query in queries]
 
@@ -151,19 +158,24 @@ class Hyperparameters:
         self._name(sorted(rows, key=lambda dim: -shapes.number(dim))[:1], "vocab_size")
         makers = [(each, self._ends(each)) for each in self._layers if each.weights]
         taken = {ends[0] for _, ends in makers if ends[1:] and ends[0] != ends[1]}
-        for value in graph.outputs:
-            given = set(self.shape(value)) - taken
-            heads = [(each, ends[-1]) for each, ends in makers if ends and ends[-1] in given]
-            if heads and heads[-1][0].node.op in (*_PRODUCTS, *_CONVOLUTIONS):
-                layer, dim = heads[-1]
-                same = [d for d in self._roles if self._roles[d] == "vocab_size"]
-                if same and shapes.number(same[0]) == shapes.number(dim) and shapes.is_free(dim):
-                    del self._roles[same[0]]
-                    return self._name([same[0], dim], "vocab_size")
-                role = "num_classes" if len(heads) == 1 or "logit" in value.name else "out_dim"
-                is_image = layer.node.op in _CONVOLUTIONS and value.rank > 2
-                return self._name([dim], "out_channels" if is_image else role)
-        return None
+        heads = [
+            (value, layer, ends[1])
+            for value in graph.outputs
+            for layer, ends in makers
+            if layer.node.op in (*_PRODUCTS, *_CONVOLUTIONS) and ends[1] not in taken
+            if ends[1] in self.shape(value)
+        ]
+        if not heads:
+            return
+        (value, layer, dim), vocabulary = heads[0], [*self._roles][-1:]
+        is_words = [self._roles[each] for each in vocabulary] == ["vocab_size"]
+        if is_words and shapes.is_free(dim) and shapes.number(vocabulary[0]) == shapes.number(dim):
+            del self._roles[vocabulary[0]]
+            self._name([*vocabulary, dim], "vocab_size")
+        is_image = layer.node.op in _CONVOLUTIONS and value.rank > 2
+        is_one = [head[0] for head in heads].count(value) == 1 or "logit" in value.name
+        self._name([dim], "out_channels" if is_image else "num_classes" if is_one else "out_dim")
+        shapes.pin(*(other for _, _, other in heads if shapes.resolved(other) not in self._roles))
 
     def _name_widths(self, heads: Sequence[tuple[Dim, Dim]]) -> None:
         shapes = self._shapes
@@ -176,6 +188,7 @@ class Hyperparameters:
         self._name_expansions()
         users: dict[Dim, list[AnyOp]] = collections.defaultdict(list)
         uses = [(dim, layer.node.op) for layer in self._layers for dim in self._ends(layer)]
+        fixed = collections.Counter(shapes.number(d) for d, _ in uses if not self._may_vary(d))
         held = {weight for layer in self._layers for weight in layer.weights.values()}
         for weight in (each for each in self._tree.paths if each not in held and each.rank > 1):
             uses += [(dim, ops.linear) for dim in self.shape(weight)]
@@ -185,16 +198,26 @@ class Hyperparameters:
         inputs = {dim for value in self._tree.graph.inputs for dim in self.shape(value)}
         numbers = collections.defaultdict(list)
         for dim, own in users.items():
-            if dim not in self._roles and len(own) > (2 if dim in inputs else 0):
+            if (
+                dim not in self._roles
+                and shapes.is_free(dim)
+                and len(own) > (2 if dim in inputs else 0)
+            ):
                 numbers[shapes.number(dim)].append(dim)
-        for sizes in numbers.values():
+        for number, sizes in numbers.items():
             kinds = collections.Counter(op for dim in sizes for op in users[dim])
+            # An argument for a few of the layers of one width would mislead.
+            if fixed[number] >= min(3, kinds.total() / 2):
+                continue
             is_inner = all(len(users[dim]) <= 3 for dim in sizes) and kinds.keys() <= {*_PRODUCTS}
             images = sum(kinds[op] for op in _CONVOLUTIONS) * 2 > sum(kinds[op] for op in _PRODUCTS)
             role = "mlp_dim" if is_inner else "channels" if images else "dim"
             if len(sizes) == 1 and kinds[embedding] and kinds.total() < 8 and len(numbers) > 1:
                 role = "embed_dim"
             self._name(sizes if kinds.total() > 1 else (), role)
+
+    def _may_vary(self, dim: Dim) -> bool:
+        return any(self._shapes.is_free(dims.symbol(name)) for name in self._shapes.symbols(dim))
 
     def _name_expansions(self) -> None:
         """Where stages have several widths, that of an MLP is often one multiple of them."""

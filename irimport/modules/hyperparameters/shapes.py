@@ -24,12 +24,16 @@ class Shapes(Solver):
     """`shapes[value]` is the shape of a value. An op without a rule pins all that it touches.
 
     An op in `kin` follows the rule of the core op that it maps to.
+
+    Attributes:
+        merged: For a product, the axes that a reshape has made it of, in their order.
     """
 
     def __init__(self, tree: ModuleTree, kin: Mapping[AnyOp, AnyOp]) -> None:
         super().__init__()
         self._tree, self._kin = tree, kin
         self._shapes: dict[Value, Shape] = {}
+        self.merged: dict[Dim, Shape] = {}
         self._layer_inputs: dict[Value, Dim] = {}
         layers = (each for each in tree.modules.values() if isinstance(each, Layer))
         self._held = {weight for layer in layers for weight in layer.weights.values()}
@@ -113,7 +117,8 @@ class Shapes(Solver):
                 for block in step.blocks:
                     self._join_calls(block.steps)
             elif isinstance(step, Repeat):
-                for pair in zip(itertools.cycle(step.body.steps), step.unrolled):
+                has_ops = not all(isinstance(each, Call) for each in step.body.steps)
+                for pair in zip(itertools.cycle(step.body.steps if has_ops else ()), step.unrolled):
                     self._join(*([*each.inputs, *each.outputs] for each in pair))  # type: ignore[union-attr]
                 self._join_calls(step.unrolled)
 
@@ -141,9 +146,16 @@ def _reshape(s: Shapes, node: CoreNode, x: Shape) -> list[Shape] | None:
         if size in ends:
             old, run = dims.product(x[start : ends[size]]), new[len(result) : axis]
             is_one = len(run) - run.count(1) == 1
-            run = [d if d == 1 else old if is_one else s.like(d) for d in run]
+            parts = [dim for dim in x[start : ends[size]] if dim != 1]
+            known = s.merged.get(s.resolved(old), ())
+            if is_one and parts[1:]:
+                s.merged[s.resolved(old)] = parts
+            if [s.number(dim) for dim in known] == list(run):  # It undoes an earlier reshape.
+                run = known
+            else:
+                run = [d if d == 1 else old if is_one else s.like(d) for d in run]
             s.equate(old, dims.product(run))
-            result, start = result + run, ends[size]
+            result, start = [*result, *run], ends[size]
     return [result] if len(result) == len(new) and dims.product(x[start:]) == 1 else None
 
 
@@ -187,6 +199,11 @@ def _reduce(_: Shapes, node: CoreNode, x: Shape) -> list[Shape]:
     axes = node.params["axes"] if "axes" in node.params else [node.params["axis"]]
     kept = (i for i in range(len(x)) if node.params["keep"] or i not in axes)
     return [[1 if axis in axes else x[axis] for axis in kept]]
+
+
+def _tile(_: Shapes, node: CoreNode, x: Shape) -> list[Shape]:
+    repeats = dict(zip(node.params["axes"], node.params["repeats"], strict=True))
+    return [[size * repeats.get(axis, 1) for axis, size in enumerate(x)]]
 
 
 def _gather(s: Shapes, node: CoreNode, x: Shape, indices: Shape) -> list[Shape]:
@@ -285,6 +302,7 @@ _RULES: Mapping[AnyOp, Callable[..., Sequence[Shape] | None]] = {
     ops.broadcast: _broadcast,
     ops.concat: _concat,
     ops.split: _split,
+    ops.tile: _tile,
     ops.gather: _gather,
     ops.gather_along: _gather_along,
     ops.matmul: _matmul,

@@ -14,7 +14,7 @@ from irimport.core.graph import CoreNode, Value
 from irimport.ir import Dim, DType, dims
 from irimport.targets.torch.kernels.conditions import first, given, is_filled
 from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
-from irimport.targets.torch.recorder import Operand, Size, Traced, current_recorder, inlined
+from irimport.targets.torch.recorder import Operand, Size, Traced, call, current_recorder, inlined
 from irimport.targets.torch.target import TORCH
 
 
@@ -61,6 +61,26 @@ def _(
         return functional.pad(x, amounts, name)
     # A single axis in front is taken for the channels, which may not be empty.
     return functional.pad(x.unsqueeze(1), amounts, name).squeeze(1)
+
+
+def reflect(x: Any, axis: int, before: Any, after: Any) -> Any:
+    """`x` between mirror images of an axis, of which `F.pad` gives no more than one."""
+    period = torch.full((), 2 * x.size(axis) - 2, dtype=torch.int64, device=x.device).clamp(min=1)
+    phases = (torch.arange(before + x.size(axis) + after, device=x.device) - before) % period
+    return x.index_select(axis, torch.minimum(phases, period - phases))
+
+
+def _reflects_far(x: Value, fill: Value | None, **params: Any) -> bool:
+    amounts = (*params["before"], *params["after"])
+    adds = params["mode"] == "reflect" and all(dims.at_most(0, amount) for amount in amounts)
+    return adds and x.dtype.is_float and not _pads_natively(x, fill, **params)
+
+
+@TORCH.implement(ops.pad, when=given(_reflects_far))
+def _(x: Traced, _: None, *, before: Sequence[Size], after: Sequence[Size], **__: str) -> Traced:
+    for axis, (low, high) in enumerate(zip(before, after, strict=True)):
+        x = call(reflect, x, axis, low, high) if _amounts([low], [high]) else x
+    return x
 
 
 def _is_spatial(node: CoreNode) -> bool:

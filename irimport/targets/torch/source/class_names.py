@@ -6,17 +6,26 @@ import ast
 import builtins
 import collections
 import itertools
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from irimport.ir.names import ascii_word
 from irimport.modules.tree import Path, is_index
+from irimport.targets.torch.source import syntax
 from irimport.targets.torch.source.sharing import Class
 
 _WORDS = {"h": "block", "m": "block", "ff": "feed_forward", "self": "self_attention"}
 _VAGUE = ("model", "net", "module", "n")
-_TRAITS = {"roll": "shifted", "scaled_dot_product_attention": "attention", "cat": "merging"}
-_KINDS = {"Conv": "conv", "Linear": "dense", "Norm": "norm", "LSTM": "recurrent"}
+_TOWERS = re.compile("backbone|encoder|decoder|text|vision|audio|down|mid|up(?=_|$)")
+_TRAITS = {"roll": "shifted", "pad": "padded", "reflect": "padded"}
+_KINDS = {
+    "Transpose": "transposed",
+    "Conv": "conv",
+    "Linear": "dense",
+    "Norm": "norm",
+    "LSTM": "recurrent",
+}
 
 
 def name_classes(classes: Sequence[Class], taken: set[str]) -> None:
@@ -24,19 +33,32 @@ def name_classes(classes: Sequence[Class], taken: set[str]) -> None:
     rivals: dict[str, list[Class]] = collections.defaultdict(list)
     for class_ in sorted(classes, key=lambda each: len(each.first.module.path)):
         rivals[_plain_name(class_)].append(class_)
-    for name, group in rivals.items():
-        for class_ in group:
-            others = [each for each in group if each is not class_]
-            qualified = (_joined(word, name) for word in _distinctions(class_, others))
-            wishes = [*[name] * (not others), *(w for w in qualified if w not in rivals), name]
-            numbered = (f"{name}{number}" for number in itertools.count(2))
-            free = (wish for wish in itertools.chain(wishes, numbered) if wish not in taken)
-            if not class_.first.bases:
-                wishes = ["_".join([*dict.fromkeys(_kinds(class_)), "block"])]
-                numbered = (f"{wishes[0]}_{number}" for number in itertools.count(2))
-                free = (wish for wish in itertools.chain(wishes, numbered) if wish not in taken)
-            class_.name = next(free) if class_.first.module.path else "Model"
-            taken.add(class_.name)
+    wishes = {c: wish for name, group in rivals.items() for c, wish in _apart(group, name).items()}
+    for class_ in sorted(classes, key=lambda each: len(each.first.module.path)):
+        wish, separator = wishes[class_], ""
+        if not class_.first.bases:
+            wish, separator = "_".join([*dict.fromkeys(_kinds(class_)), "block"]), "_"
+        outer = (_joined(word, wish) for word in _ancestors(class_) if not separator)
+        numbered = (f"{wish}{separator}{number}" for number in itertools.count(2))
+        free = (name for name in itertools.chain([wish], outer, numbered) if name not in taken)
+        class_.name = next(free) if class_.first.module.path else "Model"
+        taken.add(class_.name)
+
+
+def _apart(group: Sequence[Class], name: str, level: int = 0) -> dict[Class, str]:
+    """`name` for each class, after words that do not hold for all. One may do without any."""
+    tests = (_towers, _own_classes, _traits, _firsts, _ancestors, _kinds, _parts)
+    if len(group) == 1 or level == len(tests):
+        return dict.fromkeys(group, name)
+    words = {class_: list(tests[level](class_)) for class_ in group}
+    common = set.intersection(*map(set, words.values()))
+    parts: dict[str, list[Class]] = collections.defaultdict(list)
+    for class_, own in words.items():
+        telling = (_joined(word, name) for word in own if word not in common)
+        parts[next((longer for longer in telling if longer != name), name)].append(class_)
+    return {
+        c: found for n, part in parts.items() for c, found in _apart(part, n, level + 1).items()
+    }
 
 
 def _plain_name(class_: Class) -> str:
@@ -46,17 +68,17 @@ def _plain_name(class_: Class) -> str:
     ends = collections.Counter(words[-1] for words in paths)
     if told:
         name = collections.Counter(told).most_common(1)[0][0]
-    elif len(ends) > 2 or not ends or (ends.keys() - {"layer", "block"} and len(ends) > 1):
-        shared = set.intersection(*(set(end.split("_")) for end in ends)) if ends else set()
-        own = [part for end in list(ends)[:1] for part in end.split("_") if part in shared]
-        kinds = dict.fromkeys(_kinds(class_))
-        if len(class_.first.entries) > 2 and not own and ends:
-            own = [ends.most_common(1)[0][0]]
-        own = own if len("".join(own)) > 4 else [*kinds, "layer"]
-        name = _capitalized("_".join(own))
+    elif not ends or (ends.keys() - {"layer", "block"} and len(ends) > 1):
+        stems = [end.rstrip("_0123456789") for end in ends]
+        suffix = os.path.commonprefix([stem[::-1] for stem in stems])[::-1]  # noqa: RUF071
+        word = suffix if len(set(stems)) == 1 else suffix.rpartition("_")[2]
+        if len(word) < 4 or word == "conv":
+            is_large = len(class_.first.entries) > 2 and ends
+            word = stems[0] if is_large else "_".join([*dict.fromkeys(_kinds(class_)), "layer"])
+        name = _capitalized(word)
     elif (word := next(iter(ends))) in _VAGUE or len(word) < 3:
         outer = [each for each in paths[0][:-1] if each not in _VAGUE]
-        name = _joined(outer[-1], _capitalized(word)) if outer else "Backbone"
+        name = _joined(outer[-1], _capitalized(word)) if outer else "BaseModel"
     else:
         name = _capitalized(word)
     return name if name[:1].isalpha() and name[1:] and not hasattr(builtins, name) else "Block"
@@ -80,16 +102,19 @@ def _kinds(class_: Class) -> list[str]:
     return [word for name in names for part, word in _KINDS.items() if part in name]
 
 
-def _distinctions(class_: Class, others: Sequence[Class]) -> Iterator[str]:
-    """Words that hold for `class_`. Those that hold for none of `others` come first."""
-    for words_of in (_ancestors, _own_classes, _traits, _kinds, _parts):
-        theirs = {word for other in others for word in words_of(other)}
-        yield from (word for word in words_of(class_) if word not in theirs)
+def _towers(class_: Class) -> Iterable[str]:
+    """The main parts of the model that all its members lie in, the outermost first."""
+    first, *others = (_words(m.instance.module.path)[:-1] for m in class_.members)
+    shared = (word for word in first if all(word in words for words in others))
+    return [found[0] for word in shared if (found := _TOWERS.match(word))]
+
+
+def _firsts(class_: Class) -> Iterable[str]:
+    """The first item of a list often differs from the others, as by what it computes for them."""
     paths = [member.instance.module.path for member in class_.members]
-    if others and all(next(filter(is_index, reversed(path)), "") == "0" for path in paths):
-        yield "first"
-    elif len(others) != 1:
-        yield from _ancestors(class_)
+    if any(member.instance.is_repeated for member in class_.members):
+        return []
+    return ["first"] * all({word for word in path if is_index(word)} == {"0"} for path in paths)
 
 
 def _ancestors(class_: Class) -> Iterable[str]:
@@ -100,7 +125,9 @@ def _ancestors(class_: Class) -> Iterable[str]:
 
 
 def _own_classes(class_: Class) -> Iterable[str]:
-    return [entry.name for entry in class_.first.entries if entry.made.instances()]
+    """A module that is little more than another is named after that."""
+    own = [entry.name for entry in class_.first.entries if entry.made.instances()]
+    return own if len(own) == 1 and len(class_.first.entries) < 3 and own[0][-1] != "s" else []
 
 
 def _parts(class_: Class) -> Iterable[str]:
@@ -109,14 +136,15 @@ def _parts(class_: Class) -> Iterable[str]:
 
 def _traits(class_: Class) -> Iterable[str]:
     body = class_.first.forward.body if class_.first.forward else []
-    called = (getattr(node, "attr", "") for statement in body for node in ast.walk(statement))
+    called = (syntax.callee_of(node) for statement in body for node in ast.walk(statement))
     return [_TRAITS[name] for name in called if name in _TRAITS]
 
 
 def _joined(word: str, name: str) -> str:
     """`name` after the parts of `word` that it does not have already."""
     parts = re.findall("[A-Z][a-z]*|[0-9]+", _capitalized(word))
-    joined = "".join(part for part in parts if part.rstrip("s") not in name) + name
+    own = re.findall("[A-Z][a-z]*|[0-9]+", name)
+    joined = "".join(part for part in parts if not {part, part.rstrip("s")} & {*own}) + name
     return joined if joined[0].isalpha() else name
 
 

@@ -14,9 +14,10 @@ from irimport.targets.torch.source.class_names import name_classes
 from irimport.targets.torch.source.constructions import Entry, Instance, super_init
 from irimport.targets.torch.source.members import RESERVED
 from irimport.targets.torch.source.methods import in_methods
+from irimport.targets.torch.source.outlines import value_of
 from irimport.targets.torch.source.parameters import ABSENT, Parameters
 from irimport.targets.torch.source.sharing import Class, Option, shared_classes
-from irimport.targets.torch.source.variables import with_names
+from irimport.targets.torch.source.variables import name_variables
 
 
 def class_definitions(root: Instance, sizes: Hyperparameters, taken: set[str]) -> list[ast.stmt]:
@@ -36,7 +37,9 @@ def _definition(
         (word, [member.numbers.get(number, ABSENT) for member in class_.members])
         for number, word in class_.numbers.items()
     ]
-    switches = {option: _switch(class_, option, sizes) for option in class_.options}
+    switches = {
+        option: _switch(class_, option, sizes) for option in class_.options if option.statement
+    }
     flags = [(o.word, _has(class_, o)) for o, columns in switches.items() if not columns]
     parameters = Parameters([*made, *numbers, *flags], len(class_.members), sizes, taken)
     for member, arguments in zip(class_.members, parameters.arguments, strict=True):
@@ -45,14 +48,14 @@ def _definition(
     given, rest = parameters.codes[: len(made)], iter(parameters.codes[len(made) :])
     attributes = _Attributes({*RESERVED, *(entry.name for entry in first.entries)})
     for (number, word), code in zip(class_.numbers.items(), rest, strict=False):
-        attributes.replace(number, sizes.role(number.value) or word, code)
+        attributes.replace(number, sizes.role(value_of(number)) or word, code)
     conditions = {}
     for option, columns in switches.items():
         sides = [given[made.index(column)] for column in columns]
         condition = ast.Compare(sides[0], [ast.NotEq()], sides[1:]) if sides else next(rest)
         if option.is_module:
             conditions[option.word] = condition
-        else:
+        elif option.statement:
             test = attributes.holding(option.word, condition)
             option.statement.value = ast.IfExp(test, option.statement.value, option.operand)
     if not first.bases:
@@ -65,9 +68,11 @@ def _definition(
         body.append(syntax.function("__init__", ["self", *names], statements, defaults))
     if code := first.forward:
         code.body[:] = map(attributes.visit, code.body)
-        code.inline()
         is_shared = len(class_.members) > 1
-        forward = with_names(code, taken, inputs, is_model=is_model, is_shared=is_shared)
+        name_variables(code, taken, inputs, is_model=is_model, is_shared=is_shared)
+        code.inline()  # It needs to know how long the names are, and then makes some free.
+        name_variables(code, taken, inputs, is_model=is_model, is_shared=is_shared)
+        forward = code.definition([each.operand for each in class_.options if not each.statement])
         body += in_methods(forward, {variable.id for variable in code.variables()} - {"_"})
     return ast.ClassDef(class_.name, [*map(syntax.name, first.bases)], [], body, [])
 
@@ -138,7 +143,7 @@ class _Attributes(ast.NodeTransformer):
     def __init__(self, taken: Collection[str]) -> None:
         self._names = Names(taken)
         self._held: dict[str, tuple[ast.expr, ast.expr]] = {}
-        self._numbers: dict[ast.Constant, ast.expr] = {}
+        self._numbers: dict[ast.expr, ast.expr] = {}
 
     def holding(self, word: str, code: ast.expr) -> ast.expr:
         if (key := ast.dump(code)) not in self._held:
@@ -146,7 +151,7 @@ class _Attributes(ast.NodeTransformer):
             self._held[key] = syntax.name(f"self.{name}"), code
         return self._held[key][0]
 
-    def replace(self, number: ast.Constant, word: str, code: Any) -> None:
+    def replace(self, number: ast.expr, word: str, code: Any) -> None:
         if isinstance(code, ast.expr):
             self._numbers[number] = self.holding(word, code)
 
@@ -156,5 +161,5 @@ class _Attributes(ast.NodeTransformer):
             return [syntax.assign(*zip(*pairs, strict=True))]
         return [syntax.assign(*pair) for pair in pairs]
 
-    def visit_Constant(self, node: ast.Constant) -> ast.expr:
-        return self._numbers.get(node, node)
+    def visit(self, node: Any) -> Any:
+        return self._numbers.get(node) or self.generic_visit(node)

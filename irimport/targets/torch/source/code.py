@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import collections
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -17,8 +18,9 @@ Fact: TypeAlias = torch.dtype | None
 
 _MAX_CALLS = 5
 """How many calls one statement makes, if they can be apart."""
-_MAX_WIDTH = 90
-_MAX_NAME = 27
+_MAX_WIDTH = 92
+_TELLING = ("query", "key", "value")
+"""These names say more than the expressions that they stand for."""
 
 
 @attrs.define(eq=False)
@@ -93,13 +95,18 @@ class Code:
         statements = list(syntax.walk(self.body))
         uses = collections.Counter(each for s in statements for each in syntax.reads(s))
         assigned = collections.Counter(each for s in statements for each in syntax.writes(s))
-        for variable, hints in self.hints.items():
-            variable.id = hints[0][:_MAX_NAME] if hints else "variable"
         single = {variable for variable in self.hints if uses[variable] == assigned[variable] == 1}
         for block in [self.body, *(inner for s in statements for inner in syntax.blocks_of(s))]:
-            self._inline(block, single)
+            self._inline(block, single, _MAX_WIDTH - 4 * (block is not self.body))
 
-    def _inline(self, block: list[ast.stmt], single: set[ast.Name]) -> None:
+    def definition(self, optional: Sequence[ast.Name]) -> ast.FunctionDef:
+        """It as a `forward`, once the variables have names. An `optional` one may be None."""
+        _drop_idle(self.body)
+        names = ["self", *(each.id for each in (*self.parameters, *self.facts))]
+        defaults = dict.fromkeys(each.id for each in optional)
+        return syntax.function("forward", names, self.body, defaults, is_starred=self.is_starred)
+
+    def _inline(self, block: list[ast.stmt], single: set[ast.Name], width: int) -> None:
         waiting: dict[ast.Name, tuple[ast.Assign, int]] = {}
         merged = set()
         for statement in block:
@@ -112,8 +119,9 @@ class Code:
             callee = ast.dump(value.func) if isinstance(value, ast.Call) else None
             for variable in filter(waiting.__contains__, syntax.reads(statement)):
                 earlier, more = waiting.pop(variable)
-                room = _MAX_WIDTH - max(len(", ".join(t.id for t in targets)) + 3, 7)
-                if _may_merge(value, calls, variable, earlier.value, more, room):
+                room = width - max(len(", ".join(t.id for t in targets)) + 3, 7)
+                is_telling = variable.id in _TELLING and variable.id not in [t.id for t in targets]
+                if not is_telling and _may_merge(value, calls, variable, earlier.value, more, room):
                     value, calls = _Substitute(variable, earlier.value).visit(value), calls + more
                     setattr(statement, field, value)
                     merged.add(earlier)
@@ -137,11 +145,10 @@ def _may_merge(
     if isinstance(inner, ast.List) and len(inner.elts) > 2:
         return False
     is_chain = isinstance(outer, ast.Call) and getattr(outer.func, "value", None) is variable
-    if is_chain and isinstance(inner, ast.BinOp | ast.UnaryOp | ast.Compare):
-        return False
     own = len(ast.unparse(inner))
     whole = len(ast.unparse(outer))
-    fits = whole + own - len(variable.id) <= room or (not more and own < 12)
+    own += 2 * isinstance(inner, ast.BinOp | ast.UnaryOp | ast.Compare)
+    fits = whole + own - len(variable.id) <= room or (not more and own < 12 and whole > room)
     fits = fits or (whole > _MAX_WIDTH + 10 and own < 60)  # Each argument has a line anyway.
     return fits and calls + more <= _MAX_CALLS + is_chain
 
@@ -188,10 +195,27 @@ def _keep(block: list[ast.stmt], live: set[ast.Name]) -> None:
 
 
 def _plainly(target: ast.expr, value: ast.expr, live: set[ast.Name]) -> ast.Assign:
-    """One size of a shape is read with `size`."""
+    """One size of a shape is read with `size`. A pair that nothing reads is not taken apart."""
+    if isinstance(target, ast.Tuple) and isinstance(pair := target.elts[-1], ast.Tuple):
+        target.elts[-1] = pair.elts[0] if live.isdisjoint(pair.elts) else pair
     if isinstance(target, ast.Tuple) and isinstance(value, ast.Attribute) and value.attr == "shape":
         used = [axis for axis, variable in enumerate(target.elts) if variable in live]
         if len(used) == 1:
             size = syntax.call(syntax.attribute(value.value, "size"), *used)
             return syntax.assign(target.elts[used[0]], size)
     return syntax.assign(target, value)
+
+
+def _drop_idle(block: list[ast.stmt]) -> None:
+    """Remove each `x = x`, and give an empty block its `pass`."""
+
+    def is_idle(s: ast.stmt) -> bool:
+        is_copy = isinstance(s, ast.Assign) and isinstance(s.value, ast.Name)
+        return is_copy and s.value.id == getattr(s.targets[0], "id", None)  # type: ignore[attr-defined]
+
+    block[:] = itertools.filterfalse(is_idle, block)
+    for statement in block:
+        for inner in syntax.blocks_of(statement):
+            _drop_idle(inner)
+        if syntax.blocks_of(statement) and not statement.body:  # type: ignore[attr-defined]
+            statement.body.append(ast.Pass())  # type: ignore[attr-defined]

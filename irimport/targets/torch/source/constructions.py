@@ -15,7 +15,9 @@ from irimport.modules import Module
 from irimport.modules.tree import is_index
 from irimport.targets.torch.source import syntax
 from irimport.targets.torch.source.code import Code
-from irimport.targets.torch.source.outlines import outline_of
+from irimport.targets.torch.source.outlines import outline_of, value_of
+
+_POSITIONAL = ("kernel_size", "stride", "padding")
 
 
 @attrs.frozen(eq=False)
@@ -81,8 +83,12 @@ class Construction:
             if isinstance(callee, Instance)
             else (callee, self.defaults)
         )
-        items += [value for name, value in given.items() if name not in defaults]
         named = {k: v for k, v in given.items() if k in defaults and v != defaults[k]}
+        items += [value for name, value in given.items() if name not in defaults]
+        for name in filter(defaults.__contains__, given):  # `stride=stride` says no more.
+            if name not in _POSITIONAL or not isinstance(named.get(name), ast.Name | ast.BinOp):
+                break
+            items.append(named.pop(name))
         made = callee if isinstance(callee, ast.expr) else syntax.call(callee, *items, **named)
         if count == 1:
             return made
@@ -123,6 +129,7 @@ class Instance:
     Attributes:
         bases: Those of its class. With none it is a `Sequential`, which a function makes.
         last_statements: What `__init__` does after its entries.
+        is_repeated: Whether it stands for the items after it in its list too.
         class_: Its class, once that is chosen.
         arguments: What that is then called with.
     """
@@ -132,6 +139,7 @@ class Instance:
     entries: Sequence[Entry]
     forward: Code | None
     last_statements: Sequence[ast.stmt] = ()
+    is_repeated: bool = False
     class_: Any = None
     arguments: Mapping[str, Any] = attrs.Factory(dict)
 
@@ -147,5 +155,5 @@ class Instance:
         entries = [(e.kind, e.name, e.made.outline(exact=True)) for e in self.entries]
         text, numbers = outline_of(self.forward, {}) if self.forward else ("", [])
         last = list(map(ast.dump, self.last_statements))
-        whole = repr((self.bases, entries, last, text, [number.value for number, _ in numbers]))
+        whole = repr((self.bases, entries, last, text, [value_of(number) for number, _ in numbers]))
         return hashlib.sha256(whole.encode()).hexdigest()

@@ -85,7 +85,7 @@ class Forward:
         self._define(values, whole)
         for index, own in enumerate(cache.lists if count > 1 else ()):
             self._lists[own] = whole[index::count]
-            out.code.suggest(self._lists[own].node, [_list_word(own)])
+            out.code.suggest(self._lists[own].node, [self._list_word(own)])
         return dict(self._lists)
 
     def _prepare_inputs(self, function: Function) -> None:
@@ -120,7 +120,7 @@ class Forward:
 
     def _variables(self, arguments: Iterable[Argument]) -> list[Traced]:
         return [
-            self._out.variable(*[] if isinstance(each, Value) else [_list_word(each)])
+            self._out.variable(*[] if isinstance(each, Value) else [self._list_word(each)])
             for each in arguments
         ]
 
@@ -138,7 +138,7 @@ class Forward:
         if argument in self._lists:
             return self._lists[argument]
         items = call(list, [self._out.proxy_of(value) for value in argument])
-        self._out.code.suggest(items.node, [_list_word(argument)])
+        self._out.code.suggest(items.node, [self._list_word(argument)])
         return items
 
     def _steps(self, steps: Sequence[Step], outputs: Sequence[Argument]) -> list[Traced]:
@@ -185,7 +185,7 @@ class Forward:
         over = [self._members.reach_items(paths) for paths in loop.callees.values()]
         over += [self._read(column).node for column in loop.items]
         state = self._started([out.proxy_of(value) for value in loop.state], loop.results)
-        collected = self._new_lists(_list_word(column) for column in loop.collected)
+        collected = self._new_lists(self._list_word(column) for column in loop.collected)
         callees = {
             path: out.variable(_singular(path[-2], len(loop.callees))) for path in loop.callees
         }
@@ -200,9 +200,9 @@ class Forward:
             for value, proxy in zip(body.inputs, [*state, *items], strict=True):
                 self._define(value, proxy)
             *first, last = body.steps
-            if isinstance(last, Call) and not first and len(set(body.outputs)) == len(body.outputs):
+            if isinstance(last, Call) and not first:
                 words = dict(
-                    zip(body.outputs[count:], map(_common_word, loop.collected), strict=True)
+                    zip(body.outputs[count:], map(self._item_word, loop.collected), strict=True)
                 )
                 places: Mapping[Any, Traced] = dict(zip(body.outputs, state, strict=False))
                 fresh = (out.variable(words.get(each, "result")) for each in last.outputs)
@@ -219,9 +219,16 @@ class Forward:
         for argument, proxy in zip(ends, [*state, *collected], strict=True):
             self._define(argument, proxy)
 
-    def _item_word(self, column: Sequence[Value]) -> str:
-        is_input = column[0].producer is None
-        return _common_word(column) if is_input else [*self._out.hints_of(column[0]), "item"][0]
+    def _item_word(self, values: Sequence[Value]) -> str:
+        """What the model calls them, if they are among its inputs or outputs."""
+        graph, hints = self._members.tree.graph, self._out.hints_of(values[0])
+        if values[0] in graph.inputs or values[0] in graph.outputs:
+            return _common_word(values)
+        return "feature" if hints[:1] == ["hidden"] else [*hints, "item"][0]
+
+    def _list_word(self, values: Sequence[Value]) -> str:
+        word = self._item_word(values)
+        return f"all_{word}" if word.endswith("s") else f"{word}s"
 
     def _started(self, starts: Sequence[Traced], ends: Sequence[Value | None]) -> list[Traced]:
         """The variables of a loop's state, which hold its start."""
@@ -288,11 +295,6 @@ def _common_word(values: Sequence[Value]) -> str:
     words = {re.sub(r"[._]?\d+", "", value.name) for value in values}
     word = words.pop().replace("past_key_values", "past")
     return "item" if words or not re.fullmatch(r"[\w.]+", word) else word
-
-
-def _list_word(values: Sequence[Value]) -> str:
-    word = _common_word(values)
-    return f"all_{word}" if word.endswith("s") else f"{word}s"
 
 
 def _singular(name: str, lists: int) -> str:

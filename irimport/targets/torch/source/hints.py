@@ -16,10 +16,10 @@ from irimport.modules.tree import Path, is_index, values_in
 
 _VAGUE = ("condition", "updates", "start", "limit", "delta", "low", "high", "fill", "state")
 _NOUN = re.compile(r"(embedding|emb|embed|embeddings|features|mask|bias|weights|offsets)$")
+_MAX_LENGTH = 18
 _MADE_BY = {
     ops.softmax: "weights",
     ops.attention: "attended",
-    ops.sigmoid: "gate",
     ops.cos: "cos",
     ops.sin: "sin",
     ops.layer_norm: "normed",
@@ -27,6 +27,9 @@ _MADE_BY = {
     ops.reduce_mean: "mean",
     ops.iota: "positions",
 }
+_PLAINER = ("mask", "normed", "cos", "sin")
+"""These say more than the name of the module whose result a value is."""
+
 _READ_BY = {ops.softmax: "scores", ops.sin: "angles", ops.cos: "angles", embedding: "ids"}
 _ACTIVATIONS = (ops.silu, ops.gelu, ops.sigmoid)
 
@@ -43,15 +46,19 @@ def value_hints(tree: ModuleTree) -> dict[Value, Any]:
     for node in nodes:
         source = _passed_through(node)
         for value in node.outputs:
-            own = _MADE_BY.get(node.op) or _as_mask(node, names, origins)
-            if word := origins.get(value) or own or (source and origins.get(source)):
+            own = _as_mask(node, names, origins) or _MADE_BY.get(node.op)
+            first, second = (own, origins.get(value))[:: 1 if own in _PLAINER else -1]
+            if word := first or second or (source and origins.get(source)):
                 origins[value] = word
     for node in reversed(nodes):
         source = _passed_through(node)
         for value in values_in(node.inputs):
             if value is source and len(readers[value]) == 1 and node.outputs[0] in names:
                 names.setdefault(value, names[node.outputs[0]])
-            through = uses.get(node.outputs[0]) if value is source else None
+            later = uses.get(node.outputs[0]) if node.outputs else None
+            through = later if value is source else None
+            if later == "angles" and (value.initializer or node.op is ops.concat):
+                uses.setdefault(value, "frequencies" if value.initializer else later)
             if word := _use(node, value, readers) or through:
                 uses.setdefault(value, word)
     hints = {value: [value.name] for value in (*graph.inputs, *graph.outputs)}
@@ -65,7 +72,8 @@ def value_hints(tree: ModuleTree) -> dict[Value, Any]:
             found += own
         elif value.dtype.is_float:
             telling = [word for word in own if word in ("mask", "scores", "weights", "angles")]
-            found += [*telling, "hidden", *own[:: -1 if "residual" in own else 1]]
+            is_skip = "residual" in own and not _NOUN.search(own[0]) and own[0] != "encoder_out"
+            found += [*telling, "hidden", *own[:: -1 if is_skip else 1]]
         elif value.dtype is DType.BOOL:
             found += ["mask", *own]
         else:
@@ -77,7 +85,8 @@ def result_word(path: Path) -> str:
     """What to call the result of the module at `path`."""
     word = next((word for word in reversed(path) if not is_index(word)), "block")
     word = re.sub(r"(?<!s)s$", "", word) if path and is_index(path[-1]) else word
-    return word if _NOUN.search(word) else f"{word}_out"
+    word = word.rpartition("_")[2] if len(word) > _MAX_LENGTH else word
+    return word if _NOUN.search(word) or word.endswith(("out", "output")) else f"{word}_out"
 
 
 def _origins(tree: ModuleTree) -> Iterator[tuple[Value, str]]:

@@ -14,9 +14,9 @@ from irimport import ops
 from irimport.core.folding import dims_of
 from irimport.core.graph import CoreNode, Value
 from irimport.core.op import AnyOp
-from irimport.core.views import viewed
+from irimport.core.views import holds_only, viewed
 from irimport.ir import DType, dims
-from irimport.targets.torch.mixed_precision import is_wide
+from irimport.targets.torch.mixed_precision import is_wide, narrow, widen
 from irimport.targets.torch.recorder import Operand, Traced, call
 from irimport.targets.torch.source.recorder import SourceRecorder
 
@@ -67,6 +67,21 @@ def _div(out: SourceRecorder, node: CoreNode, x: Value, y: Value) -> Traced:
     if not is_safe or not (operands := _with_numbers(out, node, 1)):
         return None
     return call(torch.div, *operands, **{} if x.dtype.is_float else {"rounding_mode": "trunc"})
+
+
+def _power(out: SourceRecorder, node: CoreNode, x: Value, _: Value) -> Traced:
+    """For a root by a number PyTorch takes `sqrt`, which differs at minus infinity."""
+    operands = _with_numbers(out, node, 1) if x.dtype.is_float else None
+    if not operands or not isinstance(operands[1], float):
+        return None
+    return call(torch.pow, *operands) if abs(operands[1]) != 0.5 or _is_of_squares(x) else None
+
+
+def _is_of_squares(value: Value) -> bool:
+    node = viewed(value, [ops.reduce_sum, ops.reduce_mean, widen, narrow]).producer
+    if node is None or node.op is not ops.power:
+        return node is not None and node.op is ops.mul and node.inputs[0] is node.inputs[1]
+    return node.inputs[1] is not None and holds_only(node.inputs[1], 2)
 
 
 def _select(out: SourceRecorder, node: CoreNode, condition: Value, *arms: Value) -> Traced:
@@ -125,6 +140,7 @@ WITH_NUMBERS: Mapping[AnyOp, Callable[..., Any]] = {
     **dict.fromkeys(_OPERATORS, _operator),
     **dict.fromkeys([ops.maximum, ops.minimum], _extreme),
     ops.div: _div,
+    ops.power: _power,
     ops.select: _select,
     ops.clip: _clip,
     ops.check: _check,

@@ -3,30 +3,38 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from irimport.ir import Expr
 from irimport.targets.torch.source import syntax
 from irimport.targets.torch.source.code import Code
 
-_SIZED = {"pad": "padding", "roll": "shift", "interpolate": "size"} | dict.fromkeys(
-    ["reshape", "expand", "zeros", "ones"], "size"
-)
-"""The calls whose first numbers may differ between modules of one class, and what those are."""
+_SIZED = {
+    **dict.fromkeys(["reshape", "expand", "zeros", "ones", "interpolate"], ("size", slice(None))),
+    "pad": ("padding", slice(None)),
+    "reflect": ("padding", slice(2, None)),
+    "roll": ("shift", slice(1)),
+}
+"""The calls with numbers that may differ between modules of one class: what and where they are."""
+
+_ACTIVATIONS = ("torch.relu", "F.relu6", "F.gelu", "F.silu")
+"""Modules of one class may differ in these as they do in numbers."""
 
 _MAX_REORDERED = 100
 
 
 def outline_of(
-    code: Code, bypassed: Mapping[ast.Name, ast.Name]
-) -> tuple[str, list[tuple[ast.Constant, str]]]:
+    code: Code, bypassed: Mapping[ast.Name, ast.Name], absent: Container[ast.expr] = ()
+) -> tuple[str, list[tuple[ast.expr, str]]]:
     """The text, and each of those numbers with a word for it.
 
     A variable in `bypassed` is taken for the one that it maps to, as if it was never computed.
+    A parameter that is `absent` is neither taken nor passed on.
     """
-    numbers: list[tuple[ast.Constant, str]] = []
-    order = {variable: index for index, variable in enumerate([*code.parameters, *code.facts])}
+    numbers: list[tuple[ast.expr, str]] = []
+    parameters = (each for each in (*code.parameters, *code.facts) if each not in absent)
+    order = {variable: index for index, variable in enumerate(parameters)}
 
     def text(node: Any, word: str) -> str:
         if isinstance(node, list):
@@ -39,13 +47,20 @@ def outline_of(
                 numbers.append((node, word or "size"))
                 return "#"
             return repr(node.value)
-        if isinstance(node, ast.Call) and (name := getattr(node.func, "attr", "")) in _SIZED:
-            count = 1 if name == "roll" else len(node.args)
-            parts = node.func, node.args[count:], node.keywords
-            return f"{text(node.args[:count], _SIZED[name])}{text(list(parts), '')}"
+        if isinstance(node, ast.Attribute) and ast.unparse(node) in _ACTIVATIONS:
+            numbers.append((node, "act"))
+            return "act"
+        if isinstance(node, ast.Call):
+            word, part = _SIZED.get(syntax.callee_of(node), ("", slice(0)))
+            sized = range(len(node.args))[part]
+            given = ((i, each) for i, each in enumerate(node.args) if each not in absent)
+            arguments = [text(each, word * (index in sized)) for index, each in given]
+            return f"{text([node.func, node.keywords], '')}({','.join(arguments)})"
         if not isinstance(node, ast.AST):
             return repr(node)
-        if isinstance(node, ast.Slice) or isinstance(getattr(node, "op", None), ast.Mult | ast.Div):
+        if isinstance(node, ast.Slice) or isinstance(
+            getattr(node, "op", None), ast.Mult | ast.Div | ast.FloorDiv
+        ):
             word = "size" if isinstance(node, ast.Slice) else "factor"
         elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Tuple):
             word = "size"
@@ -57,6 +72,11 @@ def outline_of(
         f"{len(order)}{[*code.facts.values()]}{text(list(_ordered(code, bypassed)), '')}",
         numbers,
     )
+
+
+def value_of(number: ast.expr) -> Any:
+    """What one of the numbers that `outline_of` gives stands for."""
+    return number.value if isinstance(number, ast.Constant) else syntax.Dotted(ast.unparse(number))
 
 
 def is_straight(code: Code) -> bool:

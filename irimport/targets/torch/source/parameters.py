@@ -77,6 +77,8 @@ class Parameters:
         }
         ordered = [*self._varying, *self._constant.values()]
         ordered.sort(key=lambda each: (each.variable.id in self.defaults, self._place(each)))
+        names = (each.variable.id for each in ordered)
+        self.defaults = {name: self.defaults[name] for name in names if name in self.defaults}
         self.arguments = [
             {each.variable.id: self._value(each, index) for each in ordered}
             for index in range(count)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
-from irimport.ir import Dim, TensorType
-from irimport.targets.torch.kernels.attention import plus_rows, rotary_table
+from irimport.ir import Dim, DType, TensorType
+from irimport.passes.cleanup.dead_code import remove_dead_code
+from irimport.targets.torch.kernels.attention import nan_where_masked, plus_rows, rotary_table
 from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
 from irimport.targets.torch.kernels.windows import padded, pads_itself
 from irimport.targets.torch.mixed_precision import narrow, wide_matmul, widen
@@ -49,7 +53,7 @@ TORCH.implement(standard_strides, lambda x: with_standard_strides(x, x.value))
 KIN: Mapping[AnyOp, AnyOp] = {
     **dict.fromkeys([standard_strides, widen, narrow, rotary_table, plus_rows], ops.identity),
     wide_matmul: ops.matmul,
-    zero_pad: ops.pad,
+    **dict.fromkeys([zero_pad, nan_where_masked], ops.pad),
 }
 """For an op of the torch targets, a core op whose sizes depend on each other in the same way."""
 
@@ -82,9 +86,36 @@ def _guarded_values(nodes: Sequence[CoreNode]) -> set[Value | None]:
     return found
 
 
+def _magnitude(value: Value | None, depth: int = 16) -> float:
+    """A bound on the elements of `value`, if they are stored numbers or sums of such."""
+    if value is not None and value.initializer is not None and value.dtype.is_float:
+        return float(np.abs(value.initializer.numpy()).max(initial=0))
+    node = value and value.producer
+    if not node or not depth:
+        return math.inf
+    if node.op.traits.view or node.op in (ops.gather, widen):
+        return _magnitude(node.inputs[0], depth - 1)
+    if node.op not in (ops.select, ops.add, ops.sub):
+        return math.inf
+    first, second = (_magnitude(each, depth - 1) for each in node.inputs[-2:])
+    bound = np.maximum(first, second) if node.op is ops.select else first + second
+    return float(bound) if bound <= DType.FLOAT32.finite_range[1] else math.inf
+
+
+def _without_spare_nans(graph: CoreGraph) -> CoreGraph:
+    """A mask that is finite, as a learned bias is, hides no row from attention."""
+    masks = (node for node in all_nodes(graph) if node.op is nan_where_masked)
+    spare = {node.outputs[0] for node in masks if _magnitude(node.inputs[0]) < math.inf}
+
+    def visit(node: CoreNode, new: Rebuilder) -> Any:
+        return new.operands(node)[0] if node.op is plus_rows and node.inputs[1] in spare else None
+
+    return remove_dead_code(rebuild(graph, visit)) if spare else graph
+
+
 def for_layers(graph: CoreGraph) -> CoreGraph:
     """`graph` with nodes of their own for padding and for changes of layout."""
-    nodes = all_nodes(graph)
+    nodes = all_nodes(graph := _without_spare_nans(graph))
     images = _guarded_values(nodes)
 
     def is_guarded(node: CoreNode) -> bool:

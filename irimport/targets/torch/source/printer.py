@@ -159,11 +159,13 @@ class _Printer:
         has_depth = has_depth and self._is_open(module, start)
         own: list[Construction] = []
         for run in runs:
+            for each in run[0].instances():
+                each.is_repeated = len(run) > 1
             if has_depth and run is runs[-1]:
                 count = self._context.sizes.depth(module.path) - start
                 own.append(attrs.evolve(run[0], count=count))
             else:
-                own += [attrs.evolve(run[0], count=len(run))] if run[2:] else run
+                own += [attrs.evolve(run[0], count=len(run))] if run[2:] or not runs[1:] else run
         is_chain = module.is_chain or not module.path
         whole = Construction("nn.Sequential" if is_chain else "nn.ModuleList", items=own)
         if module.path and len(own) > 2 and self._chains[_layers_in(module)] > 2:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
+from irimport import ops
 from irimport.core.graph import Value, binds_elements
 from irimport.ir import Dim, DType, Expr, TensorType
 from irimport.ir.polynomial import declared_name
@@ -104,8 +105,9 @@ class SourceRecorder(Recorder):
     @contextlib.contextmanager
     def recording(self, node: Any) -> Iterator[None]:
         """Record the kernel of a core node. The numbers of one in float32 are float32 too."""
-        types = (getattr(value.type, "dtype", None) for value in node.outputs)
-        self.node, self._is_single = node, set(types) == {DType.FLOAT32}
+        operands = node.inputs if node.op in (ops.less, ops.less_equal, ops.equal) else ()
+        types = (getattr(value.type, "dtype", None) for value in (*node.outputs, *operands))
+        self.node, self._is_single = node, set(types) - {DType.BOOL} == {DType.FLOAT32}
         yield
         self._is_single = False
         if not node.outputs:

@@ -13,14 +13,15 @@ import attrs
 from irimport.ir import Expr
 from irimport.modules.tree import is_index
 from irimport.targets.torch.source import syntax
+from irimport.targets.torch.source.code import Code
 from irimport.targets.torch.source.constructions import Instance
-from irimport.targets.torch.source.outlines import is_straight, outline_of
+from irimport.targets.torch.source.outlines import is_straight, outline_of, value_of
 
 _MAX_VARYING = 3
 """In how many ways the plain numbers of one `forward` may differ. Each is a parameter."""
 
 _MAX_OPTIONS = 12
-_FLAGS = {"pad": "pad"} | dict.fromkeys(
+_FLAGS = {"pad": "pad", "reflect": "pad"} | dict.fromkeys(
     ["relu", "gelu", "silu", "relu6", "leaky_relu", "elu", "hardswish", "mish"], "activation"
 )
 
@@ -30,12 +31,13 @@ class Option:
     """A statement that some modules of a class leave out, and then have `operand` for its result.
 
     Attributes:
+        statement: None if they lack the parameter `operand` instead, such as a mask.
         word: The submodule that it calls if `is_module`, and else a name for it.
     """
 
-    statement: ast.Assign
+    statement: ast.Assign | None
     operand: ast.Name
-    word: str
+    word: str = ""
     is_module: bool = False
 
 
@@ -45,7 +47,7 @@ class Member:
 
     instance: Instance
     lacks: Sequence[Option]
-    numbers: Mapping[ast.Constant, Any]
+    numbers: Mapping[ast.expr, Any]
 
 
 @attrs.define(eq=False)
@@ -58,7 +60,7 @@ class Class:
     """
 
     members: list[Member]
-    numbers: Mapping[ast.Constant, str]
+    numbers: Mapping[ast.expr, str]
     name: str = ""
     defaults: Mapping[str, Any] = attrs.Factory(dict)
 
@@ -76,16 +78,20 @@ class Class:
 def shared_classes(root: Instance) -> list[Class]:
     """Give a class to each module in `root`. Each class comes after those that it uses."""
     instances = list(_inside(root))
-    forms: dict[Hashable, list[tuple[Class, Sequence[Option], list[ast.Constant]]]] = {}
+    forms: dict[Hashable, list[tuple[Class, Sequence[Option], list[ast.expr]]]] = {}
     for instance in sorted(instances, key=lambda each: (each.height, -_length(each))):
         key, numbers = _form(instance, ())
         for class_, lacks, places in forms.get(key, ()):
-            own = {place: number.value for place, (number, _) in zip(places, numbers, strict=True)}
+            own = {
+                place: value_of(number) for place, (number, _) in zip(places, numbers, strict=True)
+            }
             if _fits(class_, member := Member(instance, lacks, own)):
                 class_.members.append(member)
                 break
         else:
-            class_ = Class([Member(instance, (), {n: n.value for n, _ in numbers})], dict(numbers))
+            class_ = Class(
+                [Member(instance, (), {n: value_of(n) for n, _ in numbers})], dict(numbers)
+            )
             options = list(itertools.islice(_options(instance), _MAX_OPTIONS))
             for lacks in (each for n in range(3) for each in itertools.combinations(options, n)):
                 key, numbers = _form(instance, lacks)
@@ -114,26 +120,30 @@ def _inside(instance: Instance) -> Iterator[Instance]:
 
 
 def _length(instance: Instance) -> int:
-    return len(instance.forward.body) if instance.forward else 0
+    code = instance.forward
+    return len(code.body) + len(code.parameters) if code else 0
 
 
 def _form(
     instance: Instance, lacks: Sequence[Option]
-) -> tuple[Hashable, list[tuple[ast.Constant, str]]]:
+) -> tuple[Hashable, list[tuple[ast.expr, str]]]:
     """What is equal for modules with the same code. The height keeps a class out of itself."""
     absent = {option.word for option in lacks if option.is_module}
     entries = [(e.kind, e.name, e.made.outline()) for e in instance.entries if e.name not in absent]
-    bypassed = {syntax.writes(option.statement)[0]: option.operand for option in lacks}
-    text, numbers = outline_of(instance.forward, bypassed) if instance.forward else ("", [])
+    bypassed = {syntax.writes(each.statement)[0]: each.operand for each in lacks if each.statement}
+    unused = [option.operand for option in lacks if not option.statement]
+    text, numbers = outline_of(instance.forward, bypassed, unused) if instance.forward else ("", [])
     rest = instance.bases, *map(ast.dump, instance.last_statements), not instance.module.path
     return (instance.height, frozenset(entries), text, rest), numbers
 
 
 def _options(instance: Instance) -> Iterator[Option]:
-    """Calls of a submodule, activations, paddings and the sums of skip connections."""
+    """A last parameter, calls of a submodule, activations, paddings and residual sums."""
     code = instance.forward
     if code is None or not is_straight(code) or not instance.entries:
         return
+    if code.parameters[1:] and not code.facts and _is_passed_on(code, code.parameters[-1]):
+        yield Option(None, code.parameters[-1])
     attributes = (node for each in code.body for node in ast.walk(each))
     uses = collections.Counter(node.attr for node in attributes if isinstance(node, ast.Attribute))
     modules = {entry.name for entry in instance.entries if entry.kind == "module"}
@@ -148,8 +158,20 @@ def _options(instance: Instance) -> Iterator[Option]:
             owner, _, word = ast.unparse(value.func).rpartition(".")
             if owner == "self" and word in modules and uses[word] == 1 and not value.args[1:]:
                 yield Option(each, read[0], word, is_module=True)
-            elif owner in ("F", "torch") and word in _FLAGS:
+            elif owner in ("F", "torch", "") and word in _FLAGS:
                 yield Option(each, read[0], _FLAGS[word])
+
+
+def _is_passed_on(code: Code, parameter: ast.Name) -> bool:
+    """Whether it is only ever the last argument of a submodule, or the mask of attention."""
+    values = [getattr(each, "value") for each in code.body if parameter in syntax.reads(each)]  # noqa: B009
+    return all(
+        isinstance(value, ast.Call)
+        and ast.unparse(value.func).startswith(("self.", "F.scaled_dot_product_attention"))
+        and syntax.names_in(value).count(parameter) == 1
+        and value.args[1:][-1:] == [parameter]
+        for value in values
+    )
 
 
 def _fits(class_: Class, member: Member) -> bool:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 import torch
 
@@ -16,6 +17,13 @@ from irimport.ir.errors import UnsupportedError
 from irimport.ir.evaluation import parts
 
 _ARITHMETIC = {"add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "floordiv": ast.FloorDiv}
+
+
+@attrs.frozen
+class Dotted:
+    """A value that code refers to by a name, such as `F.gelu`."""
+
+    text: str
 
 
 def name(dotted: str) -> ast.expr:
@@ -41,6 +49,12 @@ def call(callee: str | ast.expr, /, *args: Any, **kwargs: Any) -> ast.Call:
     return ast.Call(
         name(callee) if isinstance(callee, str) else callee, [*map(literal, args)], keywords
     )
+
+
+def callee_of(value: ast.AST) -> str:
+    """The last word of what `value` calls, if it is a call."""
+    callee = getattr(value, "func", None)
+    return getattr(callee, "attr", "") or getattr(callee, "id", "")
 
 
 def assign(target: Any, value: Any) -> ast.Assign:
@@ -88,6 +102,8 @@ def literal(held: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
     held = leaf(held) if leaf else held
     if isinstance(held, ast.AST):
         return held
+    if isinstance(held, Dotted):
+        return name(held.text)
     if isinstance(held, torch.dtype | torch.memory_format):
         return name(repr(held))
     if isinstance(held, float) and not math.isfinite(held):

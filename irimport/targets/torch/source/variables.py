@@ -19,6 +19,9 @@ _NEVER = frozenset([*keyword.kwlist, "self", "torch", "nn", "F", "l", "O", "I"])
 _BUILTINS = frozenset(dir(builtins))
 _MAX_LENGTH = 27
 _NUMBERED = re.compile(r"[._]\d+[._]")
+_KINDS = ("mask", "masked_rows", "cos", "sin", "indices", "positions", "angles", "weights", "shape")
+"""A second variable of these kinds is the "other" one."""
+
 _SPARE = ("branch", "other")
 """What a float tensor is called that nothing says more about, while another is "hidden"."""
 
@@ -29,7 +32,7 @@ _RESULTS = {
     **dict.fromkeys(["cat", "stack"], "joined"),
     **dict.fromkeys(["narrow", "split", "chunk", "Subscript", "select"], "part"),
     **dict.fromkeys(["reshape", "view", "flatten", "squeeze", "unsqueeze"], "reshaped"),
-    **dict.fromkeys(["BitAnd", "BitOr", "Invert", "Compare", "bool"], "mask"),
+    **dict.fromkeys(["BitAnd", "BitOr", "Invert", "Compare", "bool", "all", "any"], "mask"),
     **dict.fromkeys(["permute", "transpose"], "transposed"),
     **dict.fromkeys(["to", "type_as", "long", "float"], "converted"),
     "Sub": "difference",
@@ -49,10 +52,10 @@ _RESULTS = {
 """What the result of a function or an operator is called, if its own name would not say."""
 
 
-def with_names(
+def name_variables(
     code: Code, taken: Collection[str], inputs: Container[str], *, is_model: bool, is_shared: bool
-) -> ast.FunctionDef:
-    """`code` as a `forward`, in which no variable has a name that is `taken`.
+) -> None:
+    """Give each variable of `code` a name that is not `taken`.
 
     The parameters of the model keep their names as far as Python allows. A class that
     `is_shared` by several modules does not name its float tensors after the model's `inputs`.
@@ -60,6 +63,7 @@ def with_names(
     statements = list(syntax.walk(code.body))
     parameters = [*code.parameters, *code.facts]
     lines = {variable: [0] for variable in parameters}
+    made: dict[ast.expr, str] = {}
     busy = dict.fromkeys([*_NEVER, *taken], math.inf)
     for line, statement in enumerate(statements, 1):
         for variable in (*syntax.reads(statement), *syntax.writes(statement)):
@@ -68,7 +72,7 @@ def with_names(
             else:
                 busy[variable.id] = math.inf
         if isinstance(statement, ast.Assign):
-            code.suggest(statement.targets[0], [_result_word(statement.value)])
+            made[statement.targets[0]] = _result_word(statement.value)
     ends: dict[ast.Name, float] = {variable: found[-1] for variable, found in lines.items()}
     for first, statement in enumerate(statements, 1):
         if isinstance(statement, ast.For | ast.While):
@@ -79,33 +83,34 @@ def with_names(
         if start and not later:
             variable.id = "_"
             continue
-        hints = code.hints[variable]
+        hints = [*code.hints[variable], made.get(variable, "")]
         if is_model and not start:
             words = [identifier(hints[0], "input_")]
         else:  # A class serves other inputs than the model's, and other layers than the first.
             own = (
                 hints[1:]
-                if is_shared and hints[1:2] == ["hidden"] and hints[0] in inputs
+                if is_shared
+                and variable in parameters[:1]
+                and hints[1:2] == ["hidden"]
+                and hints[0] in inputs
                 else hints
             )
             words = _words([_NUMBERED.sub("_", hint).replace("_key_values", "") for hint in own])
         # A few numbers are reused. Beyond those the search would take long.
         numbers = itertools.chain(range(2, 10), itertools.count(10 + counts[words[0]]))
-        if "hidden" in words and not (is_model and not start):
-            words = [*words, *_SPARE]
+        if words[0] != "hidden" and words[0] in _KINDS:
+            words = [words[0], f"other_{words[0]}", *words[1:]]
+        words = [*words, *_SPARE] if "hidden" in words else words
         stem = next((word for word in words if word != "hidden"), "hidden")
         wishes = itertools.chain(words, (f"{stem}_{number}" for number in numbers))
         variable.id = next(word for word in wishes if busy.get(word, 0) <= start)
         counts[words[0]] += bool(re.search(r"_\d\d+$", variable.id))
         busy[variable.id] = max(ends[variable], start + 0.5)
-    _drop_idle(code.body)
-    names = ["self", *(each.id for each in parameters)]
-    return syntax.function("forward", names, code.body, is_starred=code.is_starred)
 
 
 def _result_word(value: ast.expr) -> str:
     if isinstance(value, ast.Call):
-        word = getattr(value.func, "attr", None) or getattr(value.func, "id", "output")
+        word = syntax.callee_of(value) or "output"
         return _RESULTS.get(word, word)
     return _RESULTS.get(type(getattr(value, "op", value)).__name__, "")
 
@@ -115,18 +120,3 @@ def _words(hints: Sequence[str]) -> list[str]:
     words = [re.sub("_+", "_", snake_case(word)).strip("_") for word in words]
     fitting = [word for word in words if word[0].isalpha() and len(word) <= _MAX_LENGTH]
     return [word for word in fitting if word not in _BUILTINS] or ["result"]
-
-
-def _drop_idle(block: list[ast.stmt]) -> None:
-    """Remove each `x = x`, and give an empty block its `pass`."""
-
-    def is_idle(s: ast.stmt) -> bool:
-        is_copy = isinstance(s, ast.Assign) and isinstance(s.value, ast.Name)
-        return is_copy and s.value.id == getattr(s.targets[0], "id", None)  # type: ignore[attr-defined]
-
-    block[:] = itertools.filterfalse(is_idle, block)
-    for statement in block:
-        for inner in syntax.blocks_of(statement):
-            _drop_idle(inner)
-        if syntax.blocks_of(statement) and not statement.body:  # type: ignore[attr-defined]
-            statement.body.append(ast.Pass())  # type: ignore[attr-defined]
