@@ -22,6 +22,7 @@ class SizeReader(abc.ABC):
 
     def __init__(self) -> None:
         self._places: collections.ChainMap[Dim, tuple[Value, int]] = collections.ChainMap()
+        self._multiples: collections.ChainMap[Dim, Expr] = collections.ChainMap()
         self._computed: collections.ChainMap[object, Any] = collections.ChainMap()
 
     @abc.abstractmethod
@@ -51,6 +52,9 @@ class SizeReader(abc.ABC):
             for axis, dim in enumerate(value.type.shape or ()):
                 if isinstance(dim, Expr):
                     self._places.setdefault(dim, (value, axis))
+                    (monomial, factor), *rest = dim.terms
+                    if len(monomial) == 1 and factor > 0 and not any(m for m, _ in rest):
+                        self._multiples.setdefault(_alone(monomial[0]), dim)
 
     def assume(self, dim: Dim, size: Any) -> None:
         """Note that `size` is `dim`."""
@@ -61,18 +65,22 @@ class SizeReader(abc.ABC):
         if isinstance(dim, int) or dim in self._computed or dim in self._places:
             return True
         if (atom := dim.atom) is not None:
-            return bool(atom.arguments) and all(map(self.has, atom.arguments))
+            return dim in self._multiples or self._can_call(atom)
         return all(self.has(_alone(atom)) for monomial, _ in dim.terms for atom in monomial)
+
+    def _can_call(self, atom: Atom) -> bool:
+        return bool(atom.arguments) and all(map(self.has, atom.arguments))
 
     @contextlib.contextmanager
     def block(self) -> Iterator[None]:
         """Forget afterward what is learned inside, as in a branch or the body of a loop."""
-        outer = self._places, self._computed
-        self._places, self._computed = self._places.new_child(), self._computed.new_child()
+        outer = self._places, self._multiples, self._computed
+        self._places, self._multiples = self._places.new_child(), self._multiples.new_child()
+        self._computed = self._computed.new_child()
         try:
             yield
         finally:
-            self._places, self._computed = outer
+            self._places, self._multiples, self._computed = outer
 
     def __getitem__(self, dim: Dim) -> Any:
         return self._size(dim, False)
@@ -85,6 +93,8 @@ class SizeReader(abc.ABC):
             return self._computed[dim]
         if dim in self._places:
             return self._computed.setdefault(dim, self.measure(*self._places[dim]))
+        if dim in self._multiples and dim.atom and not self._can_call(dim.atom):
+            return self._computed.setdefault(dim, self._solved(self._multiples[dim]))
         if dim.name is not None:
             return self._computed.setdefault(dim, self.missing(dim))
         key = (dim, "guarded") if is_guarded else dim
@@ -93,6 +103,14 @@ class SizeReader(abc.ABC):
             size = self._call(atom, is_guarded) if atom else self._polynomial(dim, is_guarded)
             self._computed[key] = size
         return self._computed[key]
+
+    def _solved(self, multiple: Expr) -> Any:
+        """The `n` of a measured `a * n + b`."""
+        (_, factor), *rest = multiple.terms
+        size = self._size(multiple, False)
+        for _, offset in rest:
+            size = self.apply("sub" if offset > 0 else "add", size, abs(offset))
+        return self.apply("floordiv", size, factor) if factor > 1 else size
 
     def _polynomial(self, dim: Expr, is_guarded: bool) -> Any:
         added: list[Any] = []
