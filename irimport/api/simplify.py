@@ -9,7 +9,7 @@ from irimport.api.convert import converted_with
 from irimport.api.extensions import load_with_rules, passes_of
 from irimport.api.load import ModelSource
 from irimport.api.save import exported
-from irimport.formats.onnx.exporter import ONNX_EXPORTER
+from irimport.formats.onnx.exporter import FOLDING_EXPORTER
 from irimport.formats.onnx.format import ONNX
 from irimport.ir import IRGraph, IRModel
 from irimport.ir.quotes import qualified
@@ -42,7 +42,8 @@ def simplify(
         **options: Those of `convert`, but for the target.
     """
     # These import onnx.
-    from irimport.formats.onnx.export.model import OLDEST_OPSET, as_onnx, check_opset
+    from irimport.formats.onnx.export.model import as_onnx, check_opset
+    from irimport.formats.onnx.export.old_opsets import FIRST_USUAL_OPSET
     from irimport.formats.onnx.export.signedness import with_matching_products
     from irimport.formats.onnx.simplifier import declarations, keeper
 
@@ -52,9 +53,9 @@ def simplify(
     options["passes"] = [*find_passes(options.get("passes", ()), passes_of(rules)), FOLD_WEIGHTS]
     if model.format != ONNX.name:
         given = {"opset": opset, "exact": exact, "value_info": value_info}
-        return exported(ONNX_EXPORTER, model, given, rules=rules, **options)
+        return exported(FOLDING_EXPORTER, model, given, rules=rules, **options)
     own = model.opsets.get("", 0)
-    chosen = opset or max(own, OLDEST_OPSET)
+    chosen = opset or max(own, FIRST_USUAL_OPSET)
     check_opset(chosen)
     skip = options.pop("skip", ())
     skip = [skip] if isinstance(skip, str) else list(skip)
@@ -63,7 +64,7 @@ def simplify(
         kept = keeper.NodeKeeper(model, chosen)
         converted = converted_with(kept, model, rules=rules, skip=[*skip, *skipped], **options)
         converted = with_matching_products(converted) if is_changed else converted
-        written = as_onnx(converted, chosen, value_info=value_info)
+        written = as_onnx(converted, chosen, value_info=value_info, folds=True)
         return declarations.with_declarations(written, model, is_changed)
 
     before, candidates = operator_counts(model), [attempt()]

@@ -60,6 +60,16 @@ class Block(NamedTuple):
     stays_in_rows: bool
     """Whether no index runs on into the next row, in a graph that does not fail."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of the matrix."""
+        return (self.rows, self.start, self.count) == (self.height, 0, self.width)
+
+    @property
+    def fits_width(self) -> bool:
+        """Whether the columns provably lie inside the matrix."""
+        return dims.at_most(0, self.start) and dims.at_most(self.start + self.count, self.width)
+
 
 def block_of(indices: Value, length: Dim, *, may_repeat: bool = False) -> Block | None:
     """What `indices` select of an axis of `length`, in order. They may be broadcast if asked."""

@@ -260,6 +260,8 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     exact = _divide_exactly(a, b)
     if exact is not None:
         return exact
+    if bounds(a)[0] >= 0 and bounds(b - a)[0] > 0:
+        return 0
     reach = max(map(abs, bounds(a)))
     return call("floordiv", (a, b), 0 if bounds(a)[0] >= 0 and b.low >= 0 else -reach, reach)
 

@@ -319,3 +319,41 @@ def test_verification_fails_where_only_a_default_session_differs():
     assert (failure.passed, "not in a default session" in failure.explanation) == (False, True)
     assert verdict(unsound, unsound).passed
     assert verdict(unsound, sound).passed
+
+
+def test_a_decomposed_group_norm_leaves_no_node_on_its_weights():
+    source = with_weights(
+        """g (float[n, 4, 3, 3] x) => (float[n, 4, 3, 3] y)
+        <int64[3] runs = {0, 2, -1}, float[2] ones = {1, 1}, float[2] zeros = {0, 0}> {
+            grouped = Reshape(x, runs)
+            normalized = InstanceNormalization(grouped, ones, zeros)
+            shape = Shape(x)
+            whole = Reshape(normalized, shape)
+            scaled = Mul(whole, scale)
+            y = Add(scaled, bias)
+        }""",
+        scale=(4, 1, 1),
+        bias=(4, 1, 1),
+    )
+    result = simplified(source, {"x": random_array((2, 4, 3, 3))}, opset=18)
+    assert counts(result) == {"Reshape": 2, "InstanceNormalization": 1, "Mul": 1, "Add": 1}
+
+
+def test_a_gathered_padding_mask_is_recovered():
+    source = parse("""g (int64[b, n] tokens, bool[b, n] mask) => (bool[b, n] y)
+        <int64 zero = {0}, int64 one = {1}, int64[1] second = {1}, int64[1] third = {2}> {
+            shape = Shape(tokens)
+            b = Gather(shape, zero)
+            n = Gather(shape, one)
+            items = Range(zero, b, one)
+            column = Unsqueeze(items, second)
+            places = Range(zero, n, one)
+            all_items = Expand(column, shape)
+            all_places = Expand(places, shape)
+            first = Unsqueeze(all_items, third)
+            last = Unsqueeze(all_places, third)
+            pairs = Concat<axis = 2>(first, last)
+            y = GatherND(mask, pairs)
+        }""")
+    feeds = {"tokens": random_array((2, 5), np.int64), "mask": random_array((2, 5), bool)}
+    assert not {"GatherND", "Range", "Expand"} & counts(simplified(source, feeds)).keys()

@@ -15,6 +15,7 @@ from tests.benchmarks.measuring import peak_private_megabytes, report, side_by_s
 from tests.support.corpus import CORPUS, corpus_inputs, corpus_model
 from tests.support.exports import decoder, resnet18
 from tests.support.torch_exports import exported
+from tests.support.zoo import NAMES, zoo_model
 
 PEERS = {
     "onnxsim": lambda proto: onnxsim.simplify(proto)[0],
@@ -36,6 +37,8 @@ def tools(source, result):
 def models():
     for name in CORPUS:
         yield name, corpus_model(name)
+    for name in (*NAMES, "vae.dynamo"):
+        yield name, zoo_model(name)
     for exporter in ("script", "dynamo"):
         yield f"resnet18 {exporter}", resnet18(exporter == "dynamo")
         yield f"decoder {exporter}", decoder(exporter == "dynamo")

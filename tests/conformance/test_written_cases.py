@@ -63,7 +63,7 @@ def at(opset):
 
 
 @pytest.mark.parametrize(
-    "write", [at(13), at(None), irimport.simplify], ids=["13", "default", "simplify"]
+    "write", [at(11), at(13), at(None), irimport.simplify], ids=["11", "13", "default", "simplify"]
 )
 def test_tricky_cases(write):
     assert_still_right(map(read_case, TRICKY_CASES), write, least=0.98)
@@ -75,9 +75,10 @@ def test_node_cases():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("opset", [13, 17, 19, 23, 26])
+@pytest.mark.parametrize("opset", [11, 12, 13, 17, 19, 23, 26])
 def test_node_cases_at_other_opsets(opset):
-    assert_still_right(node_cases(), at(opset), least=0.98)
+    """Before opset 13 no loop carries a sequence."""
+    assert_still_right(node_cases(), at(opset), least=0.98 if opset >= 13 else 0.97)
 
 
 @pytest.mark.exhaustive

@@ -44,6 +44,6 @@ def constraints_of(domain: str, op_type: str, version: int) -> Constraints:
 @functools.cache
 def first_opset_with(dtype: DType) -> int:
     """The oldest opset that has tensors of `dtype`."""
-    opsets = range(13, defs.onnx_opset_version() + 1)
+    opsets = range(11, defs.onnx_opset_version() + 1)
     found = (n for n in opsets if dtype in constraints_of("", "Cast", n).dtypes["T1"])
     return next(found, opsets[0])  # Complex numbers cannot be cast, and have always been there.

@@ -116,7 +116,8 @@ class Encoder:
         _add_opsets(proto, model.opsets)
         sources = [origin.proto for origin in _origins(model, OnnxModel)]
         # From version 4 on, an initializer need not be an input.
-        proto.ir_version = max([4, *(s.ir_version for s in sources)]) if sources else _ir(proto)
+        versions = [source.ir_version for source in sources] or [_ir(proto, model)]
+        proto.ir_version = max(4, *versions)
         proto.configuration.extend({c.name: c for s in sources for c in s.configuration}.values())
         self.graph(proto.graph, model.graph)
         annotate_quantization(proto.graph, model.graph)
@@ -342,9 +343,11 @@ def _add_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: Mapping[str
         proto.opset_import.add(domain=_text(domain), version=version)
 
 
-def _ir(proto: onnx.ModelProto) -> int:
+def _ir(proto: onnx.ModelProto, model: IRModel) -> int:
     """The oldest IR version that has these opsets: runtimes refuse one that is newer than they."""
-    return max(8, helper.find_min_ir_version_for(list(proto.opset_import), ignore_unknown=True))
+    oldest = helper.find_min_ir_version_for(list(proto.opset_import), ignore_unknown=True)
+    is_for_old_tools = model.opsets.get("", 13) < 13 and not model.functions
+    return oldest if is_for_old_tools else max(8, oldest)
 
 
 def _set(proto: Any, **texts: str) -> None:

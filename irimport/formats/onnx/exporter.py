@@ -18,6 +18,7 @@ class OnnxExporter(Exporter):
     """Its ops depend on the opset, which may depend on the model. So `translate` legalizes."""
 
     name, suffixes = ONNX.name, ONNX.suffixes
+    _folds = False
 
     def translate(
         self,
@@ -35,7 +36,7 @@ class OnnxExporter(Exporter):
         if (plain := for_inference(model)) is not model:
             model = simplify(plain, default_passes())
         prepared = run_passes(model, quantization_passes(exact), CLEANUP)
-        return as_onnx(prepared, opset, value_info=value_info)
+        return as_onnx(prepared, opset, value_info=value_info, folds=self._folds)
 
     def writes_as_is(self, model: IRModel, options: Mapping[str, Any]) -> bool:
         """A loaded ONNX model stays as it is at its own opset. `exact` changes nothing in it."""
@@ -54,4 +55,10 @@ class OnnxExporter(Exporter):
         ONNX.write(model, path, external_data=external_data, progress=progress)
 
 
-ONNX_EXPORTER = OnnxExporter()
+class _FoldingExporter(OnnxExporter):
+    """That of `simplify`, where a weight need not stay as it is."""
+
+    _folds = True
+
+
+ONNX_EXPORTER, FOLDING_EXPORTER = OnnxExporter(), _FoldingExporter()

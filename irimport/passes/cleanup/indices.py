@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.core.progressions import block_of, difference, sliced_operand
+from irimport.core.progressions import Block, block_of, difference, sliced_operand
 from irimport.core.views import viewed
 from irimport.ir import DType, dims
 from irimport.passes.rewrite.expressions import any_call, call, var
@@ -24,18 +24,34 @@ def _is_stored(value: Value) -> bool:
     )
 
 
-@rewrite(call(ops.gather, X, var("indices"), axis=var("axis")).named("y"))
-def gathered_slice(x: Value, indices: Value, axis: int, y: Value) -> Value | None:
-    """A lookup in a stored table stays, being an embedding, and so does one that costs no more."""
+def gathered_block(x: Value, indices: Value, axis: int) -> Block | None:
+    """What a gather takes, if that is better written as a slice.
+
+    A lookup in a stored table stays, being an embedding, and so does one that costs no more.
+    """
     if _is_stored(x) or (block := block_of(indices, x.shape[axis])) is None:
         return None
-    height, width, rows, start, count, stays_in_rows = block
-    if (rows, start, count) == (height, 0, width):
+    if block.is_whole:
+        return block
+    is_computed = indices.rank > 0 and not _is_stored(indices)
+    fits = block.stays_in_rows and (block.start == 0 or block.fits_width)
+    return block if is_computed and fits else None
+
+
+def scattered_block(x: Value, indices: Value) -> Block | None:
+    """What a scatter replaces, if that is better written with slices."""
+    block = None if _is_stored(indices) else block_of(indices, x.shape[0])
+    return block if block and block.rows == block.height and block.fits_width else None
+
+
+@rewrite(call(ops.gather, X, var("indices"), axis=var("axis")).named("y"))
+def gathered_slice(x: Value, indices: Value, axis: int, y: Value) -> Value | None:
+    """The first rows, and some columns of those."""
+    if (block := gathered_block(x, indices, axis)) is None:
+        return None
+    if block.is_whole:
         return ops.reshape(x, shape=y.shape)
-    if indices.rank == 0 or _is_stored(indices) or not stays_in_rows:
-        return None
-    if start != 0 and not (dims.at_most(0, start) and dims.at_most(start + count, width)):
-        return None
+    height, width, rows, start, count, _ = block
     # Where there are too few rows or columns the last reshape fails, as the gather did.
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     if height != 1:
@@ -47,11 +63,9 @@ def gathered_slice(x: Value, indices: Value, axis: int, y: Value) -> Value | Non
 @rewrite(call(ops.scatter, X, var("indices"), Y))
 def scattered_slice(x: Value, indices: Value, y: Value) -> Value | None:
     """The updates, between what lies before and after them."""
-    if _is_stored(indices) or (block := block_of(indices, x.shape[0])) is None:
+    if (block := scattered_block(x, indices)) is None:
         return None
-    height, width, rows, start, count, _ = block
-    if rows != height or not (dims.at_most(0, start) and dims.at_most(start + count, width)):
-        return None
+    _, width, rows, start, count, _ = block
     source, outer = _unflattened(x), [rows] * (rows != 1)
     for axis in range(source.rank - x.rank + 1):  # The axes that the model had are the plainest.
         if (

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from irimport import Dim, Value, attr, dims, ops
 from irimport_mappings.common.axes import with_axes
 from irimport_mappings.common.shapes import with_rest, without_ones
+from irimport_mappings.common.slices import python_slice
 from irimport_mappings.onnx.family import new_family
-from irimport_mappings.onnx.slices import python_slice
 
 rules = new_family()
 

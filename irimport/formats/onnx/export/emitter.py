@@ -214,6 +214,15 @@ class Emitter:
             options["round_mode"] = "nearest"  # type: ignore[assignment]
         return self.emit("Cast", x.as_type(dtype), x, to=DTYPE_CODES[dtype], **options)
 
+    def quotient(self, type_: TensorType, x: Term, y: Term) -> Term:
+        """`x / y`. onnxruntime makes `z / y` of `z * (1 / y)`, which is wrong for integers."""
+        tensor = x.initializer
+        is_index = x.dtype in (DType.INT32, DType.INT64)
+        if not (is_index and tensor is not None and tensor.size == 1 and tensor.numpy() == 1):
+            return self.emit("Div", type_, x, y)
+        minus_one = self.constant(-tensor.numpy(), x.dtype)
+        return self.emit("Neg", type_, self.emit("Div", type_, minus_one, y))
+
     def check_dtype(self, dtype: DType) -> None:
         """Raise `NeedsOpsetError` if the opset has no tensors of `dtype`."""
         if self.opset < first_opset_with(dtype):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value, all_nodes
+from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value
 from irimport.formats.onnx.export.emitter import Emitter, NeedsOpsetError, Term, stored_term
 from irimport.formats.onnx.export.guards import name_apart, positive_sizes, write_guard
+from irimport.formats.onnx.export.old_opsets import ADAPTERS, FIRST_USUAL_OPSET, Call
 from irimport.formats.onnx.export.sizes import Sizes
+from irimport.formats.readers import readers
 from irimport.ir import Dim, Graph, Kind, OptionalType, Scope, TensorType, Type
 from irimport.ir.errors import UnsupportedError
 from irimport.ir.graph import Attribute
@@ -40,14 +41,7 @@ class Writer(Emitter):
         self.positive: set[Dim] = set()
         self._graph = graph
         self._find = find
-        self._readers: dict[Value | None, list[CoreNode | None]] = collections.defaultdict(list)
-        for node in all_nodes(graph):
-            for value in node.inputs:
-                self._readers[value].append(node)
-            for value in (output for subgraph in node.subgraphs for output in subgraph.outputs):
-                self._readers[value].append(None)
-        for value in graph.outputs:
-            self._readers[value].append(None)
+        self._readers = readers(graph)
         self._terms: dict[Value, Term] = {}
         self._source: tuple[SourceNode | None, tuple[Scope, ...]] = None, ()
 
@@ -64,6 +58,19 @@ class Writer(Emitter):
         """Emit an operator whose results have the types of the node's."""
         types = [value.type for value in self.node.outputs]
         return self.emit_several(op_type, types, inputs, attributes)
+
+    def emit_several(
+        self,
+        operator: str,
+        types: Sequence[Type],
+        inputs: Sequence[Term | None],
+        attributes: Mapping[str, Any],
+    ) -> Sequence[Term]:
+        """As for any emitter, in the form that the operator has at the opset."""
+        call: Call | Term = Call(operator, types, inputs, attributes)
+        if self.opset < FIRST_USUAL_OPSET and operator in ADAPTERS:
+            call = ADAPTERS[operator](self, Call(operator, types, inputs, attributes))
+        return [call] if isinstance(call, Term) else super().emit_several(*call)
 
     def node_name(self, op_type: str) -> str:
         """The source's name if that says the same, or else the scope and the operator."""

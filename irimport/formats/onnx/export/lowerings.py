@@ -9,6 +9,7 @@ import numpy as np
 
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
+from irimport.formats import lowerings as shared
 from irimport.formats.onnx.export.table import lowers, operand
 from irimport.ir import DType, dims
 from irimport.ops.nn.channel_normalization import for_each_channel
@@ -97,22 +98,10 @@ def _(
     return weights @ value
 
 
-@lowers(ops.expm1)
-@ops.widened
-def _(x: Value) -> Value:
-    """Near 0 the error of `exp` cancels against that of its logarithm."""
-    power = ops.exp(x)
-    near = ops.select(ops.equal(power, 1), x, (power - 1) * (x / ops.log(power)))
-    return ops.select(ops.absolute(x) < 1, near, power - 1)
-
-
-@lowers(ops.log1p)
-@ops.widened
-def _(x: Value) -> Value:
-    """Near 0 the rounding of `1 + x` is divided out again."""
-    total = 1 + x
-    near = ops.select(ops.equal(total, 1), x, ops.log(total) * (x / (total - 1)))
-    return ops.select(ops.absolute(x) < 1, near, ops.log(total))
+lowers(ops.expm1)(shared.expm1)
+lowers(ops.log1p)(shared.log1p)
+lowers(ops.bit_not)(shared.bit_not)
+lowers(ops.argsort, when=lambda node, _: operand(node).dtype is not DType.STRING)(shared.argsort)
 
 
 @lowers(ops.atan2)
@@ -127,20 +116,6 @@ def _(y: Value, x: Value) -> Value:
     return angle * ops.select(is_negative(y), ops.constant(-1, y.dtype), 1)
 
 
-@lowers(ops.argsort, when=lambda node, _: operand(node).dtype is not DType.STRING)
-def _(x: Value, *, axis: int) -> Value:
-    """TopK is stable, but has no place for NaN. So that is sorted by a second key."""
-
-    def order_of(keys: Value) -> Value:
-        return ops.top_k(keys, k=x.shape[axis], axis=axis, largest=False)[1]
-
-    if not x.dtype.is_float:
-        return order_of(ops.cast(x, dtype=DType.UINT8) if x.dtype is DType.BOOL else x)
-    order = order_of(ops.select(ops.is_nan(x), math.inf, x))
-    is_last = ops.gather_along(ops.cast(ops.is_nan(x), dtype=DType.INT32), order, axis=axis)
-    return ops.gather_along(order, order_of(is_last), axis=axis)
-
-
 @lowers(ops.equal)
 def _(x: Value, y: Value) -> Value:
     """Before opset 19 strings are compared by their places among the constant ones."""
@@ -153,14 +128,14 @@ def _(x: Value, y: Value) -> Value:
     )
 
 
+@lowers(ops.less_equal, when=lambda node, _: not operand(node).dtype.is_float)
+def _(x: Value, y: Value) -> Value:
+    return ~(y < x)
+
+
 @lowers(ops.scatter_add)
 def _(x: Value, indices: Value, updates: Value) -> Value:
     return combined_rows(x, indices, updates, ops.add)
-
-
-@lowers(ops.bit_not)
-def _(x: Value) -> Value:
-    return ops.sub(x.dtype.finite_range[1] if x.dtype.is_unsigned else -1, x)
 
 
 @lowers(ops.bit_xor)

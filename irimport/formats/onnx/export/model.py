@@ -24,11 +24,13 @@ from irimport.formats.onnx.format import ONNX
 from irimport.formats.onnx.simplifier import kept_nodes  # noqa: F401 (it fills the tables)
 from irimport.ir import Graph, Model, TensorType
 from irimport.ir.errors import InputError, UnsupportedError
+from irimport.passes.cleanup.dead_code import remove_dead_code
 from irimport.passes.legalization import legalize
 from irimport.passes.pipeline import CLEANUP
+from irimport.passes.weights.constants import store_constants
 from irimport.targets.target import Target
 
-OLDEST_OPSET = 13
+OLDEST_OPSET = 11
 USUAL_OPSET = 18
 
 
@@ -45,14 +47,19 @@ def check_opset(opset: object) -> None:
         raise InputError(f"the opset must be from {OLDEST_OPSET} to {newest}, and is {opset!r}")
 
 
-def as_onnx(model: CoreModel, opset: int | None = None, *, value_info: bool = True) -> Model[Any]:
-    """A converted model in ONNX's operators. By default the opset is 18, or as new as it needs."""
+def as_onnx(
+    model: CoreModel, opset: int | None = None, *, value_info: bool = True, folds: bool = False
+) -> Model[Any]:
+    """A converted model in ONNX's operators. By default the opset is 18, or as new as it needs.
+
+    If it `folds`, what a decomposition does to a weight is stored as a new one.
+    """
     if opset is not None:
-        return _written(model, opset, value_info)
+        return _written(model, opset, value_info, folds)
     opset = opset_for_quantization(model, USUAL_OPSET)
     while True:
         try:
-            return _written(model, opset, value_info)
+            return _written(model, opset, value_info, folds)
         except OpsetTooOldError as error:
             opset = error.needed
 
@@ -83,8 +90,10 @@ def writer_of(node: CoreNode, opset: int) -> Callable[..., Any] | None:
     return _target(opset).kernel(node)
 
 
-def _written(model: CoreModel, opset: int, value_info: bool) -> Model[Any]:
+def _written(model: CoreModel, opset: int, value_info: bool, folds: bool) -> Model[Any]:
     lowered = legalize(with_byte_weights(model, opset), _target(opset), CLEANUP).graph
+    if folds and lowered is not model.graph:
+        lowered = remove_dead_code(store_constants(lowered))
     out = Writer(lowered, opset, lambda node: refuser_of(node, opset) or writer_of(node, opset))
     graph = _main_graph(out, lowered)
     if refused := out.refusals.summary():

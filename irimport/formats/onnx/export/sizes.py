@@ -204,4 +204,4 @@ class Sizes:
         dividend, divisor = self._one(a, shape), self._one(b, shape)
         if not is_natural:
             dividend = out.emit("Sub", type_, dividend, out.emit("Mod", type_, dividend, divisor))
-        return out.emit("Div", type_, dividend, divisor)
+        return out.quotient(type_, dividend, divisor)

@@ -12,13 +12,15 @@ from irimport.formats.onnx.export.writers.movement import beside, fixed_reshape
 from irimport.formats.onnx.export.writers.slices import bounds_by_axis
 from irimport.formats.onnx.export.writers.windows import padding
 from irimport.ir import Dim, Expr
+from irimport.passes.cleanup.indices import gathered_block, scattered_block
 
 
 def grows(nodes: Sequence[CoreNode], operands: Sequence[Value | None], opset: int) -> bool:
     """Whether `nodes` are several, or need sizes that the source node was not given."""
     nodes = [node for node in nodes if node.op is not ops.from_dims]
     if len(nodes) != 1:
-        return bool(nodes)
+        # A slice takes the place of the nodes that compute its indices too.
+        return bool(nodes) and not any(map(_is_slice, _last_lookup(nodes)))
     (node,) = nodes
     if writer_of(node, opset) is None:
         return True
@@ -28,6 +30,17 @@ def grows(nodes: Sequence[CoreNode], operands: Sequence[Value | None], opset: in
     if given and node.op is ops.reshape and operand(node).has_rank:
         given.update(operand(node).shape)
     return any(isinstance(dim, Expr) and dim not in given for dim in _computed_sizes(node))
+
+
+def _last_lookup(nodes: Sequence[CoreNode]) -> Sequence[CoreNode]:
+    """Those before it only work on its indices."""
+    return [node for node in nodes if node.op in (ops.gather, ops.scatter)][-1:]
+
+
+def _is_slice(node: CoreNode) -> bool:
+    if node.op is ops.scatter:
+        return scattered_block(operand(node), operand(node, 1)) is not None
+    return gathered_block(operand(node), operand(node, 1), **node.params) is not None
 
 
 def _computed_sizes(node: CoreNode) -> Iterator[Dim]:

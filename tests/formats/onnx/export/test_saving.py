@@ -24,9 +24,9 @@ def test_every_opset(opset):
     assert opset_of(checked(irimport.convert(SAMPLE), opset)) == opset
 
 
-@pytest.mark.parametrize("opset", [12, 1000, 21.0])
+@pytest.mark.parametrize("opset", [10, 1000, 21.0])
 def test_no_other_opset(opset):
-    with pytest.raises(InputError, match="the opset must be from 13 to"):
+    with pytest.raises(InputError, match="the opset must be from 11 to"):
         irimport.to_onnx(irimport.convert(SAMPLE), opset=opset)
 
 

@@ -68,7 +68,7 @@ EXPRESSIONS = st.recursive(st.sampled_from([A, B, -3, 1, 2]), _combined, max_lea
 
 
 @settings(max_examples=60)
-@given(st.lists(EXPRESSIONS, min_size=1, max_size=3), st.sampled_from([13, 21]))
+@given(st.lists(EXPRESSIONS, min_size=1, max_size=3), st.sampled_from([11, 13, 21]))
 def test_any_expression(values, opset):
     model = model_of(lambda x: [ops.as_value(values), ops.as_value(values[0])], (A, B))
     proto = checked(model, opset)

@@ -14,7 +14,7 @@ X = random_array((2, 4, 3, 6))
 SPECIAL = np.array(
     [0, -0.0, 1e-9, -1e-9, 0.5, -0.5, 3, 100, -100, math.inf, -math.inf, math.nan], np.float32
 )
-OPSETS = pytest.mark.parametrize("opset", [13, 23])
+OPSETS = pytest.mark.parametrize("opset", [11, 13, 23])
 
 
 @pytest.mark.parametrize(
@@ -211,3 +211,11 @@ def test_a_transpose_of_dequantized_int8_loads_in_an_optimizing_session(opset):
         y = Transpose(d)
     }""")
     written(source, {"x": random_array((2, 3))}, opset=opset)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_an_integer_reciprocal_is_not_fused_into_a_product(dtype):
+    assert_writes(lambda x, y: x * (1 / y), *np.array([[6, 6, 6], [3, 1, -1]], dtype), opset=18)
+    assert_writes(
+        lambda x: ops.as_value(x.size * (1 // x.size)), X[0, 0, 0], opset=18, dynamic=True
+    )

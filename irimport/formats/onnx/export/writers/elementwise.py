@@ -34,7 +34,7 @@ def _has_equal(node: CoreNode, opset: int) -> bool:
 
 
 for _op in (
-    *(ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.sign, ops.floor, ops.ceil, ops.sqrt),
+    *(ops.add, ops.sub, ops.mul, ops.neg, ops.sign, ops.floor, ops.ceil, ops.sqrt),
     *(ops.exp, ops.log, ops.erf, ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan),
     *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh, ops.less),
     *(ops.relu, ops.sigmoid, ops.softplus, ops.softsign, ops.det),
@@ -46,7 +46,7 @@ same_as(ops.equal, "Equal", when=_has_equal)
 same_as(ops.expm1, "Expm1", since=29)
 same_as(ops.hard_swish, "HardSwish", since=14)
 same_as(ops.is_nan, "IsNaN")
-same_as(ops.less_equal, "LessOrEqual")
+same_as(ops.less_equal, "LessOrEqual", since=12)
 same_as(ops.log1p, "Log1p", since=29)
 same_as(ops.mish, "Mish", since=18)
 same_as(ops.mod, "Mod", when=lambda node, opset: opset >= 28 or operand(node).dtype.is_integer)
@@ -64,6 +64,11 @@ for _op, _name in (
 ):
     same_as(_op, f"Bitwise{_name}", since=18)
     same_as(_op, _name, when=_on_bools)
+
+
+@writes(ops.div)
+def _(out: Writer, x: Term, y: Term) -> Term:
+    return out.quotient(out.result, x, y)
 
 
 @writes(ops.maximum)

@@ -30,7 +30,7 @@ def _(out: Writer, x: Term, weight: Term, bias: Term | None, *, transposed: bool
     return y if bias is None else out.op("Add", y, bias)
 
 
-@writes(ops.einsum)
+@writes(ops.einsum, since=12)
 def _(out: Writer, *xs: Term, equation: str) -> Term:
     return out.op("Einsum", *xs, equation=equation)
 

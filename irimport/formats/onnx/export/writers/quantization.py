@@ -49,7 +49,8 @@ def is_native(node: CoreNode, opset: int) -> bool:
         return False
     if codes.bits == 32 and (is_forward or operand(node, 1).dtype.bits < 32 or not _is_zero(node)):
         return False
-    return len(_varying(_aligned(node))) <= 1 or (opset >= 21 and _block_axis(node) is not None)
+    axes = len(_varying(_aligned(node)))  # A scale for each channel came in opset 13.
+    return axes <= (opset >= 13) or (opset >= 21 and _block_axis(node) is not None)
 
 
 def _is_zero(node: CoreNode) -> bool:

@@ -33,7 +33,12 @@ def _(out: Writer, *_xs: Term, axis: int) -> Term:
     return out.op("Concat", *(out[value] for value in pieces(out.node)), axis=axis)
 
 
-@writes(ops.split)
+def _has_split(node: CoreNode, opset: int) -> bool:
+    """Before opset 13 the sizes are an attribute."""
+    return opset >= 13 or not node.symbols or len(set(node.params["sizes"])) == 1
+
+
+@writes(ops.split, when=_has_split)
 def _(out: Writer, x: Term, *, axis: int, sizes: Sequence[Dim]) -> Sequence[Term]:
     if len(set(sizes)) == 1 and isinstance(sizes[0], Expr):
         return out.ops("Split", x, axis=axis, num_outputs=len(sizes) if out.opset >= 18 else None)
