@@ -76,7 +76,7 @@ class Session:
     """
 
     def __init__(self, model: IRModel) -> None:
-        if not isinstance(model, TfliteModel | WrittenModel):
+        if not (isinstance(model, WrittenModel) or model.state):
             model = _with_decoded_blocks(model)
         self._model = (
             (model.data.tobytes(), model.signature, False)

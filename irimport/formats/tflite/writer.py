@@ -7,6 +7,7 @@ right.
 from __future__ import annotations
 
 import collections
+import hashlib
 import io
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -46,6 +47,7 @@ from irimport.ir.quotes import qualified, quoted
 
 SIGNATURE = "serving_default"
 _LAST_SHORT_CODE = 127
+_MAX_COMPARED = 2**18
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -94,6 +96,7 @@ class _Writer:
         self._sizes = collections.defaultdict(lambda: 1, getattr(model, "sizes", {}))
         self._codes: dict[tuple[str, str, int], int] = {}
         self._subgraphs: list[Any] = []
+        self._by_digest: dict[bytes, IRTensor] = {}
         self.buffers: dict[IRTensor, int] = {}
         self.properties = {} if self._is_part else model.metadata.properties
 
@@ -121,7 +124,15 @@ class _Writer:
         }
 
     def _buffer(self, tensor: IRTensor) -> int:
-        return self.buffers.setdefault(tensor, len(self.buffers) + 1) if tensor.size else 0
+        """Small tensors with equal bytes share one. A large one would have to be computed twice."""
+        if not tensor.size:
+            return 0
+        is_small = tensor.dtype is not DType.STRING and tensor.nbytes <= _MAX_COMPARED
+        if is_small and tensor not in self.buffers:
+            tensor = self._by_digest.setdefault(
+                hashlib.sha256(tensor.packed().data).digest(), tensor
+            )
+        return self.buffers.setdefault(tensor, len(self.buffers) + 1)
 
     def subgraph(self, graph: IRGraph) -> int:
         """Add a graph, and return its index."""

@@ -12,6 +12,7 @@ from irimport.formats.tflite.export.emitter import RUNTIMES
 from irimport.formats.tflite.export.floats import in_float32, needing_float64, with_float16_weights
 from irimport.formats.tflite.export.graph import Subgraph, Term, stored_term
 from irimport.formats.tflite.export.graph_writer import Writer
+from irimport.formats.tflite.export.input_factors import fold_input_factors
 from irimport.formats.tflite.export.kernels import Profile
 from irimport.formats.tflite.export.quantized_models import has_uint8_layers, quantization_passes
 from irimport.formats.tflite.export.sizes import starting_sizes
@@ -30,6 +31,7 @@ from irimport.passes.weights import FOLD_WEIGHTS
 from irimport.targets.ties import unchecked_ties
 
 _FLOAT16, _FLOAT32 = Pass("tflite", with_float16_weights), Pass("tflite", in_float32)
+_INPUT_FACTORS = Pass("tflite", fold_input_factors)
 
 
 def as_tflite(model: CoreModel, profile: Profile) -> WrittenModel:
@@ -73,12 +75,9 @@ def _lowered(model: CoreModel, profile: Profile, keeps_uint8: bool) -> CoreModel
     first = quantization_passes(model, keeps_uint8=keeps_uint8)
     first = [*first, *([] if profile == "micro" else [_FLOAT16])]
     model = run_passes(model, [*first, FOLD_WEIGHTS, CHANNELS_LAST, _FLOAT32], CLEANUP)
-    lowered = legalize(model, TARGETS[profile], CLEANUP)
-    if lowered is model:
-        return model
-    return legalize(
-        run_passes(lowered, [_FLOAT32, FOLD_WEIGHTS], CLEANUP), TARGETS[profile], CLEANUP
-    )
+    model = legalize(model, TARGETS[profile], CLEANUP)
+    folded = run_passes(model, [_FLOAT32, _INPUT_FACTORS, FOLD_WEIGHTS], CLEANUP)
+    return model if folded is model else legalize(folded, TARGETS[profile], CLEANUP)
 
 
 def _write_main_graph(

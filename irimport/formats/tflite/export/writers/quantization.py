@@ -63,32 +63,40 @@ def _has_blocks_of_int4(node: Any) -> bool:
     if node.params["bits"] > 4 or block % _LEAST_BLOCK or is_small:
         return False
     sizes: Any = np.abs(elements(scales).astype(np.float32))  # type: ignore[union-attr]
-    return bool(2**-14 <= sizes.max(initial=0) < 65504)
+    return bool(2**-14 <= sizes.max(initial=0) < 2**11)
 
 
 @writes(ops.block_quantized_linear, when=_has_blocks_of_int4, needs="TILE")
 def _(out: Writer, x: Term, weight: Term, *others: Any, bits: int, depth: int) -> Term:
-    """Blocks are symmetric. Zero points are a second, small product, with the sums of blocks."""
-    count, blocks, length = shape = weight.numpy().shape
+    """A kernel's blocks are symmetric, with positive scales. What the source's have beyond that
+    is a shift for each block, and so a second, small product: with the sums of the data's blocks.
+    """
+    count, blocks, length = weight.numpy().shape
     size, middle = length * 8 // bits, 2 ** (bits - 1)
     scales: Any = elements(out.node.inputs[2])
-    scales = scales.astype(np.float32).reshape(shape[:2])
+    scales = scales.astype(np.float16).reshape(count, blocks, 1)
+    zeros = _zero_points(out.node.inputs[3], bits, count, blocks)
+    shifts = ((middle - zeros) - (scales[..., 0] < 0)) * scales[..., 0].astype(np.float32)
 
     def steps(packed: Array) -> Array:
-        return (unpacked_array(packed, bits, np.int8) - middle).reshape(count, blocks * size)
+        """For a negative scale they become -1 - step, since 4 bits hold no 8."""
+        centred = unpacked_array(packed, bits, np.int8) - np.int8(middle)
+        return (np.where(scales < 0, ~centred, centred) * (scales != 0)).reshape(count, -1)
 
     stored = out.derived(weight, steps, TensorType(DType.INT4, [count, blocks * size]))
-    halves = stored_term(Tensor(scales.astype(np.float16)), f"{weight.name}_scales")
-    none = [0] * x.rank
+    sizes = np.where(scales == 0, np.float16(1), np.abs(scales))[..., 0]
+    none, name = [0] * x.rank, weight.name
     x = padded(out, x, None, before=none, after=[*none[1:], blocks * size - depth])
-    options = {"keep_num_dims": x.rank != 2, "asymmetric_quantize_inputs": True}
-    y = out.op("FULLY_CONNECTED", x, stored, others[2], halves, **options)
-    shifts = (middle - _zero_points(out.node.inputs[3], bits, count, blocks)) * scales
+    inputs = x, stored, others[2], stored_term(Tensor(sizes), f"{name}_scales")
+    y = out.op(
+        "FULLY_CONNECTED", *inputs, keep_num_dims=x.rank != 2, asymmetric_quantize_inputs=True
+    )
     if not shifts.any():
         return y
     runs = out.reshaped(x, [dims.product(x.shape[:-1]), blocks, size])
     sums = out.emit("SUM", TensorType(x.dtype, runs.shape[:2]), runs, out.constant([2]))
-    rest = fully_connected(out, sums, out.constant(shifts, x.dtype), None)
+    halves = stored_term(Tensor(shifts.astype(np.float16)), f"{name}_shifts")
+    rest = fully_connected(out, sums, out.emit("DEQUANTIZE", halves.retyped(x.dtype), halves), None)
     return out.op("ADD", y, out.reshaped(rest, y.shape))
 
 
