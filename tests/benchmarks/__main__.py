@@ -8,9 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.benchmarks import converting, counting, decoding, partitioning, running, simplifying
+from tests.benchmarks import (
+    converting,
+    counting,
+    decoding,
+    exported_programs,
+    partitioning,
+    running,
+    simplifying,
+)
 
-FILES = (counting, converting, running, decoding, simplifying, partitioning)
+FILES = (counting, converting, exported_programs, running, decoding, simplifying, partitioning)
 PARTS = {part.__name__: part for file in FILES for part in file.PARTS}
 PACKAGES = (
     "numpy onnx onnx_ir onnxruntime torch transformers jax onnx2pytorch onnx2fx onnxsim onnxslim "

@@ -7,13 +7,12 @@ import logging
 import pickle
 import warnings
 
-import numpy as np
-
 import irimport
 from irimport.testing.comparison import mismatch
 from tests.support.corpus import cached, needs
+from tests.support.pt2 import arrays, export, saved
 
-TOLERANCES = {"float16": 1e-2, "float64": 1e-7}
+TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2, "float64": 1e-7}
 UNINITIALIZED = (
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
 )
@@ -48,25 +47,22 @@ def module_of(entry, sample):
     return Call(), tuple(leaf.detach().clone() for leaf in leaves if torch.is_tensor(leaf))
 
 
-def exported(module, tensors):
+def exported(module, tensors, form):
     """The archive, the inputs, and the results of two runs, which differ if they are random."""
-    torch = importlib.import_module("torch")
-    program, file = torch.export.export(module, tensors), io.BytesIO()
-    torch.export.save(program, file)
+    program = export(module, *tensors, open_axes=range(8 * (form == "open")))
+    program = program.run_decompositions() if form == "decomposed" else program
 
     def results():
-        outputs = program.module()(*(tensor.clone() for tensor in tensors))
-        return [
-            output.numpy(force=True) if torch.is_tensor(output) else np.array(output)
-            for output in outputs
-            if output is not None
-        ]
+        return arrays(program.module()(*(tensor.clone() for tensor in tensors)))
 
-    return file.getvalue(), [tensor.numpy() for tensor in tensors], results(), results()
+    return saved(program), arrays(tensors), results(), results()
 
 
-def cases(dtype, position):
-    """What `exported` gives for the "first", "middle" or "last" sample of each operator."""
+def cases(dtype, position, form="plain"):
+    """What `exported` gives for the "first", "middle" or "last" sample of each operator.
+
+    The form of the program is "plain", "decomposed" into Core ATen, or with all sizes "open".
+    """
     torch = needs("torch")
     needs("expecttest")
 
@@ -77,12 +73,12 @@ def cases(dtype, position):
             with contextlib.suppress(Exception), contextlib.redirect_stderr(io.StringIO()):
                 samples = samples_of(entry, dtype)
                 index = {"first": 0, "middle": len(samples) // 2, "last": -1}[position]
-                found[name] = exported(*module_of(entry, samples[index]))
+                found[name] = exported(*module_of(entry, samples[index]), form)
         logging.disable(logging.NOTSET)
         (folder / "cases.pickle").write_bytes(pickle.dumps(found))
 
     with warnings.catch_warnings(action="ignore"):
-        folder = cached(f"op_db-{torch.__version__}-{dtype}-{position}", make)
+        folder = cached(f"op_db-{torch.__version__}-{dtype}-{position}-{form}", make)
     return pickle.loads((folder / "cases.pickle").read_bytes())
 
 

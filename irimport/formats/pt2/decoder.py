@@ -112,7 +112,12 @@ def _scope(stack: str) -> tuple[Scope, ...]:
 
 
 class Decoder:
-    """Reads one graph. `variables` has what is defined so far, by its name there."""
+    """Reads one graph.
+
+    Attributes:
+        variables: What is defined so far, by its name there.
+        examples: The value that each size had when it was traced.
+    """
 
     def __init__(self, graph: Any, outer: Decoder | None = None) -> None:
         self._graph = graph
@@ -120,6 +125,7 @@ class Decoder:
         self._sizes: dict[str, Dim | None] = outer._sizes if outer else {}
         self.variables: dict[str, Variable] = {}
         self.calls: list[Call] = []
+        self.examples: dict[Dim, int] = {}
         if self._depth > MAX_DEPTH:
             raise LimitError(f"subgraphs nest more than {MAX_DEPTH} deep")
 
@@ -202,7 +208,9 @@ class Decoder:
             return typed(int, size["as_int"])
         text = typed(str, size["as_expr"]["expr_str"])
         if text not in self._sizes:
-            self._sizes[text] = parse_size(text)
+            self._sizes[text] = dim = parse_size(text)
+            if dim is not None and "as_int" in (hint := size["as_expr"].get("hint") or {}):
+                self.examples[dim] = typed(int, hint["as_int"])
         return self._sizes[text]
 
     def argument(self, argument: Any) -> Any:

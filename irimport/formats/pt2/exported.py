@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import torch
@@ -39,12 +40,13 @@ def _document(program: Any) -> Any:
         cause = str(error.__cause__ or error).strip().splitlines()
         raise FileError(f"PyTorch cannot serialize the program: {cause[0][:300]}") from error
     ranges = serialize.serialize_range_constraints(program.range_constraints)
-    return {
+    document = {
         "graph_module": module,
         "range_constraints": serialize._dataclass_to_dict(ranges),
-        "guards_code": list(program._guards_code),
-        "torch_version": str(torch.__version__),
+        "guards_code": getattr(program, "_guards_code", []),
+        "torch_version": torch.__version__,
     }
+    return json.loads(json.dumps(document, cls=serialize.EnumEncoder))
 
 
 def _placed(program: Any, key: str) -> Placed:

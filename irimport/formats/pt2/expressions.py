@@ -7,21 +7,24 @@ in Python, `L['x'].size()[0] % 2 == 0`. Both have Python's syntax, so one reader
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import operator
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from fractions import Fraction
+from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from irimport.ir import Dim, Expr, dims
+from irimport.ir import Dim, dims
 from irimport.ir.errors import LimitError
 from irimport.ir.polynomial import from_terms, terms_of
 
 _MAX_LENGTH = 20_000
 _MAX_COMPLEXITY = 200
 _MAX_EXPONENT = 8
+_MAX_DENOMINATOR = 10**6
 
 Resolver: TypeAlias = Callable[[ast.expr], Dim | None]
 """Gives the size that a name, an item or an attribute stands for."""
@@ -48,22 +51,61 @@ class Condition:
         return left, left - self.test
 
 
-def _power(base: Dim, exponent: Dim) -> Dim:
-    if not isinstance(exponent, int) or not 0 <= exponent <= _MAX_EXPONENT:
+class _Ratio(NamedTuple):
+    """A number that may be a fraction, as sizes are that go through floats. `below` is positive."""
+
+    above: Dim
+    below: Dim = 1
+
+    def whole(self) -> Dim:
+        if self.below != 1:
+            raise ValueError("not an integer")
+        return self.above
+
+
+def _across(function: Callable[[Dim, Dim], Dim]) -> Callable[[_Ratio, _Ratio], _Ratio]:
+    """A function of two numbers, applied once they have one denominator."""
+    return lambda a, b: _Ratio(function(a.above * b.below, b.above * a.below), a.below * b.below)
+
+
+def _product(a: _Ratio, b: _Ratio) -> _Ratio:
+    return _bounded(_Ratio(a.above * b.above, a.below * b.below))
+
+
+def _quotient(a: _Ratio, b: _Ratio) -> _Ratio:
+    if not dims.at_most(0, b.above):
+        raise ValueError("the divisor may be negative")
+    return _product(a, _Ratio(b.below, b.above))
+
+
+def _power(base: _Ratio, exponent: _Ratio) -> _Ratio:
+    count = exponent.whole()
+    if not isinstance(count, int) or not 0 <= count <= _MAX_EXPONENT:
         raise ValueError("not a small power")
-    return functools.reduce(lambda a, b: _bounded(a * b), [base] * exponent, 1)
+    return functools.reduce(_product, [base] * count, _Ratio(1))
 
 
-_FUNCTIONS: Mapping[str, Callable[[Any, Any], Dim]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    **dict.fromkeys(["Mul", "Mult"], operator.mul),
-    **dict.fromkeys(["FloorDiv", "CleanDiv"], operator.floordiv),
-    **dict.fromkeys(["Mod", "PythonMod"], operator.mod),
-    **dict.fromkeys(["Pow", "PowByNatural"], _power),
-    **dict.fromkeys(["Max", "max", "sym_max"], dims.maximum),
-    **dict.fromkeys(["Min", "min", "sym_min"], dims.minimum),
-    "CeilDiv": dims.ceil_div,
+_BINARY: Mapping[str, Callable[[_Ratio, _Ratio], _Ratio]] = {
+    "Add": _across(operator.add),
+    "Sub": _across(operator.sub),
+    **dict.fromkeys(["Mul", "Mult"], _product),
+    **dict.fromkeys(["Div", "Rational", "IntTrueDiv", "FloatTrueDiv"], _quotient),
+    **dict.fromkeys(["FloorDiv", "CleanDiv"], lambda a, b: _Ratio(a.whole() // b.whole())),
+    "CeilDiv": lambda a, b: _Ratio(dims.ceil_div(a.whole(), b.whole())),
+    **dict.fromkeys(["Mod", "PythonMod"], _across(operator.mod)),
+    **dict.fromkeys(["Pow", "PowByNatural", "FloatPow"], _power),
+    **dict.fromkeys(["Max", "max", "sym_max"], _across(dims.maximum)),
+    **dict.fromkeys(["Min", "min", "sym_min"], _across(dims.minimum)),
+}
+_UNARY: Mapping[str, Callable[[Dim, Dim], _Ratio]] = {
+    **dict.fromkeys(["Integer", "Identity", "ToFloat", "float", "sym_float"], _Ratio),
+    **dict.fromkeys(["floor", "FloorToInt"], lambda a, b: _Ratio(a // b)),
+    **dict.fromkeys(["ceil", "ceiling", "CeilToInt"], lambda a, b: _Ratio(dims.ceil_div(a, b))),
+    **dict.fromkeys(
+        ["trunc", "int", "TruncToInt"],
+        lambda a, b: _Ratio(dims.if_negative(a, dims.ceil_div(a, b), a // b)),
+    ),
+    **dict.fromkeys(["abs", "Abs"], lambda a, b: _Ratio(dims.maximum(a, -a), b)),
 }
 _RELATIONS: Mapping[str, Callable[[Dim, Dim], Condition]] = {
     "Eq": lambda a, b: Condition(a - b, "=="),
@@ -88,7 +130,7 @@ _UNREADABLE = (
 def parse_size(text: str) -> Dim | None:
     """None unless `text` is integer arithmetic on symbols."""
     try:
-        return _size(_tree(text), lambda _: None)
+        return _number(_tree(text), lambda _: None).whole()
     except _UNREADABLE:
         return None
 
@@ -101,6 +143,16 @@ def parse_conditions(text: str, resolve: Resolver) -> list[Condition] | None:
         return None
 
 
+def sizes_in(text: str, resolve: Resolver) -> list[Dim]:
+    """Those that `text` mentions, whatever it does with them."""
+    found = []
+    with contextlib.suppress(*_UNREADABLE):
+        for tree in ast.walk(_tree(text)):
+            if isinstance(tree, ast.expr) and (size := resolve(tree)) is not None:
+                found.append(size)
+    return found
+
+
 def _tree(text: str) -> ast.expr:
     if len(text) > _MAX_LENGTH:
         raise ValueError("too long")
@@ -108,30 +160,33 @@ def _tree(text: str) -> ast.expr:
         return ast.parse(text, mode="eval").body
 
 
-def _bounded(dim: Dim) -> Dim:
-    if isinstance(dim, Expr):
-        fits = dim.complexity <= _MAX_COMPLEXITY and all(abs(c) <= 2**64 for _, c in dim.terms)
-    else:
-        fits = abs(dim) <= 2**64
-    if not fits:
-        raise ValueError("too large")
-    return dim
+def _bounded(number: _Ratio) -> _Ratio:
+    for dim in number:
+        is_large = any(abs(factor) > 2**64 for _, factor in terms_of(dim))
+        if is_large or getattr(dim, "complexity", 0) > _MAX_COMPLEXITY:
+            raise ValueError("too large")
+    return number
 
 
 def _callee(call: ast.Call) -> str:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
 
 
-def _size(tree: ast.expr, resolve: Resolver) -> Dim:
+def _number(tree: ast.expr, resolve: Resolver) -> _Ratio:
     match tree:
         case ast.Constant(int(number)):
-            return _bounded(int(number))
+            return _bounded(_Ratio(int(number)))
+        case ast.Constant(float(real)) | ast.Call(ast.Name("Float"), [ast.Constant(real)]):
+            exact = Fraction(float(real)).limit_denominator(_MAX_DENOMINATOR)  # type: ignore[arg-type]
+            if float(exact) != float(real):  # type: ignore[arg-type]
+                raise ValueError("not a plain fraction")
+            return _bounded(_Ratio(exact.numerator, exact.denominator))
         case ast.UnaryOp(ast.USub(), operand):
-            return -_size(operand, resolve)
+            return _product(_Ratio(-1), _number(operand, resolve))
         case ast.Call(ast.Name("Symbol"), [ast.Constant(str(name))]) if name.isidentifier():
-            return dims.symbol(name)
-        case ast.Call(ast.Name("Integer" | "Identity"), [operand]):
-            return _size(operand, resolve)
+            return _Ratio(dims.symbol(name))
+        case ast.Call(args=[operand]):
+            return _UNARY[_callee(tree)](*_number(operand, resolve))
         case ast.BinOp(left, op, right):
             name, operands = type(op).__name__, [left, right]
         case ast.Call(args=operands):
@@ -139,9 +194,9 @@ def _size(tree: ast.expr, resolve: Resolver) -> Dim:
         case _:
             if (found := resolve(tree)) is None:
                 raise ValueError("not a size")
-            return found
-    function, sizes = _FUNCTIONS[name], [_size(each, resolve) for each in operands]
-    return functools.reduce(lambda a, b: _bounded(function(a, b)), sizes)
+            return _Ratio(found)
+    function, numbers = _BINARY[name], [_number(each, resolve) for each in operands]
+    return functools.reduce(lambda a, b: _bounded(function(a, b)), numbers)
 
 
 def _conditions(tree: ast.expr, resolve: Resolver) -> list[Condition]:
@@ -154,7 +209,7 @@ def _conditions(tree: ast.expr, resolve: Resolver) -> list[Condition]:
             return _conditions(ast.BoolOp(ast.Or(), [left, right]), resolve)
         case ast.BoolOp(ast.Or(), parts):
             unmet = (_unmet(_conditions(part, resolve)) for part in parts)
-            return [Condition(_bounded(dims.minimum(*unmet)), "==")]
+            return [Condition(_bounded(_Ratio(dims.minimum(*unmet))).above, "==")]
         case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
             return [Condition(_unmet(_conditions(operand, resolve)), "!=")]
         case ast.Compare(left, [op], [right]):
@@ -163,7 +218,8 @@ def _conditions(tree: ast.expr, resolve: Resolver) -> list[Condition]:
             name = _callee(tree)
         case _:
             raise ValueError("not a condition")
-    return [_RELATIONS[name](_size(left, resolve), _size(right, resolve))]
+    a, b = _number(left, resolve), _number(right, resolve)
+    return [_RELATIONS[name](a.above * b.below, b.above * a.below)]
 
 
 def _unmet(conditions: list[Condition]) -> Dim:
@@ -172,4 +228,4 @@ def _unmet(conditions: list[Condition]) -> Dim:
         dims.if_zero(each.test, 0, 1) if each.relation == "==" else each.violation
         for each in conditions
     )
-    return _bounded(dims.maximum(*flags))
+    return _bounded(_Ratio(dims.maximum(*flags))).above

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
-from irimport.formats.pt2.expressions import Condition, Resolver
+from irimport.formats.pt2.expressions import Condition, Resolver, parse_conditions, sizes_in
 from irimport.formats.pt2.program import Call, Variable
 from irimport.ir import Dim, DType, Expr, TensorType, dims
 
@@ -149,6 +150,17 @@ def _follows(condition: Condition, bounds: Mapping[str, Range], steps: Mapping[s
     with contextlib.suppress(ArithmeticError):
         return any(dims.substitute(condition.violation, each) == 0 for each in (above, within))
     return False
+
+
+def conditions_of(guard: str, resolve: Resolver, examples: Mapping[Dim, int]) -> list[Condition]:
+    """A guard that is beyond integer arithmetic is known to hold only for the traced sizes.
+
+    One about memory layout says nothing about a converted model.
+    """
+    if (found := parse_conditions(guard, resolve)) is not None:
+        return found
+    sizes = [] if re.search(r"\.(stride|storage_offset)\(", guard) else sizes_in(guard, resolve)
+    return [Condition(size - examples[size], "==") for size in sizes if size in examples]
 
 
 def source_resolver(inputs: Mapping[str, Variable]) -> Resolver:

@@ -15,13 +15,13 @@ from irimport.diagnosis import EXPORT_ADVICE, diagnose
 from irimport.formats.pt2 import trees
 from irimport.formats.pt2.archive import Archive, MemberTensor, damaged
 from irimport.formats.pt2.decoder import MALFORMED, Decoder, dtype_of, typed, variant
-from irimport.formats.pt2.expressions import parse_conditions
 from irimport.formats.pt2.functionalization import functional
 from irimport.formats.pt2.graphs import graph_of
-from irimport.formats.pt2.guards import Sizes, source_resolver
+from irimport.formats.pt2.guards import Sizes, conditions_of, source_resolver
 from irimport.formats.pt2.program import Body, Call, Program, Stored, Variable
 from irimport.ir import (
     Array,
+    Dim,
     Expr,
     Graph,
     GraphValue,
@@ -214,7 +214,7 @@ def _program(document: Any, placed: Callable[[str], Placed]) -> Program:
     nesting = module["module_call_graph"][0]["signature"]
     fields = module.get("treespec_namedtuple_fields", {})
     paths = trees.input_paths(nesting["in_spec"], nesting.get("forward_arg_names") or (), fields)
-    decoder.calls += _checks(document, leaves, paths)
+    decoder.calls += _checks(document, leaves, paths, decoder.examples)
     decoder.read_nodes()
 
     by_key = {each.name: each for each in inputs}
@@ -259,14 +259,19 @@ def _tied(first: Provenance, other: Provenance) -> Provenance:
     return first if first.verbatim else other
 
 
-def _checks(document: Any, leaves: Sequence[Variable | None], paths: Sequence[str]) -> list[Call]:
+def _checks(
+    document: Any,
+    leaves: Sequence[Variable | None],
+    paths: Sequence[str],
+    examples: Mapping[Dim, int],
+) -> list[Call]:
     by_path = dict(zip(paths, leaves, strict=False))
     by_path |= {f"flat_args_{index}": leaf for index, leaf in enumerate(leaves)}
     resolve = source_resolver({path: leaf for path, leaf in by_path.items() if leaf})
-    parsed = (parse_conditions(typed(str, t), resolve) for t in document.get("guards_code", ()))
+    guards = (typed(str, text) for text in document.get("guards_code", ()))
     ranges = {
         name: (typed(int, ends["min_val"] or 0), ends["max_val"] and typed(int, ends["max_val"]))
         for name, ends in document["range_constraints"].items()
     }
-    sizes = Sizes([leaf for leaf in leaves if leaf])
-    return sizes.checks(ranges, [condition for each in parsed for condition in each or ()])
+    conditions = [each for text in guards for each in conditions_of(text, resolve, examples)]
+    return Sizes([leaf for leaf in leaves if leaf]).checks(ranges, conditions)

@@ -13,7 +13,7 @@ from irimport_mappings.common.complex_numbers import complex_of, parts_of
 rules = RuleSet("pt2")
 
 
-def of_floats(names: str, function: Callable[[Value], Value]) -> None:
+def of_floats(rules: RuleSet, names: str, function: Callable[[Value], Value]) -> None:
     """Add a function that takes integers as float32."""
 
     def rule(x: Value) -> Value:
@@ -32,21 +32,25 @@ def _rounding(names: str, function: Callable[[Value], Value]) -> None:
 
 
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "expm1", "log", "log1p", "sqrt", "erf"):
-    of_floats(f"{_name} prims::{_name}", getattr(ops, _name))
+    of_floats(rules, f"{_name} prims::{_name}", getattr(ops, _name))
 for _name in ("asin", "acos", "atan", "asinh", "acosh", "atanh"):
-    of_floats(f"{_name} arc{_name[1:]} prims::{_name}", getattr(ops, _name))
-of_floats("exp prims::exp", lambda x: complex_numbers.exp(x) if is_complex(x.dtype) else ops.exp(x))
-of_floats("exp2 prims::exp2", lambda x: ops.power(2, x))
-of_floats("log2 prims::log2", lambda x: _logarithm(x, 2))
-of_floats("log10 prims::log10", lambda x: _logarithm(x, 10))
-of_floats("reciprocal prims::reciprocal", lambda x: 1 / x)
-of_floats("rsqrt prims::rsqrt", lambda x: 1 / ops.sqrt(x))
-of_floats("sigmoid special_expit", ops.sigmoid)
-of_floats("deg2rad", lambda x: x * (math.pi / 180))
-of_floats("rad2deg", lambda x: x * (180 / math.pi))
-of_floats("frac", lambda x: x - truncated(x))
-of_floats("sinc", lambda x: ops.select(ops.equal(x, 0), 1, ops.sin(x * math.pi) / (x * math.pi)))
-of_floats("prims::cbrt", lambda x: ops.sign(x) * ops.power(ops.absolute(x), 1 / 3))
+    of_floats(rules, f"{_name} arc{_name[1:]} prims::{_name}", getattr(ops, _name))
+of_floats(
+    rules, "exp prims::exp", lambda x: complex_numbers.exp(x) if is_complex(x.dtype) else ops.exp(x)
+)
+of_floats(rules, "exp2 prims::exp2", lambda x: ops.power(2, x))
+of_floats(rules, "log2 prims::log2", lambda x: _logarithm(x, 2))
+of_floats(rules, "log10 prims::log10", lambda x: _logarithm(x, 10))
+of_floats(rules, "reciprocal prims::reciprocal", lambda x: 1 / x)
+of_floats(rules, "rsqrt prims::rsqrt", lambda x: 1 / ops.sqrt(x))
+of_floats(rules, "sigmoid special_expit", ops.sigmoid)
+of_floats(rules, "deg2rad", lambda x: x * (math.pi / 180))
+of_floats(rules, "rad2deg", lambda x: x * (180 / math.pi))
+of_floats(rules, "frac", lambda x: x - truncated(x))
+of_floats(
+    rules, "sinc", lambda x: ops.select(ops.equal(x, 0), 1, ops.sin(x * math.pi) / (x * math.pi))
+)
+of_floats(rules, "prims::cbrt", lambda x: ops.sign(x) * ops.power(ops.absolute(x), 1 / 3))
 _rounding("floor prims::floor", ops.floor)
 _rounding("ceil prims::ceil", ops.ceil)
 _rounding("round prims::round", ops.round_even)

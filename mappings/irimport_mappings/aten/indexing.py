@@ -51,6 +51,8 @@ def selection(x: Value, indices: Sequence[Value | None]) -> Selection:
         if index is not None and is_mask:
             for offset, size in enumerate(index.shape):
                 ops.require_equal(size, x.shape[first + offset], "a mask must fit the tensor")
+            if index.rank and sum(each is not None for each in indices) == 1:
+                return Selection(range(x.rank), first, index.rank, ops.nonzero(flat(truth(index))))
             found = coordinates_of(truth(index))
             by_axis |= {
                 first + n: ops.gather(found, ops.constant(n), axis=0) for n in range(index.rank)
