@@ -162,4 +162,7 @@ class _Attributes(ast.NodeTransformer):
         return [syntax.assign(*pair) for pair in pairs]
 
     def visit(self, node: Any) -> Any:
+        if isinstance(node, ast.keyword) and node.value not in self._numbers:
+            is_default = node.arg == "is_causal" and ast.unparse(node.value) == "False"
+            return None if is_default else self.generic_visit(node)
         return self._numbers.get(node) or self.generic_visit(node)

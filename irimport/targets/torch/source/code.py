@@ -161,6 +161,12 @@ class _Substitute(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self.new if node is self.old else node
 
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        is_negated = isinstance(node.op, ast.Invert) and node.operand is self.old
+        if is_negated and isinstance(new := self.new, ast.Compare) and type(new.ops[0]) is ast.Eq:
+            return ast.Compare(new.left, [ast.NotEq()], new.comparators)
+        return self.generic_visit(node)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         is_shape = getattr(node.func, "attr", None) == "reshape" and node.args == [self.old]
         if is_shape and isinstance(self.new, ast.Tuple):

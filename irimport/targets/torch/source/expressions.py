@@ -54,6 +54,8 @@ def expression(
     The arguments are nested Python values, with expressions for what is known only at run time.
     """
     kwargs = {key: held for key, held in kwargs.items() if not _is_default(target, key, held)}
+    if target is functional.scaled_dot_product_attention:  # Modules of a class may differ in it.
+        kwargs = {"is_causal": False} | kwargs
     if isinstance(target, str):
         return _method_call(args[0], target, args[1:], kwargs)
     if type(target).__hash__ is None:
@@ -93,9 +95,7 @@ def _is_default(target: Any, key: str, held: Any) -> bool:
     if target is functional.pad and key == "value":
         return repr(held) in ("0", "0.0", "None")
     formal = inspect.signature(target).parameters.get(key) if inspect.isfunction(target) else None
-    default = (
-        formal.default if formal else {"is_causal": False, "approximate": "none"}.get(key, ...)
-    )
+    default = formal.default if formal else {"approximate": "none"}.get(key, ...)
     return type(held) is type(default) and held == default and held is not ...
 
 

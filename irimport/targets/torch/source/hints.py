@@ -11,7 +11,7 @@ from irimport import ops
 from irimport.core.graph import CoreNode, Value, all_nodes
 from irimport.core.roles import operand_names
 from irimport.ir import DType, TensorType
-from irimport.modules import Call, Module, ModuleTree, Repeat, embedding
+from irimport.modules import Call, Layer, Module, ModuleTree, Repeat, embedding
 from irimport.modules.tree import Path, is_index, values_in
 
 _VAGUE = ("condition", "updates", "start", "limit", "delta", "low", "high", "fill", "state")
@@ -22,12 +22,11 @@ _MADE_BY = {
     ops.attention: "attended",
     ops.cos: "cos",
     ops.sin: "sin",
-    ops.layer_norm: "normed",
-    ops.rms_norm: "normed",
+    **dict.fromkeys([ops.layer_norm, ops.rms_norm, ops.group_norm, ops.batch_norm], "normed"),
     ops.reduce_mean: "mean",
     ops.iota: "positions",
 }
-_PLAINER = ("mask", "normed", "cos", "sin")
+_PLAINER = ("mask", "cos", "sin")
 """These say more than the name of the module whose result a value is."""
 
 _READ_BY = {ops.softmax: "scores", ops.sin: "angles", ops.cos: "angles", embedding: "ids"}
@@ -72,7 +71,7 @@ def value_hints(tree: ModuleTree) -> dict[Value, Any]:
             found += own
         elif value.dtype.is_float:
             telling = [word for word in own if word in ("mask", "scores", "weights", "angles")]
-            is_skip = "residual" in own and not _NOUN.search(own[0]) and own[0] != "encoder_out"
+            is_skip = "residual" in own and not re.match("pos|time|encoder_out", own[0])
             found += [*telling, "hidden", *own[:: -1 if is_skip else 1]]
         elif value.dtype is DType.BOOL:
             found += ["mask", *own]
@@ -86,6 +85,7 @@ def result_word(path: Path) -> str:
     word = next((word for word in reversed(path) if not is_index(word)), "block")
     word = re.sub(r"(?<!s)s$", "", word) if path and is_index(path[-1]) else word
     word = word.rpartition("_")[2] if len(word) > _MAX_LENGTH else word
+    word = word.rstrip("_") or "block"
     return word if _NOUN.search(word) or word.endswith(("out", "output")) else f"{word}_out"
 
 
@@ -95,8 +95,12 @@ def _origins(tree: ModuleTree) -> Iterator[tuple[Value, str]]:
     for module in reversed(list(modules)):
         for step in module.forward.steps if module.forward else ():
             for call in step.unrolled if isinstance(step, Repeat) else [step]:
-                if isinstance(call, Call) and call.path:
+                if isinstance(call, Call) and call.path and not _is_norm(tree[call.path]):
                     yield from ((v, result_word(call.path)) for v in values_in(call.outputs[:1]))
+
+
+def _is_norm(module: Module | Layer) -> bool:
+    return isinstance(module, Layer) and module.node.op.name.endswith("_norm")
 
 
 def _passed_through(node: CoreNode) -> Value | None:

@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 
+from irimport import ops
 from irimport.core.graph import Value
 from irimport.ir import Dim, TensorType
+from irimport.modules import Layer, ModuleTree
 from irimport.targets.torch.recorder import Traced, call
 from irimport.targets.torch.source.recorder import SourceRecorder
 
@@ -47,9 +49,19 @@ def record_checks(
     seen: set[Dim] = set()
     for value in tensors:
         first = {dim for dim in value.shape if not isinstance(dim, int)} - seen
-        if value in pending and len(first) < value.rank:
+        left = value.rank - len(first) - _is_checked_by_layers(value, out.context.tree)
+        if value in pending and left:
             _check(out, out.proxy_of(value), out.sizes_of(value))
         seen |= first
+
+
+def _is_checked_by_layers(value: Value, tree: ModuleTree) -> bool:
+    """Whether images of any size go to a convolution, which checks their channels."""
+    if value.rank < 3 or [isinstance(d, int) for d in value.shape[:3]] != [False, True, False]:
+        return False
+    layers = (each.node for each in tree.modules.values() if isinstance(each, Layer))
+    readers = [node for node in layers if node.op is ops.conv and node.inputs[0] is value]
+    return any(node in tree.graph.nodes for node in readers)
 
 
 def _check(out: SourceRecorder, x: Traced, sizes: Sequence[Any]) -> None:

@@ -50,6 +50,9 @@ def outline_of(
         if isinstance(node, ast.Attribute) and ast.unparse(node) in _ACTIVATIONS:
             numbers.append((node, "act"))
             return "act"
+        if isinstance(node, ast.keyword) and node.arg == "is_causal":
+            numbers.append((node.value, node.arg))
+            return node.arg
         if isinstance(node, ast.Call):
             word, part = _SIZED.get(syntax.callee_of(node), ("", slice(0)))
             sized = range(len(node.args))[part]

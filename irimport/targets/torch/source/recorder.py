@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,9 @@ from irimport.targets.torch.traced_sizes import sizes_in
 
 _PAIRS = {"fit_mask": ("query", "mask"), "top_k": ("values", "indices")}
 """The functions whose two results are unpacked, and what those are."""
+
+_INVENTED = re.compile(r"(dim_|unk__|axes_|^[sdu?])\d+$")
+"""The names that exporters give to a size that has none."""
 
 _AXES = {
     2: ("batch", "length"),
@@ -188,7 +192,7 @@ class SourceRecorder(Recorder):
     def shape_of(self, value: Value) -> Any:
         """`sizes_of`. A long shape is a variable, since several tensors may get it."""
         sizes = self.sizes_of(value)
-        if sum(not isinstance(size, int) for size in sizes) < 3:
+        if sum(not isinstance(size, int) for size in sizes) < 3 or len(sizes) < 4:
             return sizes
         if (key := tuple(getattr(size, "node", size) for size in sizes)) not in self._computed:
             self._computed[key] = shape = self.variable("shape", "other_shape")
@@ -278,4 +282,5 @@ class SourceRecorder(Recorder):
 def size_hints(dim: Dim) -> list[str]:
     """What to call a variable that holds `dim`."""
     names = [declared_name(name) for name in dim.symbols] if isinstance(dim, Expr) else []
-    return [*names[: len(names) == 1], "size"]
+    names = [name for name in names[: len(names) == 1] if not _INVENTED.search(name)]
+    return [*names, "size"]

@@ -96,6 +96,8 @@ def name_variables(
                 else hints
             )
             words = _words([_NUMBERED.sub("_", hint).replace("_key_values", "") for hint in own])
+        if not is_model and variable in parameters[1:] and words[0] == "hidden":
+            words = [*words[1:], "hidden"]  # That is the first, or what is made of it.
         # A few numbers are reused. Beyond those the search would take long.
         numbers = itertools.chain(range(2, 10), itertools.count(10 + counts[words[0]]))
         if words[0] != "hidden" and words[0] in _KINDS:
