@@ -103,7 +103,7 @@ class RuleSet:
 
     def _covering(self, domain: str, op_type: str, version: int) -> list[Rule]:
         """The rules for one version, in order. Only the last may be for all nodes."""
-        found = []
+        found: list[Rule] = []
         for rule in self._rules.get((domain, op_type), ()):
             if rule.covers(version) and (not found or found[-1].partial):
                 found.append(rule)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -127,7 +128,10 @@ def read_document(text: str, where: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RuleError(f"{where}: not valid TOML: {error}") from error
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].strip(" \r") if number else ""
+        shown = f" in {quoted(line[:80])}" if line else ""  # Invisible characters are escaped.
+        raise RuleError(f"{where}: not valid TOML: {error}{shown}") from error
 
 
 def rules_in(

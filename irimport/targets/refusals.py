@@ -22,14 +22,16 @@ def note_refusals(before: CoreGraph, after: CoreGraph, target: Target, refusals:
         return
     lacking = {(source, node.op) for node in left for source in node.sources or [None]}
     explained: set[object] = set()
-    lineages: dict[CoreNode, tuple[str, ...]] = {}
+    lineages: dict[CoreNode, tuple[CoreNode, ...]] = {}
     remedies = []
     for whole, parts in _refused_parts(before, target, lineages).items():
         keys = {part: {(source, part.op) for source in whole.sources or [None]} for part in parts}
         if unmatched := [part for part in parts if not lacking.isdisjoint(keys[part])]:
-            _note(whole, unmatched, target, refusals)
+            chains = [lineages.get(part, (part,)) for part in unmatched]
+            between = dict.fromkeys(each for chain in chains for each in chain[1:-1])
+            _note(whole, unmatched, target, refusals, between)
             explained.update(*keys.values())
-            first, *others = (lineages.get(part, (part.op.full_name,)) for part in unmatched)
+            first, *others = ([each.op.full_name for each in chain] for chain in chains)
             remedies.append([op for op in dict.fromkeys(first) if all(op in o for o in others)])
     for node in left:  # A pattern has made it.
         if explained.isdisjoint((source, node.op) for source in node.sources or [None]):
@@ -37,7 +39,7 @@ def note_refusals(before: CoreGraph, after: CoreGraph, target: Target, refusals:
             remedies.append([node.op.full_name])
     advice = [_best_remedy(remedies)]
     if any(node.op is ops.from_dims for node in left):
-        advice.append("from_dims makes a tensor of open sizes: pin them (--dim), and none is left")
+        advice.append("from_dims is needed only while sizes are open: --dim pins them")
     refusals.advice = ". ".join(filter(None, advice))
 
 
@@ -47,26 +49,26 @@ def _best_remedy(remedies: Sequence[Sequence[str]]) -> str:
     Of two that unlock as many, the one that is decomposed into the other comes first.
     """
     counts = collections.Counter(op for each in remedies for op in each)
-    if not counts:
+    if len(remedies) < 2 or not counts:
         return ""
     (best, count), *others = counts.most_common(3)
-    nodes = f"{count} of {len(remedies)} node{'s' * (len(remedies) > 1)}"
+    nodes = f"{count} of {len(remedies)} nodes"
     following = f"; then {_joined(f'{op} ({n})' for op, n in others)}" if others else ""
     return f"The op that would unlock the most is {best}: {nodes}{following}"
 
 
 def _refused_parts(
-    graph: CoreGraph, target: Target, lineages: dict[CoreNode, tuple[str, ...]]
+    graph: CoreGraph, target: Target, lineages: dict[CoreNode, tuple[CoreNode, ...]]
 ) -> Mapping[CoreNode, Sequence[CoreNode]]:
     """For each node, what is rejected of it or of its decomposition, if anything is.
 
-    `lineages` gets, for each part, the ops that it was decomposed from and then its own.
+    `lineages` gets, for each part, the nodes that it was decomposed from and then itself.
     """
     wholes: dict[CoreNode, CoreNode] = {}
-    lower, above = lowering_for(target), list[str]()
+    lower, above = lowering_for(target), list[CoreNode]()
 
     def lower_and_note(node: CoreNode) -> Sequence[Value] | None:
-        above.append(node.op.full_name)
+        above.append(node)
         lineages[node] = tuple(above)
         try:
             return lower(node)
@@ -89,13 +91,21 @@ def _refused_parts(
     return found
 
 
-def _note(whole: CoreNode, parts: Sequence[CoreNode], target: Target, refusals: Refusals) -> None:
+def _note(
+    whole: CoreNode,
+    parts: Sequence[CoreNode],
+    target: Target,
+    refusals: Refusals,
+    between: Iterable[CoreNode] = (),
+) -> None:
     """One refusal for each op that is missing. They share a reason, which a message gives once."""
     source = whole.sources[-1] if whole.sources else SourceNode(whole.label, whole.op_type, "", 1)
     reason = f"the target has no {_described(whole, target)}"
     if whole.op.decompose is not None:
         needed = sorted({_described(part, target) for part in parts})
         reason += f", nor {_joined(needed)}, which would do instead"
+    if near := dict.fromkeys(text for each in between for text in target.objections(each)):
+        reason += f". On the way there, {'; '.join(near)}"
     for name in dict.fromkeys(part.op.full_name for part in parts):
         refusals.add(source, reason, missing_op=name)
 

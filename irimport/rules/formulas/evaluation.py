@@ -261,7 +261,7 @@ def _with_typed_numbers(op: AnyOp, operands: tuple[Any, ...], result: DType | No
         if formal.dtypes and isinstance(operand, int | float | Expr):
             peers = (given.get(formal.name.partition("_")[0]), *operands)
             dtypes = [*(x.dtype for x in peers if isinstance(x, Value)), result, *_USUAL_DTYPES]
-            typed[index] = ops.as_value(operand, next(d for d in dtypes if d in formal.dtypes))  # type: ignore[arg-type]
+            typed[index] = ops.as_value(operand, next(d for d in dtypes if d in formal.dtypes))
     return typed
 
 

@@ -120,7 +120,7 @@ def check_determined(name: str, attributes: Mapping[str, Unknown], forms: Sequen
     """In each form, something gives the attribute `name` its value."""
     unknown = attributes[name]
     if unknown.formula is not None:
-        reached, pending = set(), [name]
+        reached, pending = set[str](), [name]
         while pending:
             formula = attributes[pending.pop()].formula
             found = (names_in(formula) & attributes.keys()) - reached if formula else set()

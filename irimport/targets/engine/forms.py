@@ -167,7 +167,7 @@ class _Expander:
         params: Mapping[str, ast.expr],
         is_root: bool = False,
     ) -> Iterator[_Way]:
-        absent = [(Scalar(ast.Constant(None)), ())]
+        absent: list[_Way] = [(Scalar(ast.Constant(None)), ())]
         choices = [self._operand(op, each, each is operands[-1]) for each in operands]
         choices += [absent for formal in op.inputs[len(operands) :] if not formal.variadic]
         for chosen in itertools.product(*choices):

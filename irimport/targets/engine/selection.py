@@ -96,7 +96,7 @@ class Selector:
 
         def visit(node: CoreNode, new: Rebuilder) -> Sequence[Value] | None:
             best = min(self.choices(node), key=lambda choice: choice.cost, default=None)
-            return best and best.emit(new)
+            return best.emit(new) if best else None
 
         return remove_dead_code(rebuild(graph, visit))
 

@@ -7,12 +7,14 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from irimport import ops
-from irimport.core.constancy import follows_from_weights
+from irimport.core.constancy import follows_from_sizes, follows_from_weights
 from irimport.core.graph import CoreModel, CoreNode, all_nodes
 from irimport.core.op import AnyOp
+from irimport.core.rebuild import rebuild
 from irimport.core.scratch import scratch_builder
 from irimport.ir import DType, Expr
 from irimport.ir.errors import OperandError, UnsupportedError
+from irimport.passes.cleanup.dead_code import remove_dead_code
 from irimport.passes.definition import Pass, with_graph
 from irimport.passes.layout import CHANNELS_LAST
 from irimport.passes.legalization import legalize, store_refused, stored
@@ -39,6 +41,12 @@ _EXPANDING = (ops.dequantize, ops.broadcast, ops.tile)
 
 def _is_constant(node: CoreNode) -> bool:
     return bool(node.outputs) and follows_from_weights(node.outputs[0])
+
+
+def _is_size_check(node: CoreNode) -> bool:
+    """A check that is known to fail is all that is left of an invalid branch."""
+    condition = node.inputs[0] if node.op is ops.check else None
+    return condition is not None and condition.known is None and follows_from_sizes(condition)
 
 
 def _likeness(node: CoreNode) -> Hashable:
@@ -69,6 +77,7 @@ class Engine(Target):
         dtypes: The element types that it has, or None for all.
         rules: As for any target.
         passes: As for any target.
+        check_sizes: Whether a model's checks on its sizes stay. If not, its caller must heed them.
     """
 
     def __init__(
@@ -80,7 +89,9 @@ class Engine(Target):
         dtypes: Collection[DType] | None = None,
         rules: RuleSet | None = None,
         passes: Iterable[PassLike] = (),
+        check_sizes: bool = True,
     ) -> None:
+        self._check_sizes = check_sizes
         self.definitions = {each.op: each for each in definitions}
         self._selector = Selector(definitions, dtypes, core_ops)
         self._dtypes = dtypes
@@ -139,6 +150,8 @@ class Engine(Target):
         """What the ops that come closest to `node` need."""
         if self._is_listed(node):
             return self._own_objections(node)
+        if _is_size_check(node) and not self.takes(node.op):
+            return ["it is on sizes: pin them, or say `check_sizes = false`"]
         return self._selector.objections(node)
 
     def _is_listed(self, node: CoreNode) -> bool:
@@ -187,6 +200,9 @@ class Engine(Target):
 
     def _with_constants_stored(self, model: CoreModel) -> CoreModel:
         """An engine trains nothing, so all that follows from weights is worked out ahead."""
+        if not self._check_sizes and any(map(_is_size_check, all_nodes(model.graph))):
+            unchecked = rebuild(model.graph, lambda node, _: () if _is_size_check(node) else None)
+            model = with_graph(model, remove_dead_code(unchecked))
         nodes = all_nodes(model.graph)
         spared = {node for node in nodes if node.op in self._expanding}
         return with_graph(model, stored(model.graph, nodes, spared))

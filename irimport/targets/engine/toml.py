@@ -30,7 +30,15 @@ from irimport.targets.engine.target import Engine
 
 T = TypeVar("T")
 
-_TOP_KEYS = {"name": str, "dtypes": list, "core_ops": list, "passes": list, "op": dict, **TOP_KEYS}
+_TOP_KEYS = {
+    "name": str,
+    "dtypes": list,
+    "core_ops": list,
+    "passes": list,
+    "check_sizes": bool,
+    "op": dict,
+    **TOP_KEYS,
+}
 _OP_KEYS = {"doc": str, "inputs": list, "attributes": dict, "computes": str, "when": str}
 _ATTRIBUTE_KEYS = {"type": str, "choices": list, "default": object, "value": str}
 _TYPES = {
@@ -38,6 +46,7 @@ _TYPES = {
     for kind, canonical in ANNOTATIONS.values()
     if kind not in (Kind.TYPE, Kind.TENSOR, Kind.GRAPH)
 }
+_HEADER = re.compile(r"""^[ \t]*(?=\[+[\w."' -]+\]+\s*(?:#|$))""", re.MULTILINE)
 _NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -72,6 +81,7 @@ def read_engine(path: Path) -> Engine:
         dtypes=dtypes if "dtypes" in document else None,
         rules=rules_in(document, str(path), own) if document.get("rule") else None,
         passes=passes,
+        check_sizes=document.get("check_sizes", True),
     )
 
 
@@ -80,19 +90,15 @@ def _document(path: Path, text: str) -> dict[str, Any]:
     try:
         return read_document(text, str(path))
     except RuleError as error:
-        line = re.search(r"at line (\d+)", str(error.__cause__))
-        before = "\n".join(text.split("\n")[: int(line[1]) if line else None])
-        *_, table = [
-            "",
-            *re.split(r"^[ \t]*(?=\[+[\w.\"' -]+\]+\s*(?:#|$))", before, flags=re.MULTILINE),
-        ]
-        if line is None or not (op := re.match(r"\[ *op *\. *[\"']?([\w-]+)", table)):
+        problem = str(error).removeprefix(f"{path}: ")
+        if (line := re.search(r"at line (\d+)", problem)) is None:
             raise
-        keys = re.findall(r"^[ \t]*([\w.-]+)[ \t]*=", table, re.MULTILINE)
+        table = _HEADER.split("\n".join(text.split("\n")[: int(line[1])]))[-1]
+        if (op := re.match(r"""\[ *op *\. *["']?([\w-]+)""", table)) is None:
+            raise
+        keys = re.findall(r"^[ \t]*([\w.-]+)\s*=", table, re.MULTILINE)
         subject = ", key ".join([f"op {op[1]}", *keys[-1:]])
-        raise RuleError(
-            f"{path}:{line[1]}: {subject}: not valid TOML: {error.__cause__}"
-        ) from error
+        raise RuleError(f"{path}:{line[1]}: {subject}: {problem}") from error
 
 
 @attrs.frozen

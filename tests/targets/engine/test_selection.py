@@ -252,6 +252,28 @@ def test_structure_is_refused_unless_it_is_listed(engine):
     assert irimport.build(model, target)(np.True_, [-1, 2]).tolist() == [0, 2]
 
 
+def test_a_check_on_sizes_is_dropped_only_if_the_file_says_so(engine):
+    rules = irimport.RuleSet()
+
+    @rules.lower("com.acme::Pair")
+    def pair(x):
+        irimport.ops.require_equal(x.shape[0], 2, "needs two")
+        return irimport.ops.relu(x)
+
+    model = parse("g (float[n] x) => (y) { y = com.acme.Pair (x) }", com_acme=1)
+    text = '[op.Relu]\ncomputes = "relu"'
+    with pytest.raises(UnsupportedError, match="check_sizes = false"):
+        irimport.convert(model, engine(text), rules=rules)
+    unchecked = irimport.convert(model, engine("check_sizes = false\n" + text), rules=rules)
+    assert names(unchecked.graph.nodes) == ["Relu"]
+
+
+def test_a_near_miss_inside_a_decomposition_is_told(engine):
+    model = parse("g (float[1, 2, 3, 4] x) => (y) { y = Attention (x, x, x) }", opset=23)
+    with pytest.raises(UnsupportedError, match="On the way there, Softmax needs axis=1, not 3"):
+        irimport.convert(model, engine(op("Softmax", "x", "softmax(x, axis=1)")))
+
+
 def test_the_types_of_the_engine_hold_for_every_op(engine):
     target = engine('dtypes = ["float32"]\n[op.Add]\ncomputes = "add"')
     with pytest.raises(UnsupportedError, match="Add needs int32 to be among the dtypes"):

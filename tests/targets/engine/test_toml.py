@@ -70,6 +70,7 @@ def fault(tmp_path, text):
         ('name = "acme"', 'passes = ["fold"]', ':1: key passes: there is no pass "fold"'),
         ('name = "acme"', 'core_ops = ["iff"]', ':1: key core_ops: there is no core op "iff"'),
         ("[op.Relu]", "[ops.Relu]", ':3: key ops: unknown key "ops"; did you mean op?'),
+        ('= "relu"', '=\xa0"relu"', ":4: op Relu, key computes: not valid TOML"),
         ('"relu"', "relu", ":4: op Relu, key computes: not valid TOML"),
     ],
 )
