@@ -18,6 +18,7 @@ from irimport.modules.tree import Layer, Path, is_index, prefixes
 
 _KIND = re.compile(r"_?(weights?|bias|kernel|gamma|beta)$")
 _CALL_NUMBER = re.compile(r"_\d+$")
+_COUNTER = "num_batches_tracked"
 _STEMS = {"channel_prelu": "prelu", "block_quantized_linear": "block_linear"}
 
 
@@ -28,6 +29,8 @@ def common(paths: Iterable[Path]) -> Path:
 
 class Placement:
     """Gives the nodes of a graph their paths. `held` has the weights of those that may be layers.
+
+    The `unread` tensors of the checkpoint get their keys too.
 
     Attributes:
         nodes: The module whose code each node is part of, or the layer that it is.
@@ -41,11 +44,13 @@ class Placement:
         graph: CoreGraph,
         held: Mapping[CoreNode, Mapping[str, Value]],
         reserved: Container[str],
+        unread: Sequence[Value] = (),
     ) -> None:
         self.class_names: dict[Path, str] = {}
         self.layers: dict[CoreNode, Layer] = {}
         self.weights: dict[Value, list[Path]] = collections.defaultdict(list)
         self._graph, self._reserved = graph, reserved
+        self._stored = [value for value in (*graph.initializers, *unread) if value.in_checkpoint]
         self._word = functools.cache(self._attribute)
         self._prefixed: dict[str, Path] = {}
         self._names: dict[Path, Names] = collections.defaultdict(lambda: Names(reserved))
@@ -140,10 +145,8 @@ class Placement:
                 own, uses[weights["bias"]] = [], uses[weights["bias"]] + 1
             named = [self._key(weight)[:-1] for weight in own]
             wishes[first] = scope if scope in named else next(filter(None, named), scope)
-        loose = [
-            value for value in self._graph.initializers if value.in_checkpoint and not uses[value]
-        ]
-        owners = [self._key(weight)[:-1] for weight in loose]
+        loose = (self._key(weight) for weight in self._stored if not uses[weight])
+        owners = [key[:-1] for key in loose if key[-1:] != (_COUNTER,)]
         claims = collections.Counter(
             p for path in (*wishes.values(), *owners) for p in prefixes(path)
         )
@@ -179,7 +182,8 @@ class Placement:
         for node, path in self.nodes.items():
             for value in filter(None, node.dependencies):
                 readers[value].append(self._outside(path))
-        weights = [value for value in self._graph.initializers if value.in_checkpoint]
+        counting = {layer.path for layer in self.layers.values() if "running_mean" in layer.weights}
+        weights = self._stored
         owners = (self._key(weight)[:-1] for weight in weights)
         taken = {p for path in (*self.nodes.values(), *owners) for p in prefixes(path)}
         taken.update(path for paths in self.weights.values() for path in paths)
@@ -192,12 +196,18 @@ class Placement:
                 self._names[owner].claim(word)
         for weight in sorted(weights, key=lambda weight: not weight.provenance.verbatim):
             key = self._key(weight)
+            if key[-1:] == (_COUNTER,) and key[:-1] in counting:
+                self.weights[weight].append(key)
+                continue
             if weight in self.weights:
                 is_lost = weight.provenance.verbatim and key not in taken
                 if not is_lost or self._outside(key) != key:
                     continue
             fallback = "weight" if weight.role is Role.PARAMETER else "table"
-            path = key or (*common(readers[weight]), hints.get(weight, fallback))
+            home = common(readers[weight])
+            while home and names[home] and all(map(is_index, names[home])):
+                home = home[:-1]  # A list holds nothing but its items.
+            path = key or (*home, hints.get(weight, fallback))
             # The checkpoint's own key would let it be loaded in place of what it was made from.
             leaf = f"folded_{path[-1]}" if weight.provenance.folding else path[-1]
             self.weights[weight].append(self._fresh(self._outside(path[:-1]), leaf))

@@ -44,7 +44,8 @@ class Architecture:
         def forward(*tensors):
             result = self.call(inner, dict(zip(self.inputs, tensors, strict=True)))
             if isinstance(result, Mapping):
-                return tuple(result[name] for name in self.outputs)
+                names = self.outputs if self.outputs[0] in result else result
+                return tuple(result[name] for name in names)
             return result if isinstance(result, tuple) else (result,)
 
         module.forward = forward
@@ -466,12 +467,12 @@ ARCHITECTURES = {
             "timestep": _STEPS,
             "encoder_hidden_states": (torch.randn, "batch", "length", 24),
         },
-        ("sample",),
+        ("noise",),
     ),
     "vae": Architecture(
         _diffusers("AutoencoderKL", block_out_channels=(16,), norm_num_groups=4),
         {"sample": (torch.randn, "batch", 3, 8, 8)},
-        ("sample",),
+        ("decoded",),
     ),
     "gru": Architecture(lambda: Tagger(nn.GRU, 3, 1), {"input_ids": _IDS}),
     "lstm": Architecture(lambda: Tagger(nn.LSTM, 2, 2), {"input_ids": _IDS}),

@@ -24,6 +24,11 @@ NAMES = (
     *("segformer", "siglip", "swin", "vit", "dit", "unet2d_condition", "vae"),
     *("gru", "nn_transformer", "unet"),
 )
+FOLDED = (
+    *("gemma2", "whisper", "encodec", "hubert", "vits", "wav2vec2", "beit", "detr", "dinov2"),
+    *("mobilenet_v2", "resnet", "rt_detr", "segformer", "siglip", "swin", "yolo"),
+)
+"""The exporter has folded some of their weights, so the file cannot give the `state_dict` back."""
 ZOO = [
     pytest.param(name, marks=pytest.mark.slow if name in SAMPLE else pytest.mark.exhaustive)
     for name in NAMES

@@ -12,8 +12,9 @@ from torch import nn
 
 from irimport.ir.quotes import listed
 from irimport.targets.torch.checkpoints.forms import is_equal
+from irimport.targets.torch.checkpoints.matching import State, entries_in
 from irimport.targets.torch.checkpoints.migration import migrated, spread
-from irimport.targets.torch.checkpoints.recognition import State, is_released, with_expected_keys
+from irimport.targets.torch.checkpoints.recognition import is_released
 from irimport.targets.torch.checkpoints.tables import Table
 
 _VERSION = 2
@@ -41,9 +42,9 @@ class Migrating(nn.Module):  # type: ignore[misc]
             own = self.state_dict(keep_vars=True)
             loaded = dict(given)
             if metadata.get("version") != _VERSION:
-                expected = with_expected_keys(table["released"], given, table["entries"])
-                if is_released(table, expected, own):
-                    loaded = migrated(table, expected, own)
+                old = entries_in(table["released"], given, table["entries"])
+                if is_released(table, old, given, own):
+                    loaded = migrated(table, old, given, own)
             if added := [*_add_weights(self, table, loaded), *_untie(self, loaded, own)]:
                 warnings.warn(
                     f"this state_dict has trained {listed(added)}, which the module had as "

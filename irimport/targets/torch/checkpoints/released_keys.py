@@ -16,7 +16,11 @@ from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
 from irimport.core.roles import operand_names
 from irimport.ir import Role, Scope
 from irimport.modules.tree import Path, is_index, prefixes
-from irimport.targets.torch.checkpoints.released_layers import released_graph, released_layers
+from irimport.targets.torch.checkpoints.released_layers import (
+    released_graph,
+    released_layers,
+    released_weights,
+)
 
 _TAKEN = frozenset([*dir(nn.Module), "training", "expect"])
 _MAX_DEPTH = 32
@@ -35,12 +39,14 @@ class ReleasedKeys:
     Attributes:
         weights: The weight of each key.
         layers: The weights of each node that was a layer, by name.
+        named: The key that a weight of the converted graph had outside layers, if it had a name.
         unnamed: The keys of the weights outside layers that had no name, in running order. They
             depended on the calls around them, so a saved one may differ.
     """
 
     weights: Mapping[str, Value]
     layers: Mapping[CoreNode, Mapping[str, Value]]
+    named: Mapping[Value, str]
     unnamed: Sequence[str]
 
 
@@ -56,10 +62,7 @@ def released_keys(converted: CoreGraph) -> ReleasedKeys:
     }
     hints, unnamed = operand_names(graph), []
     for weight, readers in places.loose.items():
-        name = weight.provenance.key
-        path = places.dotted(name)
-        if not path and name.isidentifier() and not re.fullmatch(r"val_\d+", name):
-            path = (name,)
+        path = places.named(weight.provenance.key)
         is_unnamed = not path
         if is_unnamed:
             leaf = hints.get(weight, "weight" if weight.role is Role.PARAMETER else "table")
@@ -67,7 +70,9 @@ def released_keys(converted: CoreGraph) -> ReleasedKeys:
         key = ".".join(places.free(places.outside_layers(path[:-1]), path[-1]))
         weights[key] = weight
         unnamed += [key] * is_unnamed
-    return ReleasedKeys(weights, layers, unnamed)
+    paths = {value: places.named(value.name) for value in released_weights(converted).values()}
+    named = {value: ".".join(path) for value, path in paths.items() if path}
+    return ReleasedKeys(weights, layers, named, unnamed)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -104,7 +109,7 @@ class _Places:
         self.loose: dict[Value, list[CoreNode]] = {}
         for node in nodes:
             for value in node.dependencies:
-                if value and value.is_weight and value not in held:
+                if value and value.is_weight and value.provenance.key and value not in held:
                     self.loose.setdefault(value, []).append(node)
         self._complete_scopes()
         self._place_layers()
@@ -116,6 +121,11 @@ class _Places:
             return ()
         first, *rest = map(_attribute, [*owner[:_MAX_DEPTH], leaf])
         return (*self._prefixed.get(first, (first,)), *rest)
+
+    def named(self, name: str) -> Path:
+        """Where a weight outside layers lay by its name, if that told."""
+        is_word = name.isidentifier() and not re.fullmatch(r"val_\d+", name)
+        return (name,) if is_word else self.dotted(name)
 
     def _names(self, node: CoreNode) -> list[str]:
         return [

@@ -5,15 +5,18 @@ That release trained every float tensor but tables, and told nothing by a weight
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from irimport import ops
 from irimport.core.builder import stored
-from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes
+from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes, all_uses
 from irimport.core.roles import read_as_tables
 from irimport.ir import Provenance, Role
 from irimport.modules.layers import NORMS, OWN_AFFINE, held_operands, own_affine, with_layer_ops
+from irimport.modules.modes import active_batch_norm
 from irimport.modules.weights import replaced
 from irimport.passes.fusion.images import node_of
 from irimport.passes.fusion.linear import BIASED, biased
@@ -26,7 +29,14 @@ _TABLE = re.compile(r"(.*[._/])?((cos|sin)_cached?(_\w+)?|inv_freq)")
 def released_weights(graph: CoreGraph) -> Mapping[Value, Value]:
     """For each value that was a weight, the one that it was: equal ones were merged."""
     firsts: dict[int, Value] = {}
-    weights = [value for value in graph.initializers if value.is_weight and value.shape]
+    uses = collections.Counter(all_uses(graph))
+    for node in all_nodes(graph):  # In training mode, the running statistics were dropped.
+        uses.subtract(
+            node.inputs[3:] if node.op in (ops.batch_norm_training, active_batch_norm) else ()
+        )
+    weights = [
+        value for value in graph.initializers if value.is_weight and value.shape and uses[value]
+    ]
     for value in sorted(weights, key=lambda v: v.name != getattr(v.initializer, "name", "")):
         firsts.setdefault(id(value.initializer), value)
     return {value: firsts[id(value.initializer)] for value in weights}
@@ -64,9 +74,17 @@ def released_layers(graph: CoreGraph) -> dict[CoreNode, Mapping[str, Value]]:
     layers: dict[CoreNode, Mapping[str, Value]] = {}
     for node in all_nodes(graph):
         held = {} if node.op is ops.dropout_training else held_operands(node)
+        if held and node.op is ops.conv_transpose and not _crops_itself(**node.params):
+            held = {"weight": held["weight"]}  # The bias was added to what was left.
         if held is not None and _was_layer(node, held):
             layers[node] = held
     return layers
+
+
+def _crops_itself(before: Any, after: Any, strides: Any, **_: Any) -> bool:
+    rows = list(zip(before, after, strides, strict=True))
+    is_fixed = all(isinstance(amount, int) for amount in (*before, *after))
+    return is_fixed and all(low >= 0 and 0 <= low - high < stride for low, high, stride in rows)
 
 
 def _was_layer(node: CoreNode, held: Mapping[str, Value]) -> bool:

@@ -28,11 +28,13 @@ class Released(TypedDict):
 
     Attributes:
         unnamed: See `ReleasedKeys`.
+        names: For a tensor of the file whose name was a key, that key.
         derived: What it may call the tables that were worked out, and were never trained.
     """
 
     entries: Entries
     unnamed: list[str]
+    names: dict[Form, str]
     derived: list[str]
 
 
@@ -42,14 +44,14 @@ class Table(TypedDict):
     Attributes:
         constants: The buffers outside the `state_dict` that were in it.
         norms: For a layer whose constant ones or zeros were weights: their forms, by name.
-        placeless: What an old key has to hold, since the module has nothing for it.
+        placeless: What the tensor of a form has to be, since the module has nothing for it.
     """
 
     released: Released
     entries: Entries
     constants: Entries
     norms: dict[str, dict[str, Form]]
-    placeless: dict[str, torch.Tensor]
+    placeless: dict[Form, torch.Tensor]
 
 
 def _entries(weights: Mapping[str, Value], forms: Forms) -> Entries:
@@ -62,7 +64,8 @@ def released_tree(graph: CoreGraph, keys: ReleasedKeys, forms: Forms) -> Release
     tables = [value for value in graph.initializers if not value.is_weight]
     derived = {"table", "mask", *(word for v in tables for word in (hints.get(v), v.name) if word)}
     entries = _entries(keys.weights, forms)
-    return {"entries": entries, "unnamed": list(keys.unnamed), "derived": sorted(derived)}
+    names = {forms(value): key for value, key in keys.named.items()}
+    return Released(entries=entries, unnamed=[*keys.unnamed], names=names, derived=sorted(derived))
 
 
 def tree_table(graph: CoreGraph, tree: ModuleTree, buffers: Mapping[Value, Sequence[str]]) -> Table:
@@ -90,9 +93,11 @@ def tree_table(graph: CoreGraph, tree: ModuleTree, buffers: Mapping[Value, Seque
 def flat_table(graph: CoreGraph, paths: Mapping[Value, str]) -> Table:
     """For a flat module, whose stored values lie at `paths`."""
     forms, merged = Forms(), released_weights(graph)
-    old = {paths[value]: value for value in merged.values()}
+    old = {paths[value]: value for value, first in merged.items() if value is first}
+    # Weights of one name got numbers, which depended on the other values of that name.
+    numbered = [key for key in old if key.rpartition(".")[2].isdigit()]
     return _table(
-        {"entries": _entries(old, forms), "unnamed": [], "derived": []},
+        Released(entries=_entries(old, forms), unnamed=numbered, names={}, derived=[]),
         old,
         _entries({path: value for value, path in paths.items() if value.in_checkpoint}, forms),
         _entries({paths[value]: value for value in merged if not value.in_checkpoint}, forms),
@@ -111,7 +116,7 @@ def _table(
     held += [form for each in norms.values() for form in each.values()]
     placed = {leaf for form in held for leaf in leaves_of(form)}
     placeless = {
-        key: copy_of(weights[key])
+        form: copy_of(weights[key])
         for key, (form, _) in released["entries"].items()
         if weights[key].role is Role.PARAMETER and not placed.issuperset(leaves_of(form))
     }

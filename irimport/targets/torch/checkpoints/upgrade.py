@@ -12,8 +12,8 @@ from irimport.ir.quotes import listed
 from irimport.modules.weights import replaced
 from irimport.passes.definition import with_graph
 from irimport.targets.torch.checkpoints.forms import Forms, is_equal
+from irimport.targets.torch.checkpoints.matching import State, absent, entries_in, is_derived
 from irimport.targets.torch.checkpoints.migration import tensors_in
-from irimport.targets.torch.checkpoints.recognition import State, is_derived, with_expected_keys
 from irimport.targets.torch.checkpoints.released_keys import released_keys
 from irimport.targets.torch.checkpoints.tables import released_tree
 from irimport.targets.torch.tensors import copy_of, to_numpy
@@ -25,17 +25,16 @@ def with_released_state(model: CoreModel, state: State) -> CoreModel:
         state = {k.removeprefix("model."): t for k, t in state.items() if k.startswith("model.")}
     graph, forms = model.graph, Forms()
     released = released_tree(graph, released_keys(graph), forms)
-    entries, given = released["entries"], with_expected_keys(released, state, {})
-    found = {entries[key] for key in entries.keys() & given.keys()}
-    spare = (key for key in given if key not in entries)
+    entries = entries_in(released, state, {})
+    spare = (key for key in state if key not in entries)
     problems = {
-        "missing": [key for key, entry in entries.items() if entry not in found],
-        "unexpected": [key for key in spare if not is_derived(released, key, given[key])],
-        "of another shape": [k for k in entries if k in given and given[k].shape != entries[k][1]],
+        "missing": absent(entries, state),
+        "unexpected": [key for key in spare if not is_derived(released, key, state[key])],
+        "of another shape": [k for k in entries if k in state and state[k].shape != entries[k][1]],
     }
     if reasons := "; ".join(f"{kind}: {listed(keys)}" for kind, keys in problems.items() if keys):
         raise InputError(f"this is not what an earlier release saved of this model. Keys {reasons}")
-    tensors, weights = tensors_in(released, given), {}
+    tensors, weights = tensors_in(entries, state), {}
     for value in graph.initializers:
         before = copy_of(value) if value.is_weight else None
         after = None if before is None else tensors.get(forms(value), before)

@@ -24,10 +24,8 @@ class TreeTarget(TorchTarget):
 
     def code(self, model: CoreModel) -> GeneratedCode:
         """The code and the tensors of a model whose nodes are all accepted."""
-        return self._code(with_graph(model, prepared(model.graph)))
-
-    def _code(self, ready: CoreModel) -> GeneratedCode:
-        return generated_code(ready, self, followed_types(ready.graph))
+        ready = with_graph(model, prepared(model.graph))
+        return generated_code(ready, self, followed_types(ready.graph), packs=True)
 
     def report(self, model: CoreModel) -> WeightReport:
         """What becomes of the weights of such a model."""
@@ -36,7 +34,8 @@ class TreeTarget(TorchTarget):
     def build(self, model: CoreModel) -> Callable[..., Any]:
         """The model as a tree of `torch.nn` modules."""
         ready = with_graph(model, prepared(model.graph))
-        module = instance_of(code := self._code(ready))
+        code = generated_code(ready, self, followed_types(ready.graph))
+        module = instance_of(code)
         module._migrate_with(tree_table(model.graph, code.tree, code.buffers))
         module.expect(ready.graph)
         return module  # type: ignore[no-any-return]
