@@ -92,6 +92,11 @@ def block_of(indices: Value, length: Dim, *, may_repeat: bool = False) -> Block 
     return Block(height, width, rows, found.offset, count, stays)
 
 
+def is_progression(value: Value) -> bool:
+    """Whether `value` provably is one."""
+    return _Prover().of(value) is not None
+
+
 def difference(x: Value, y: Value, shape: Sequence[Dim]) -> Progression | None:
     """`x - y`, of `shape`."""
     prover = _Prover()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from irimport import ops
 from irimport.core.graph import Value
-from irimport.core.progressions import Block, block_of, difference, sliced_operand
+from irimport.core.progressions import Block, block_of, difference, is_progression, sliced_operand
 from irimport.core.views import viewed
 from irimport.ir import DType, dims
 from irimport.passes.rewrite.expressions import any_call, call, var
@@ -35,7 +35,8 @@ def gathered_block(x: Value, indices: Value, axis: int) -> Block | None:
         return block
     is_computed = indices.rank > 0 and not _is_stored(indices)
     fits = block.stays_in_rows and (block.start == 0 or block.fits_width)
-    return block if is_computed and fits else None
+    # A slice of other indices would only hide them from the gather that they are for.
+    return block if is_computed and fits and not is_progression(x) else None
 
 
 def scattered_block(x: Value, indices: Value) -> Block | None:

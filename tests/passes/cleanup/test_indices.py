@@ -61,6 +61,13 @@ def lookup_by_axis(mask, tokens):
     return ops.gather(ops.reshape(mask, shape=[mask.size]), indices, axis=0)
 
 
+def lookup_unstacked(mask, tokens):
+    """As PyTorch's `index` is imported."""
+    rows = ops.gather(ops.iota(size=mask.shape[0]) * mask.shape[1], column(tokens.shape[0]), axis=0)
+    places = ops.gather(ops.iota(size=mask.shape[1]), ops.iota(size=tokens.shape[1]), axis=0)
+    return ops.gather(ops.reshape(mask, shape=[mask.size]), rows + places, axis=0)
+
+
 @pytest.mark.parametrize("lookup", [flat_lookup, lookup_by_axis])
 @pytest.mark.parametrize(
     ("tokens", "left"),
@@ -72,6 +79,10 @@ def lookup_by_axis(mask, tokens):
 )
 def test_a_mask_is_sliced_and_fails_where_it_did(lookup, tokens, left):
     assert compared(lookup, (A, B), tokens) == (left, [])
+
+
+def test_indices_that_are_looked_up_apart():
+    assert compared(lookup_unstacked, (A, B), (C, B))[0] == ["strided_slice", "reshape"]
 
 
 def test_indices_that_may_run_into_the_next_row_stay():

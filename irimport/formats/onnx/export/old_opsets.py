@@ -27,7 +27,7 @@ Adapter: TypeAlias = Callable[[Emitter, Call], Call | Term]
 
 def _as_attribute(name: str, out: Emitter, call: Call) -> Call:  # noqa: ARG001
     x, *listed = call.inputs
-    given = {name: each.initializer.numpy().tolist() for each in listed}
+    given = {name: listed[0].initializer.numpy().tolist()} if listed else {}
     return call._replace(inputs=[x], attributes={**call.attributes, **given})
 
 
