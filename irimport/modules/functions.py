@@ -13,6 +13,7 @@ from irimport.ir.types import map_dims
 from irimport.modules.loops import Roller, is_comparable
 from irimport.modules.placement import Placement
 from irimport.modules.schedule import Unit, schedule
+from irimport.modules.series import series_in
 from irimport.modules.signatures import grouped, main_first, passed_sizes, without_spare
 from irimport.modules.tree import (
     Argument,
@@ -54,6 +55,7 @@ class Functions:
     Attributes:
         forwards: The function at each path that has one.
         chains: The lists among those.
+        series: The inputs and outputs of the model that functions pass on as lists.
     """
 
     def __init__(
@@ -63,6 +65,8 @@ class Functions:
         self._placement = placement
         self._roller = Roller(lists, self.forwards)
         self.chains = self._roller.chains
+        self.series = series_in(graph, placement.nodes, lists)
+        self._results = set(graph.outputs)
         self._bodies: dict[Path, Sequence[CoreNode]] = {}
         self._binders = {name: v for v in all_values(graph) for name, _ in v.binds}
         self._reads = {node: self._read_by(node) for node in all_nodes(graph)}
@@ -155,13 +159,15 @@ class Functions:
                 pairs = zip(form.values, other.values, strict=True)
                 wanted.update(own for own, theirs in pairs if theirs in leaving)
         outputs = [value for node in nodes for value in node.outputs if value in wanted]
-        if [value.type for value in outputs].count(outputs and outputs[-1].type) == 1:
-            outputs.insert(0, outputs.pop())  # The main result is made last.
+        inner = [value for value in outputs if value not in self._results] or outputs
+        if inner and [value.type for value in inner].count(inner[-1].type) == 1:
+            inner = inner[-1:]  # The main result is made last.
+        outputs = list(dict.fromkeys([*inner, *outputs]))
         steps = self._steps(path, nodes, outputs)
         inputs = [value for value in self._free(nodes) if not self._is_at_hand(value, path)]
         read = {value for node in nodes for value in node.dependencies}
         inputs = main_first(without_spare(inputs, read, steps), steps, outputs)
-        taken, given = grouped(inputs, outputs, steps)
+        taken, given = grouped(inputs, outputs, steps, self.series)
         self.forwards[path] = Function(taken, steps, given, passed_sizes(inputs, steps))
 
     def _is_at_hand(self, value: Value, path: Path) -> bool:

@@ -122,12 +122,14 @@ class Roller:
             # The last of them may differ in how it is connected.
             for count in range(len(iterations), max(len(iterations) - 2, 2 - stride), -1):
                 loop = _as_loop(iterations[:count], uses)
-                if loop and (count > 2 or all(map(self._is_whole, loop.callees.values()))):
+                if loop and (count > 2 or self._is_worth_two(loop)):
                     return start, loop
         return None
 
-    def _is_whole(self, callees: Sequence[Path]) -> bool:
-        return self._lists[callees[0][:-1]] == list(range(len(callees)))
+    def _is_worth_two(self, loop: Repeat) -> bool:
+        """Whether two iterations are all of their lists, and do not only collect their results."""
+        is_whole = all(self._lists[paths[0][:-1]] == [0, 1] for paths in loop.callees.values())
+        return is_whole and (bool(loop.items) or not loop.collected)
 
     def _outline(self, steps: Sequence[Step], iteration: int) -> list[Hashable] | None:
         """What like iterations have in common: all but their values and their callees."""

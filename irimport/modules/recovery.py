@@ -62,7 +62,7 @@ def module_tree(
         return modules[path]
 
     module_at(())
-    return ModuleTree(graph, modules, lists, dict(placement.weights))
+    return ModuleTree(graph, modules, lists, dict(placement.weights), functions.series)
 
 
 def _candidates(

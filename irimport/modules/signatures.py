@@ -109,11 +109,15 @@ def _arguments(step: Step) -> Sequence[Argument]:
 
 
 def grouped(
-    inputs: Sequence[Value], outputs: Sequence[Value], steps: Sequence[Step]
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    steps: Sequence[Step],
+    series: Sequence[Argument],
 ) -> tuple[list[Argument], list[Argument]]:
-    """`inputs` and `outputs`, with a list in place of the values that `steps` have in one."""
+    """`inputs` and `outputs`, with a list for each of `series` and each that `steps` have."""
     taken = (step.items if isinstance(step, Repeat) else _arguments(step) for step in steps)
-    return list(_as_lists(inputs, taken)), list(_as_lists(outputs, map(results_of, steps)))
+    given = map(results_of, steps)
+    return list(_as_lists(inputs, [series, *taken])), list(_as_lists(outputs, [series, *given]))
 
 
 def _as_lists(values: Sequence[Value], seen: Iterable[Sequence[Argument]]) -> Iterator[Argument]:

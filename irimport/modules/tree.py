@@ -128,12 +128,14 @@ class ModuleTree:
         graph: The graph whose nodes and values the functions hold.
         lists: For each module that is a list, its indices. A few may be missing.
         paths: Where each weight lies. One that has several paths is tied.
+        series: Inputs or outputs of the model that come one for each item of a list.
     """
 
     graph: CoreGraph
     modules: Mapping[Path, Module | Layer]
     lists: Mapping[Path, Sequence[int]]
     paths: Mapping[Value, Sequence[Path]]
+    series: Sequence[tuple[Value, ...]] = ()
 
     def __getitem__(self, path: Path) -> Module | Layer:
         return self.modules[path]

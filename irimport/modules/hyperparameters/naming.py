@@ -133,7 +133,10 @@ class Hyperparameters:
         counts = [shapes.resolved(query[1]) for query in queries]
         # Where groups of heads are written out, the count of the keys is a factor of the other.
         factors = {
-            name for dim in counts if not shapes.is_free(dim) for name in shapes.symbols(dim)
+            name
+            for dim in counts
+            if len(terms_of(dim)) == 1 and not shapes.is_free(dim)
+            for name in shapes.symbols(dim)
         }
         self._name(
             [*keys, *(d for d in counts if factors.issuperset(shapes.symbols(d)))], "kv_heads"

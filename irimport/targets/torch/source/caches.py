@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
 from irimport.core.graph import Value
-from irimport.modules import Call, Function, Repeat
-from irimport.modules.signatures import results_of
-from irimport.modules.tree import Argument
+from irimport.modules import ModuleTree
 from irimport.targets.torch.source import syntax
 
 _LEAST_VALUES = 4
@@ -19,46 +17,41 @@ _LEAST_VALUES = 4
 
 @attrs.frozen
 class Cache:
-    """Consecutive inputs or outputs from `start` on, in which the items of `lists` take turns."""
+    """Consecutive inputs or outputs from `start` on, which are the items of `lists`.
+
+    Attributes:
+        take_turns: Whether one item of each list comes at a time, and not one list after another.
+    """
 
     start: int
     lists: Sequence[tuple[Value, ...]]
+    take_turns: bool
 
     @property
-    def values(self) -> list[Value]:
+    def values(self) -> tuple[Value, ...]:
         """All of them, in the model's order."""
-        return list(itertools.chain(*zip(*self.lists, strict=True)))
+        return tuple(
+            itertools.chain(*zip(*self.lists, strict=False) if self.take_turns else self.lists)
+        )
 
     @property
     def end(self) -> int:
         """The position after the last."""
         return self.start + len(self.values)
 
-
-def taken_cache(function: Function) -> Cache | None:
-    """That among the inputs of the model's function."""
-    steps = (step for step in function.steps if isinstance(step, Call | Repeat))
-    lists = (step.inputs if isinstance(step, Call) else step.items for step in steps)
-    return _cache_in(function.inputs, itertools.chain(*lists))
-
-
-def given_cache(function: Function) -> Cache | None:
-    """That among its outputs."""
-    return _cache_in(function.outputs, itertools.chain(*map(results_of, function.steps)))
+    def starred(self, lists: Sequence[ast.expr]) -> list[ast.Starred]:
+        """The items of a tuple for them, given the code of each list."""
+        if self.take_turns:
+            return [ast.Starred(syntax.call("sum", syntax.call("zip", *lists, strict=True), ()))]
+        return [ast.Starred(each) for each in lists]
 
 
-def _cache_in(ends: Sequence[Argument], arguments: Iterable[Argument]) -> Cache | None:
-    lists = {each for each in arguments if isinstance(each, tuple) and set(ends).issuperset(each)}
-    if len(set(map(len, lists))) != 1:
-        return None
-    ordered = sorted(lists, key=lambda each: ends.index(each[0]))
-    cache = Cache(ends.index(ordered[0][0]), ordered)
-    fits = list(ends[cache.start : cache.end]) == cache.values
-    return cache if fits and len(cache.values) >= _LEAST_VALUES else None
-
-
-def in_turns(lists: Sequence[ast.expr]) -> ast.Starred:
-    """The items of `lists` as items of a tuple, one of each at a time."""
-    if not lists[1:]:
-        return ast.Starred(lists[0])
-    return ast.Starred(syntax.call("sum", syntax.call("zip", *lists, strict=True), ()))
+def cache_among(ends: Sequence[Value], tree: ModuleTree) -> Cache | None:
+    """That among the inputs or the outputs of a model, if its tensors lie together."""
+    lists = [each for each in tree.series if set(ends).issuperset(each)]
+    count = sum(map(len, lists))
+    for take_turns in (False, True) if count >= _LEAST_VALUES else ():
+        cache = Cache(ends.index(lists[0][0]), lists, take_turns)
+        if tuple(ends[cache.start : cache.start + count]) == cache.values:
+            return cache
+    return None

@@ -52,6 +52,8 @@ def _apart(group: Sequence[Class], name: str, level: int = 0) -> dict[Class, str
         return dict.fromkeys(group, name)
     words = {class_: list(tests[level](class_)) for class_ in group}
     common = set.intersection(*map(set, words.values()))
+    if tests[level] in (_kinds, _parts):  # These say little, so the commonest class goes without.
+        words[max(group, key=_frequency)] = []
     parts: dict[str, list[Class]] = collections.defaultdict(list)
     for class_, own in words.items():
         telling = (_joined(word, name) for word in own if word not in common)
@@ -100,6 +102,10 @@ def _kinds(class_: Class) -> list[str]:
     made = (each.callee for entry in class_.first.entries for each in entry.made.walk())
     names = [callee for callee in made if isinstance(callee, str)]
     return [word for name in names for part, word in _KINDS.items() if part in name]
+
+
+def _frequency(class_: Class) -> int:
+    return sum(1 + 2 * member.instance.is_repeated for member in class_.members)
 
 
 def _towers(class_: Class) -> Iterable[str]:

@@ -123,7 +123,10 @@ def _switch(
     for _, values in ends:
         pairs = ((c, zip(values, c[1], strict=True)) for c in whole)
         found += [c for c, rows in pairs if all(a is ABSENT or a == b for a, b in rows)][:1]
-    if len(ends) != 2 or len(found) != 2:
+    strides = {
+        n for entry in own for word, row in _columns(class_, entry) if word == "stride" for n in row
+    }
+    if len(ends) != 2 or len(found) != 2 or strides - {1, ABSENT}:
         return []
     rows = zip(found[0][1], found[1][1], strict=True)
     differs = [sizes.number(a) != sizes.number(b) for a, b in rows]

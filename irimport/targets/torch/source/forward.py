@@ -22,7 +22,7 @@ from irimport.targets.torch.aliases import owning_memory
 from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
 from irimport.targets.torch.recorder import Traced, call
 from irimport.targets.torch.source import syntax
-from irimport.targets.torch.source.caches import Cache, given_cache, in_turns, taken_cache
+from irimport.targets.torch.source.caches import Cache, cache_among
 from irimport.targets.torch.source.code import Code
 from irimport.targets.torch.source.hints import result_word
 from irimport.targets.torch.source.idioms import idiom
@@ -72,7 +72,7 @@ class Forward:
 
     def _take_cache(self, cache: Cache, later: Sequence[Value]) -> dict[Any, Traced]:
         """A starred parameter for `cache` and the `later` inputs. Returns the lists in it."""
-        out, values = self._out, tuple(cache.values)
+        out, values = self._out, cache.values
         word = os.path.commonprefix([value.name for value in values]).rstrip("._0123456789")  # noqa: RUF071
         starred = whole = out.variable(word or "cache")
         if later:
@@ -83,14 +83,14 @@ class Forward:
         out.add_parameter(starred)
         out.code.is_starred, count = True, len(cache.lists)
         self._define(values, whole)
-        for index, own in enumerate(cache.lists if count > 1 else ()):
-            self._lists[own] = whole[index::count]
+        for index, own in enumerate(cache.lists):
+            self._lists[own] = whole[index::count] if cache.take_turns else self._read(own)
             out.code.suggest(self._lists[own].node, [self._list_word(own)])
         return dict(self._lists)
 
     def _prepare_inputs(self, function: Function) -> None:
         out, inputs = self._out, values_in(function.inputs)
-        cache = taken_cache(function) if self._members.context.packs else None
+        cache = cache_among(inputs, self._members.tree) if self._members.context.packs else None
         self._take(inputs[: cache.start if cache else None])
         lists = self._take_cache(cache, inputs[cache.end :]) if cache else {}
         record_checks(out, inputs, lists)
@@ -112,10 +112,10 @@ class Forward:
     def _outputs(self, function: Function, results: Sequence[Traced]) -> list[Any]:
         """Those of the model. A cache is returned from its lists."""
         owning = owning_memory(values_in(function.outputs), results)
-        if cache := given_cache(function):
+        if cache := cache_among(values_in(function.outputs), self._members.tree):
             part = slice(cache.start, cache.end)
             if all(a is b for a, b in zip(owning[part], results[part], strict=True)):
-                owning[part] = [in_turns([self._lists[each].node for each in cache.lists])]
+                owning[part] = cache.starred([self._read(each).node for each in cache.lists])
         return owning
 
     def _variables(self, arguments: Iterable[Argument]) -> list[Traced]:
@@ -137,8 +137,16 @@ class Forward:
             return self._out.proxy_of(argument)
         if argument in self._lists:
             return self._lists[argument]
-        items = call(list, [self._out.proxy_of(value) for value in argument])
-        self._out.code.suggest(items.node, [self._list_word(argument)])
+        for whole, held in self._lists.items():
+            start = whole.index(argument[0]) if argument[0] in whole else len(whole)
+            if whole[start : (end := start + len(argument))] == argument:
+                return held[start or None : end if end < len(whole) else None]
+        parts, rest = [], argument
+        while rest:  # A list that a loop has filled is starred.
+            own = next((each for each in self._lists if rest[: len(each)] == each), None)
+            parts.append(ast.Starred(self._lists[own].node) if own else self._out.proxy_of(rest[0]))
+            rest = rest[len(own) if own else 1 :]
+        self._out.assign(items := self._out.variable(self._list_word(argument)), parts)
         return items
 
     def _steps(self, steps: Sequence[Step], outputs: Sequence[Argument]) -> list[Traced]:

@@ -68,7 +68,7 @@ def value_hints(tree: ModuleTree) -> dict[Value, Any]:
         if not isinstance(value.type, TensorType):
             found.append("items")
         elif value.initializer is not None:
-            found += own
+            found += [*_key_words(value), *own]
         elif value.dtype.is_float:
             telling = [word for word in own if word in ("mask", "scores", "weights", "angles")]
             is_skip = "residual" in own and not re.match("pos|time|encoder_out", own[0])
@@ -97,6 +97,13 @@ def _origins(tree: ModuleTree) -> Iterator[tuple[Value, str]]:
             for call in step.unrolled if isinstance(step, Repeat) else [step]:
                 if isinstance(call, Call) and call.path and not _is_norm(tree[call.path]):
                     yield from ((v, result_word(call.path)) for v in values_in(call.outputs[:1]))
+
+
+def _key_words(weight: Value) -> list[str]:
+    """What a weight that is passed to a module is called there."""
+    words = (weight.provenance.key or weight.name).split(".")
+    telling = [word for word in words if re.fullmatch("[a-z_]+", word) and word != "weight"]
+    return telling[-1:] if weight.in_checkpoint else []
 
 
 def _is_norm(module: Module | Layer) -> bool:

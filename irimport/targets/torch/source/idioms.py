@@ -11,7 +11,7 @@ from torch.nn import functional
 from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.core.op import AnyOp
-from irimport.ir import Dim, Expr, dims
+from irimport.ir import Dim, DType, Expr, dims
 from irimport.modules.tree import values_in
 from irimport.targets.torch.emulation import WORKING
 from irimport.targets.torch.recorder import Operand, Traced, call, create
@@ -182,6 +182,16 @@ def _concat(out: SourceRecorder, node: CoreNode, *xs: Value) -> Traced:
     return None
 
 
+def _not(out: SourceRecorder, _: CoreNode, x: Value) -> Traced:
+    """That none is false is that all are true."""
+    found = x.producer if x.producer and x.producer.op is ops.reduce_max else None
+    inner = found and values_in(found.inputs)[0].producer
+    if not (found and inner and inner.op is ops.bit_not and x.dtype is DType.BOOL and not x.rank):
+        return None
+    (flags,) = values_in(inner.inputs)
+    return out.proxy_of(flags).all() if out.holds(flags) else None
+
+
 def _gelu(out: SourceRecorder, node: CoreNode, x: Value) -> Traced:
     return None if node.params["approximate"] else functional.gelu(out.proxy_of(x))
 
@@ -206,6 +216,7 @@ _IDIOMS: Mapping[AnyOp, Callable[..., Any]] = {
     ops.gather: _gather,
     ops.split: _split,
     ops.concat: _concat,
+    ops.bit_not: _not,
     ops.gelu: _gelu,
     ops.layer_norm: _norm,
     ops.rms_norm: _norm,

@@ -14,10 +14,10 @@ from irimport.core.op import AnyOp
 from irimport.core.rebuild import Rebuilder, rebuild
 from irimport.ir import Dim, DType, TensorType
 from irimport.passes.cleanup.dead_code import remove_dead_code
-from irimport.targets.torch.kernels.attention import nan_where_masked, plus_rows, rotary_table
+from irimport.targets.torch.kernels.attention import nan_where_masked, plus_rows
 from irimport.targets.torch.kernels.strides import needs_standard_strides, with_standard_strides
 from irimport.targets.torch.kernels.windows import padded, pads_itself
-from irimport.targets.torch.mixed_precision import narrow, wide_matmul, widen
+from irimport.targets.torch.mixed_precision import narrow, rotary_table, wide_matmul, widen
 from irimport.targets.torch.target import TORCH, torch_op
 
 _NORMS = (ops.group_norm, ops.instance_norm)

@@ -22,6 +22,7 @@ from irimport.targets.target import Target
 from irimport.targets.torch.kept import KeepsTypes
 from irimport.targets.torch.mixed_precision import is_kept
 from irimport.targets.torch.source import syntax
+from irimport.targets.torch.source.caches import cache_among
 from irimport.targets.torch.source.classes import class_definitions
 from irimport.targets.torch.source.constructions import Construction, Entry, Instance
 from irimport.targets.torch.source.definitions import Definitions
@@ -175,10 +176,11 @@ class _Printer:
     def _is_open(self, module: Module, start: int) -> bool:
         """Whether the code runs however many items a list has from `start` on."""
         ends = {(*module.path, str(index)) for index in (start, self._tree.lists[module.path][-1])}
-        inputs = {*self._tree.graph.inputs} if self._context.packs else set()
+        cache = cache_among(self._tree.graph.inputs, self._tree) if self._context.packs else None
+        lists = cache.lists if cache and cache.take_turns else ()
         return module.is_chain or any(
             [ends <= {*paths} for paths in loop.callees.values()] == [True]
-            and all(map(inputs.issuperset, loop.items))
+            and all(column in lists for column in loop.items)
             and (bool(loop.items) or not loop.collected)
             for loop in self._loops
         )
