@@ -22,6 +22,7 @@ from irimport.modules.rearrangements import (
     rearranged_weights,
 )
 
+_PLAIN = (embedding, ops.conv, ops.conv_transpose)
 _PACKED_BIAS = "in_proj_bias"
 """That of PyTorch's MultiheadAttention, whose weight lies beside it."""
 
@@ -66,12 +67,14 @@ def store_operands(graph: CoreGraph, operands: Mapping[CoreNode, Collection[Valu
     """
     origins = rearranged_weights(graph)
     wanted = {v: None for each in operands.values() for v in each if v.producer and origins.get(v)}
+    # Exporters leave the layout of these weights alone, so what they folded was something else.
+    plain = {v for node, each in operands.items() if node.op in _PLAIN for v in each}
     provenances = {}
     for value in wanted:
         weights = origins[value]
         if not any(weight.provenance.verbatim for weight in weights):
             provenances[value] = told = weights[0].provenance
-            if told.folding is Folding.UNKNOWN:  # The layout is what the exporter has changed.
+            if told.folding is Folding.UNKNOWN and value not in plain:
                 provenances[value] = attrs.evolve(told, folding=None)
         elif (original := original_of(value, weights)) is not None:
             provenances[value] = original.provenance

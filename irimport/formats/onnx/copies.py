@@ -15,6 +15,7 @@ from irimport.formats.onnx.provenance import TorchExport, of_name
 from irimport.ir import IRModel, IRNode, IRValue, Provenance
 
 _Operand = tuple[IRNode, int, Provenance]
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 
 
 def merged_operands(
@@ -94,8 +95,8 @@ def _by_placeholders(model: IRModel, export: TorchExport) -> Iterator[_Operand]:
             continue
         names = re.findall(r"%(\w+)", node.metadata.get("pkg.torch.onnx.fx_node", ""))
         called = [export.placeholders[name] for name in names if name in export.placeholders]
-        if len(called) == 2 and len(held) == 1:  # A linear layer, as two nodes.
-            called = {"MatMul": called[:1], "Add": called[1:]}.get(node.op_type, [])
+        if len(called) == 2 and len(held) == 1:  # A layer's bias is added apart, or was 0.
+            called = called[1:] if node.op_type == "Add" else called[: node.op_type in _PRODUCTS]
         for (index, told), key in zip(held, called, strict=False):
             if len(called) == len(held) and key in absent:
                 own = attrs.evolve(told, role=export.roles[key], key=key)

@@ -199,6 +199,7 @@ def test_layers_of_two_modules_or_with_a_result_between_them_are_no_stack():
 def cloned_layers():
     """All its layers begin equal, and the norms have only ones and zeros."""
     layer = nn.TransformerEncoderLayer(8, 2, 12, dropout=0.0)
+    nn.init.normal_(layer.self_attn.out_proj.bias)  # The newer exporter would drop its zeros.
     return nn.TransformerEncoder(layer, 2, nn.LayerNorm(8), enable_nested_tensor=False).eval()
 
 
