@@ -229,6 +229,11 @@ class Builder:
         if self._ties is not None:
             self._ties.note(a, b, is_required=is_required, in_subgraph=self._depth > 0)
 
+    def note_cache(self, length: Expr) -> None:
+        """The op that is being emitted appends to a cache of this length."""
+        if self._ties is not None:
+            self._ties.note_cache(length, in_subgraph=self._depth > 0)
+
     @property
     def notes_meetings(self) -> bool:
         """Whether `note_meeting` has any effect."""

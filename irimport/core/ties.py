@@ -56,7 +56,8 @@ class Ties:
         types: Those of the inputs, with no symbol twice.
         namesakes: For each symbol of the given types, those that have taken its place.
         required: The sizes that are equal whenever the graph runs without an error.
-        likely: Also those that broadcast together, or are alike and meet in a subgraph.
+        likely: Also those that broadcast together, are alike and meet in a subgraph, or are the
+            lengths of caches.
     """
 
     def __init__(self, types: Mapping[str, Type]) -> None:
@@ -81,6 +82,7 @@ class Ties:
         self.types = _with_dims(types, own)
         self.required, self.likely = Partition(self._origins), Partition(self._origins)
         self._seen: set[tuple[Expr, Expr, bool, bool]] = set()
+        self._caches: dict[str, Expr] = {}
         self._places = {
             dim.name: (axis, getattr(types[name], "shape", None))
             for name, type_ in self.types.items()
@@ -111,6 +113,12 @@ class Ties:
                 for peer in peers - own or peers:
                     if not in_subgraph or self._are_alike(name, peer):
                         self.likely.merge(name, peer)
+
+    def note_cache(self, length: Expr, *, in_subgraph: bool) -> None:
+        """The caches of a decoder's layers never meet, but all have seen the same tokens."""
+        if length.name is not None and length.name in self._origins:
+            first = self._caches.setdefault(self._origins[length.name], length)
+            self.note(first, length, is_required=False, in_subgraph=in_subgraph)
 
     def _are_alike(self, a: str, b: str) -> bool:
         """Whether two axes are batches, or the same axis of inputs that are declared alike.

@@ -56,6 +56,12 @@ def note_meeting(a: Dim, b: Dim, *, is_required: bool) -> None:
         builder.note_meeting(a, b, is_required=is_required)
 
 
+def note_cache(length: Dim) -> None:
+    """Tell the builder that an op appends to a cache of this length."""
+    if type(length) is Expr and (builder := ACTIVE_BUILDER.get(None)):
+        builder.note_cache(length)
+
+
 def same_dim(a: Dim, b: Dim, what: str = "dimensions") -> Dim:
     """The better known of two dimensions that must be equal."""
     if dims.differ(a, b):

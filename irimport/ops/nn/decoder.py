@@ -19,6 +19,7 @@ from irimport.core.type_rules import (
     common_dtype,
     expect,
     expect_broadcasts_to,
+    note_cache,
     replaced,
     same_dim,
 )
@@ -88,6 +89,8 @@ def update_cache(
     expect(axis > 0, "the rows cannot lie along the batch axis")
     expect(cache.rank == update.rank and starts.rank == 1, "needs one start for each batch item")
     same_dim(starts.shape[0], update.shape[0], "the numbers of starts and of batch items")
+    if size is not None:
+        note_cache(cache.shape[axis])
     rows = cache.shape[axis] if size is None else size
     sides = enumerate(zip(update.shape, cache.shape, strict=True))
     shape = [rows if index == axis else same_dim(*pair) for index, pair in sides]

@@ -34,6 +34,12 @@ def widen(x: Value) -> TensorType:
 
 
 @_op
+def rotary_table(x: Value) -> TensorType:
+    """Cosines or sines of 16 bits. On the CPU they are float32 all the same."""
+    return x.tensor_type
+
+
+@_op
 def narrow(x: Value, *, saturates: bool) -> TensorType:  # noqa: ARG001
     """The wide `x` in the module's type. If it `saturates`, what is finite stays so."""
     return x.tensor_type
@@ -81,6 +87,8 @@ def is_kept(value: Value) -> bool:
 
 def is_wide(value: Value) -> bool:
     """Whether a value of a graph that `with_wide_regions` gave stays float32."""
+    if value.producer is not None and value.producer.op is rotary_table:
+        return True
     pending, seen = [value] if is_float32(value) else [], {value}
     while pending:
         node = (each := pending.pop()).producer

@@ -135,13 +135,17 @@ def test_the_zoo_is_as_accurate_as_its_originals(name, target):
     converted = irimport.convert(zoo.zoo_model(name))
     inputs = [given[value.name.removesuffix(".1")] for value in converted.graph.inputs]
     module = irimport.build(converted, target)
-    sides = (lambda: copy.deepcopy(module), inputs), (lambda: zoo.original(name), given.values())
-    exact = [run_in(make(), xs, torch.float32, False) for make, xs in sides]
+    sides = (module, inputs), (zoo.original(name), given.values())
+    exact = [run_in(*side, torch.float32, False) for side in sides]
     for dtype, autocasts in MODES:
-        ours, theirs = (
-            distance(run_in(make(), xs, dtype, autocasts), expected)
-            for (make, xs), expected in zip(sides, exact, strict=True)
-        )
+        try:
+            theirs = distance(
+                run_in(zoo.original(name), given.values(), dtype, autocasts), exact[1]
+            )
+        except RuntimeError:
+            assert (name, dtype, autocasts) == ("lstm", torch.float16, True)  # oneDNN lacks it.
+            continue
+        ours = distance(run_in(copy.deepcopy(module), inputs, dtype, autocasts), exact[0])
         limit = np.inf if name == "rt_detr" else 2 * theirs + torch.finfo(dtype).eps
         assert ours < limit, (dtype, autocasts)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,8 +15,8 @@ from irimport.core.type_rules import broadcast_shapes, replaced
 from irimport.ir import Dim, DType, TensorType, dims
 from irimport.passes.precision.needs import SWAMPING
 from irimport.targets.torch.kernels.conditions import given
-from irimport.targets.torch.kernels.precision import float_on_cpu, in_float32_on_cpu
-from irimport.targets.torch.mixed_precision import HANDING_ON, is_autocast, is_wide
+from irimport.targets.torch.kernels.precision import in_float32_on_cpu
+from irimport.targets.torch.mixed_precision import HANDING_ON, is_autocast, is_wide, rotary_table
 from irimport.targets.torch.recorder import (
     Operand,
     Size,
@@ -176,18 +175,10 @@ def _(x: Operand, cos: Operand, sin: Operand, *, interleaved: bool) -> Traced:
     return (interleaved_rotary if interleaved else rotary)(x, cos, sin)
 
 
-@torch_op
-def rotary_table(x: Value) -> TensorType:
-    """Cosines or sines of 16 bits. On the CPU they become float32, so a result is rounded once."""
-    return x.tensor_type
-
-
-TORCH.implement(rotary_table, functools.partial(call, float_on_cpu))
-
-
 def _split_rotary(
     once: Once, x: Value, cos: Value, sin: Value, *, interleaved: bool
 ) -> Value | None:
+    """In 16 bits, tables of float32 have a result rounded only once."""
     if x.dtype.bits != 16:
         return None
     return ops.rotary(x, once(rotary_table, cos), once(rotary_table, sin), interleaved=interleaved)

@@ -71,6 +71,9 @@ def _(x: Operand) -> Traced:
     return call(widened, x) if x.dtype.is_floating_point else x.float()
 
 
+TORCH.implement(mixed_precision.rotary_table, functools.partial(call, float_on_cpu))
+
+
 def saturated(x: Any, dtype: Any) -> Any:
     """`x` as `dtype`, or as what autocast would make of it. A finite number stays finite."""
     dtype = torch.get_autocast_dtype(x.device.type) if is_autocast(x) else dtype
