@@ -100,7 +100,10 @@ from irimport.targets.files import load_target
 
 if TYPE_CHECKING:
     from irimport import kit, modules
+    from irimport.api.quantize import quantize
     from irimport.formats.onnx.builder import OnnxBuilder
+    from irimport.quantizer.report import QuantizationReport
+    from irimport.testing import compare
 
 __all__ = [
     "Array",
@@ -148,6 +151,7 @@ __all__ = [
     "Program",
     "Provenance",
     "Quantization",
+    "QuantizationReport",
     "Rebuilder",
     "Role",
     "RuleError",
@@ -169,6 +173,7 @@ __all__ = [
     "attr",
     "attr_or_input",
     "build",
+    "compare",
     "convert",
     "dims",
     "draw",
@@ -185,6 +190,7 @@ __all__ = [
     "ops",
     "partition",
     "patterns",
+    "quantize",
     "queries",
     "rebuild",
     "replacing",
@@ -196,11 +202,18 @@ __all__ = [
     "weight_report",
 ]
 
+_HOMES = {
+    "OnnxBuilder": "formats.onnx.builder",
+    "QuantizationReport": "quantizer.report",
+    "compare": "testing",
+    "quantize": "api.quantize",
+}
+
 
 def __getattr__(name: str) -> Any:
     """What is slow to import, or seldom needed, loads on first use."""
     if name in ("backend", "kit", "modules", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
-    if name == "OnnxBuilder":
-        return importlib.import_module(f"{__name__}.formats.onnx.builder").OnnxBuilder
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,11 +6,13 @@ A graph answers the simple ones itself: `initializers`, `values`, `value(name)`,
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from irimport.api.convert import convert
 from irimport.api.extensions import Rules, lookup_for
 from irimport.core.graph import CORE
 from irimport.ir import (
@@ -32,14 +34,17 @@ from irimport.ir.quotes import quoted
 from irimport.ir.types import map_dims
 from irimport.rules import value_types
 from irimport.surgery import queries
+from irimport.surgery.costs import Cost, costs_by_module
 from irimport.surgery.memory import Extent, MemoryPlan, plan_memory
 from irimport.surgery.queries import Boundary
 
 __all__ = [
     "Boundary",
+    "Cost",
     "MemoryPlan",
     "Sizes",
     "boundary",
+    "costs",
     "last_uses",
     "memory_plan",
     "sizes",
@@ -185,6 +190,17 @@ def memory_plan(
         return Extent(type_.dtype, shape)
 
     return plan_memory(model.graph, extent, evaluate, alignment)
+
+
+def costs(model: IRModel, *, rules: Rules = ()) -> dict[str, Cost]:
+    """What each module of a model costs, by its dotted path. The whole model is "".
+
+    The model is converted first, so any format counts alike. Convert it yourself to pin its sizes.
+    """
+    converted, live = convert(model, rules=rules), None
+    with contextlib.suppress(InputError, LimitError):  # Some size is open.
+        live = memory_plan(converted, alignment=1).live
+    return costs_by_module(converted.graph, live)
 
 
 def boundary(graph: IRGraph, nodes: Iterable[IRNode | str]) -> Boundary:

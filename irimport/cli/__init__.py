@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from irimport.cli import (
+    compare,
     conformance,
     convert,
     extract,
@@ -19,6 +20,7 @@ from irimport.cli import (
     inspect,
     ops,
     partition,
+    quantize,
     run,
     simplify,
     verify,
@@ -54,18 +56,20 @@ def _options(
 
 app.command()(convert.convert)
 app.command()(simplify.simplify)
+app.command()(quantize.quantize)
 app.command()(inspect.inspect)
 app.command()(convert.check)
 app.command()(generate.generate)
 app.command()(run.run)
 app.command()(verify.verify)
+app.command()(compare.compare)
 app.command()(ops.ops)
 app.command()(conformance.conformance)
 app.command()(extract.extract)
 app.command(cls=partition.PartitionCommand)(partition.partition)
 
 
-_RUN_MODELS = {"conformance", "run", "verify"}
+_RUN_MODELS = {"compare", "conformance", "quantize", "run", "verify"}
 """These commands make garbage as they go, and need the collector."""
 
 

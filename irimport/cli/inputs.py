@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,10 +20,13 @@ from irimport.ir.quotes import quoted
 _Found: TypeAlias = Iterator[tuple[str | None, Any]]
 """Values, each with the name of its input, or None if it is for the next one that has no value."""
 
+_Load: TypeAlias = Callable[[Path], Any]
+"""Gives the array of an .npy file, or those of an .npz file by name."""
+
 _KINDS = "Give an .npz, .npy, .pb or .json file, or a test_data_set folder"
 
 
-def _input_paths(texts: Sequence[str], formals: Sequence[IRValue]) -> list[tuple[str | None, Path]]:
+def input_paths(texts: Sequence[str], formals: Sequence[IRValue]) -> list[tuple[str | None, Path]]:
     """The path in each `FILE` or `NAME=FILE`, and that name. Both may hold "=" themselves."""
     names = sorted((formal.name for formal in formals), key=len, reverse=True)
 
@@ -39,44 +42,62 @@ def _input_paths(texts: Sequence[str], formals: Sequence[IRValue]) -> list[tuple
     return list(map(split, texts))
 
 
+def _arrays(path: Path) -> Any:
+    with path.open("rb") as file:
+        loaded = np.load(file, allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+
+
 def read_inputs(texts: Sequence[str], formals: Sequence[IRValue]) -> dict[str, Any]:
     """The values in the files by input name, in the model's types where only rounding is lost."""
     types = {formal.name: formal.type for formal in formals}
-    given: dict[str, Any] = {}
-    paths = _input_paths(texts, formals)
-    for chosen, path in sorted(paths, key=lambda entry: entry[0] is None):
+    return {
+        name: _fitted(value, types.get(name), f"{path}: input {quoted(name)}")
+        for path, name, value in assigned_inputs(texts, formals, _arrays)
+    }
+
+
+def assigned_inputs(
+    texts: Sequence[str], formals: Sequence[IRValue], load: _Load
+) -> Iterator[tuple[Path, str, Any]]:
+    """Each value as its file has it, with that file and the name of its input."""
+    types = {formal.name: formal.type for formal in formals}
+    given: set[str] = set()
+    for chosen, path in sorted(input_paths(texts, formals), key=lambda entry: entry[0] is None):
         free = [formal for formal in formals if formal.name not in given]
         if chosen is None:
-            found = list(_read(path, free, types))
+            found = list(_read(path, free, types, load))
         else:
-            found = [(chosen, _only(path, chosen, types))]
+            found = [(chosen, _only(path, chosen, types, load))]
         for name, value in found:
             name = name or next((each for each in types if each not in given), None)
             if name is None:
                 raise InputError(f"{path}: there are more arrays than the {len(types)} inputs")
             if name in given:
                 raise InputError(f"{path}: input {quoted(name)} was given twice")
-            given[name] = _fitted(value, types.get(name), f"{path}: input {quoted(name)}")
-    return given
+            given.add(name)
+            yield path, name, value
 
 
 def read_array(path: Path) -> Any:
     """The one array in a file."""
-    return _only(path, path.stem, {})
+    return _only(path, path.stem, {}, _arrays)
 
 
-def _only(path: Path, name: str, types: dict[str, Type | None]) -> Any:
+def _only(path: Path, name: str, types: dict[str, Type | None], load: _Load) -> Any:
     """The one value in a file, or the one that it calls `name`."""
     if path.suffix.lower() == ".pb":
         return _read_proto(path, types.get(name))[1]
-    found = list(_read(path, (), types))
+    found = list(_read(path, (), types, load))
     values = [value for key, value in found if key == name or len(found) == 1]
     if not values:
         raise InputError(f"{path}: holds {len(found)} arrays, and none is called {quoted(name)}")
     return values[0]
 
 
-def _read(path: Path, free: Sequence[IRValue], types: dict[str, Type | None]) -> _Found:
+def _read(
+    path: Path, free: Sequence[IRValue], types: dict[str, Type | None], load: _Load
+) -> _Found:
     if is_folder(path):
         return _read_data_set(path, free)
     if path.suffix.lower() == ".pb":
@@ -84,7 +105,7 @@ def _read(path: Path, free: Sequence[IRValue], types: dict[str, Type | None]) ->
         return iter([(name if name in types else None, value)])
     if path.suffix.lower() == ".json":
         return _read_json(path)
-    return _read_numpy(path, types)
+    return _read_numpy(path, types, load)
 
 
 def _read_proto(path: Path, like: Type | None) -> tuple[str, Any]:
@@ -122,12 +143,10 @@ def _read_json(path: Path) -> _Found:
     yield from content.items() if isinstance(content, dict) else [(None, content)]
 
 
-def _read_numpy(path: Path, types: dict[str, Type | None]) -> _Found:
+def _read_numpy(path: Path, types: dict[str, Type | None], load: _Load) -> _Found:
     record_input(path)
     try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        arrays = load(path)
     except OSError as error:
         raise FileError(f"{path}: cannot be read: {error.strerror or error}") from error
     except MemoryError as error:
@@ -136,10 +155,10 @@ def _read_numpy(path: Path, types: dict[str, Type | None]) -> _Found:
         raise FileError(
             f"{path}: not an .npz file of plain arrays, or a damaged array file. {_KINDS}"
         ) from error
-    if isinstance(arrays, np.ndarray):
+    if not isinstance(arrays, dict):
         yield None, arrays
         return
-    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+    if any(isinstance(array, bytes) for array in arrays.values()):
         is_torch = any(name.endswith("data.pkl") for name in arrays)
         what = "a PyTorch file, which is never unpickled" if is_torch else "a zip of other files"
         raise FileError(f"{path}: this is {what}. Save the arrays with numpy.savez")

@@ -135,8 +135,7 @@ def _conversion_options(
     with usage_of("--pass"):
         found = find_passes(passes or (), passes_of(sets))
     return {
-        "dims": _assignments(dims, _dimension, "--dim", "batch=1"),
-        "shapes": _assignments(shapes, _shape, "--shape", "x=1,3,height,?"),
+        **pinned_sizes(dims, shapes),
         "values": {
             name: _value(text)
             for name, text in _assignments(values, str, "--set", "use_cache=true").items()
@@ -146,6 +145,14 @@ def _conversion_options(
         "passes": found,
         "signature": signature,
         "rules": sets,
+    }
+
+
+def pinned_sizes(dims: Dims, shapes: Shapes) -> dict[str, Any]:
+    """The keywords of `convert` that `--dim` and `--shape` stand for."""
+    return {
+        "dims": _assignments(dims, _dimension, "--dim", "batch=1"),
+        "shapes": _assignments(shapes, _shape, "--shape", "x=1,3,height,?"),
     }
 
 

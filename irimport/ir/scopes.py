@@ -39,3 +39,8 @@ def nested_scopes(levels: Iterable[tuple[str, str]]) -> tuple[Scope, ...]:
 def scopes_in(path: str, separator: str = "/") -> tuple[Scope, ...]:
     """The scopes that a path such as "/encoder/layer.0/attention" names."""
     return nested_scopes((name, "") for name in path.split(separator))
+
+
+def scope_path(scope: Iterable[Scope]) -> str:
+    """The names joined by dots, as PyTorch names a module: "encoder.layer.0.attention"."""
+    return ".".join(level.name for level in scope)

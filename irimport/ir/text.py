@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from irimport.ir.quotes import qualified, quoted, quoted_if_odd
@@ -17,38 +17,47 @@ _Value: TypeAlias = Any
 _Attribute: TypeAlias = Any
 
 
-def graph_text(graph: _Graph) -> str:
-    """`graph` with a line for each initializer and node."""
-    return "\n".join(_graph_lines(graph, f"graph {quoted_if_odd(graph.name or 'main')}"))
+def graph_text(graph: _Graph, types: Mapping[_Value, Any] | None = None) -> str:
+    """`graph` with a line for each initializer and node.
+
+    With `types`, those stand in place of the declared ones, and each node's name follows it.
+    """
+    return "\n".join(_graph_lines(graph, f"graph {quoted_if_odd(graph.name or 'main')}", types))
 
 
-def _graph_lines(graph: _Graph, title: str) -> Iterator[str]:
-    yield f"{title}({_listed(graph.inputs, typed=True)}) {{"
+def _graph_lines(graph: _Graph, title: str, types: Mapping[_Value, Any] | None) -> Iterator[str]:
+    yield f"{title}({_typed(graph.inputs, types)}) {{"
     for value in graph.initializers:
-        yield f"  {_listed([value])} = {_literal(value.initializer)}"
+        yield f"  {_name(value)} = {_literal(value.initializer)}"
     for node in graph.nodes:
-        yield from (f"  {line}" for line in _node_lines(node))
-    yield f"  return {_listed(graph.outputs)}"
+        yield from (f"  {line}" for line in _node_lines(node, types))
+    yield f"  return {', '.join(map(_name, graph.outputs))}"
     yield "}"
 
 
-def _node_lines(node: _Node) -> Iterator[str]:
+def _node_lines(node: _Node, types: Mapping[_Value, Any] | None) -> Iterator[str]:
     op = quoted_if_odd(qualified(node.domain, node.op_type))
-    arguments = [_listed(node.inputs)] if node.inputs else []
+    arguments = list(map(_name, node.inputs))
     arguments += [_attribute_text(a) for a in node.attributes.values() if not a.graphs]
-    results = f"{_listed(node.outputs, typed=True)} = " if node.outputs else ""
-    yield f"{results}{op}({', '.join(arguments)})"
+    results = f"{_typed(node.outputs, types)} = " if node.outputs else ""
+    name = f"  # {quoted_if_odd(node.name)}" if types is not None and node.name else ""
+    yield f"{results}{op}({', '.join(arguments)}){name}"
     for attribute in node.attributes.values():
         for graph in attribute.graphs:
-            yield from (f"  {line}" for line in _graph_lines(graph, quoted_if_odd(attribute.name)))
+            lines = _graph_lines(graph, quoted_if_odd(attribute.name), types)
+            yield from (f"  {line}" for line in lines)
 
 
-def _listed(values: Iterable[_Value | None], *, typed: bool = False) -> str:
-    def text(value: _Value) -> str:
-        name = f"%{quoted_if_odd(value.name)}"
-        return f"{name}: {value.type}" if typed and value.type else name
+def _name(value: _Value | None) -> str:
+    return "_" if value is None else f"%{quoted_if_odd(value.name)}"
 
-    return ", ".join("_" if value is None else text(value) for value in values)
+
+def _typed(values: Iterable[_Value | None], types: Mapping[_Value, Any] | None) -> str:
+    def text(value: _Value | None) -> str:
+        type_ = value and ((types or {}).get(value) or value.type)
+        return f"{_name(value)}: {type_}" if type_ else _name(value)
+
+    return ", ".join(map(text, values))
 
 
 def _attribute_text(attribute: _Attribute) -> str:

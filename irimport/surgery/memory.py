@@ -27,12 +27,14 @@ class MemoryPlan:
         offsets: Where each value begins.
         views: For each value that lies in the memory of another, that other one. Its node has
             nothing to copy.
+        live: The bytes that are live while each node runs.
     """
 
     size: int
     peak: int
     offsets: Mapping[IRValue, int] = attrs.field(repr=False)
     views: Mapping[IRValue, IRValue] = attrs.field(repr=False)
+    live: Mapping[IRNode, int] = attrs.field(repr=False)
 
 
 class Extent(NamedTuple):
@@ -62,6 +64,7 @@ class _Lifetimes:
         self.views: dict[IRValue, IRValue] = {}
         self._extent, self._evaluate, self._alignment = extent, evaluate, alignment
         self._step = 0
+        self.steps: dict[IRNode, int] = {}
 
     def visit(self, graph: IRGraph) -> None:
         for value in graph.inputs:
@@ -74,6 +77,7 @@ class _Lifetimes:
 
     def _visit_node(self, node: IRNode) -> None:
         self._step += 1
+        self.steps[node] = self._step
         for index, value in enumerate(node.outputs):
             if value is not None and not self._share(node, index):
                 self._allocate(value)
@@ -168,9 +172,13 @@ def _first_fit(buffers: Sequence[_Buffer]) -> dict[_Buffer, int]:
     return dict(zip(buffers, starts.tolist(), strict=True))
 
 
-def _peak(buffers: Sequence[_Buffer]) -> int:
-    changes = [(b.first, b.size) for b in buffers] + [(b.last + 1, -b.size) for b in buffers]
-    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
+def _live_bytes(lifetimes: _Lifetimes) -> list[int]:
+    """At each step. Step 0 is before the first node."""
+    changes = [0] * (len(lifetimes.steps) + 2)
+    for buffer in lifetimes.buffers:
+        changes[buffer.first] += buffer.size
+        changes[buffer.last + 1] -= buffer.size
+    return list(itertools.accumulate(changes))
 
 
 def plan_memory(
@@ -182,7 +190,8 @@ def plan_memory(
     """The plan for `graph`, given the type of each value and the size of each dimension."""
     lifetimes = _Lifetimes(extent, evaluate, alignment)
     lifetimes.visit(graph)
-    peak, layouts = _peak(lifetimes.buffers), {}
+    live, layouts = _live_bytes(lifetimes), {}
+    peak = max(live)
     for order in _ORDERS:
         starts = _first_fit(sorted(lifetimes.buffers, key=order))
         layouts[max((start + b.size for b, start in starts.items()), default=0)] = starts
@@ -190,4 +199,5 @@ def plan_memory(
             break
     size, starts = min(layouts.items())
     offsets = {value: starts[buffer] + at for value, (buffer, at) in lifetimes.places.items()}
-    return MemoryPlan(size, peak, offsets, lifetimes.views)
+    during = {node: live[step] for node, step in lifetimes.steps.items()}
+    return MemoryPlan(size, peak, offsets, lifetimes.views, during)

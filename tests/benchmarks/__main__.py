@@ -14,11 +14,21 @@ from tests.benchmarks import (
     decoding,
     exported_programs,
     partitioning,
+    quantizing,
     running,
     simplifying,
 )
 
-FILES = (counting, converting, exported_programs, running, decoding, simplifying, partitioning)
+FILES = (
+    counting,
+    converting,
+    exported_programs,
+    running,
+    decoding,
+    simplifying,
+    quantizing,
+    partitioning,
+)
 PARTS = {part.__name__: part for file in FILES for part in file.PARTS}
 PACKAGES = (
     "numpy onnx onnx_ir onnxruntime torch transformers jax onnx2pytorch onnx2fx onnxsim onnxslim "

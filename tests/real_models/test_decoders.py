@@ -82,6 +82,7 @@ def test_generated_code_in_float16_has_one_attention_and_no_unused_conversion(tm
         "self.register_buffer",
         "torch._assert_async",
         "load_model",
+        "check_equal",
     }
 
 

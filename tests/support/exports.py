@@ -55,6 +55,20 @@ def resnet18(dynamo):
     return _exported("resnet18", dynamo, make)
 
 
+def resnet50():
+    """microsoft/resnet-50, for any batch."""
+
+    def make():
+        classifier = needs("transformers").ResNetForImageClassification
+        try:
+            network = classifier.from_pretrained("microsoft/resnet-50")
+        except Exception as error:
+            unavailable(f"ResNet-50 cannot be downloaded: {error}")
+        return network, {"x": needs("torch").zeros(1, 3, 224, 224)}, ["logits"], {"x": {0: "batch"}}
+
+    return _exported("resnet50", False, make)
+
+
 def decoder(dynamo):
     """A small untrained decoder that takes and returns its cache of keys and values."""
 

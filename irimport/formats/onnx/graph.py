@@ -175,16 +175,26 @@ def _kind_code(proto: onnx.AttributeProto) -> int:
 class OnnxValue(IRValue):
     """A name in an ONNX graph, with what the graph declares about it."""
 
-    __slots__ = ("info", "initializer", "name", "producer")
-    name: str
+    __slots__ = ("_name", "info", "initializer", "producer")
     producer: OnnxNode | None
     initializer: IRTensor | None
 
     def __init__(self, name: str, producer: OnnxNode | None) -> None:
-        self.name = name
+        self._name = name
         self.producer = producer
         self.initializer = None
         self.info: onnx.ValueInfoProto | None = None
+
+    @property
+    def name(self) -> str:
+        """That in the file, which saving copies. So it cannot be assigned."""
+        return self._name
+
+    @name.setter
+    def name(self, new: str) -> None:
+        raise AttributeError(
+            f"a loaded model is read-only. Convert it with the pass rename:{self._name}={new}"
+        )
 
     @property
     def type(self) -> Type | None:

@@ -17,7 +17,7 @@ from irimport.passes.layout.sites import rank_of
 
 
 def channel_axes(graph: CoreGraph) -> dict[Value, int]:
-    """The axis of the channels, for each tensor that ops link axis for axis with a layer's image."""
+    """The axis of the channels in each tensor that ops link, axis for axis, with an image."""
     found: dict[Value, int] = {}
     links: dict[Value, list[tuple[Value, Perm]]] = collections.defaultdict(list)
     for node in all_nodes(graph):

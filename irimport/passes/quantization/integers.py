@@ -131,7 +131,7 @@ _COUNTERPARTS: Mapping[AnyOp, _Fuse] = {
 }
 
 
-def _clipped(node: CoreNode) -> tuple[Value, float, float] | None:
+def clipping(node: CoreNode) -> tuple[Value, float, float] | None:
     """The operand and the bounds, if all that `node` does is to clip to constants."""
     x, *others = node.inputs
     if node.op is ops.relu:
@@ -197,7 +197,7 @@ class _Fuser:
         if self._uses[x] > 1 or self._homes[node] is not new.graph or x.binds:
             return None
         following = builder.sources
-        if clipped := _clipped(node):
+        if clipped := clipping(node):
             builder.sources = (*node.sources, *following)
             narrower = result.within(*(result.code_of(end, x) for end in clipped[1:]))
             return self._codes_of(clipped[0], narrower, new, depth - 1)

@@ -41,7 +41,7 @@ def _(out: Writer, x: Term, *, delimiter: str, limit: int | None) -> Sequence[Te
 def _(out: Writer, x: Term, *, keys: Sequence[str]) -> Term:
     positions = {key: position for position, key in enumerate(keys)} or {"": -1}
     return out.op(
-        f"{ML}::LabelEncoder", x, keys_strings=positions, values_int64s=positions.values()
+        f"{ML}::LabelEncoder", x, keys_strings=[*positions], values_int64s=[*positions.values()]
     )
 
 
