@@ -7,20 +7,14 @@ import warnings
 from collections.abc import Callable, Collection, Sequence
 
 import attrs
-import numpy as np
 
 from irimport.api.convert import convert
 from irimport.api.extensions import Rules
 from irimport.api.load import load
-from irimport.core.graph import operands_named
-from irimport.core.views import viewed
-from irimport.ir import Array
 from irimport.ir.errors import IRImportError, UnsupportedError
 from irimport.ir.quotes import qualified
 from irimport.targets import Target
-from irimport.testing.cases import Case, node_cases
-
-_LIST_SIZE = 16
+from irimport.testing.cases import Case, node_cases, stored_inputs
 
 
 @attrs.frozen
@@ -63,27 +57,9 @@ def _lacking(case: Case, target: Target, rules: Rules) -> list[str] | None:
     """The ops that `case` lacks, or None if it converts."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            convert(case.model, target, rules=rules, values=_constants(case, rules))
+            convert(case.model, target, rules=rules, values=stored_inputs(case, rules))
     except UnsupportedError as error:
         return sorted({each.missing_op for each in error.refusals if each.missing_op})
     except IRImportError:
         return []
     return None
-
-
-def _constants(case: Case, rules: Rules) -> dict[str, Array]:
-    """The inputs that a real model would store: scalars, lists of integers, and layers' weights."""
-    names = [value.name for value in load(case.model).graph.inputs if value.initializer is None]
-    later = zip(names[1:], case.data_sets[0][0][1:], strict=False)
-    arrays = {name: np.asarray(x) for name, x in later if isinstance(x, np.ndarray | np.generic)}
-    small = {name: x for name, x in arrays.items() if _is_setting(x)}
-    if len(small) == len(arrays):
-        return small
-    nodes = convert(case.model, rules=rules, values=small).graph.nodes
-    roles = ((node, (*node.op.traits.weights, *node.op.traits.buffers)) for node in nodes)
-    weights = {viewed(value).name for each in roles for value in operands_named(*each)}
-    return small | {name: x for name, x in arrays.items() if name in weights}
-
-
-def _is_setting(x: Array) -> bool:
-    return x.ndim == 0 or (x.ndim == 1 and x.dtype == np.int64 and x.size <= _LIST_SIZE)

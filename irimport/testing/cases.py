@@ -9,15 +9,21 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
-from irimport.api.extensions import TargetLike
+from irimport import ops
+from irimport.api.convert import convert
+from irimport.api.extensions import Rules, TargetLike, find_target
 from irimport.api.load import ModelSource, load
 from irimport.api.runner import ArrayRunner, TargetError, described
+from irimport.core.graph import operands_named
+from irimport.core.views import viewed
 from irimport.ir import Array, DType, TensorType
 from irimport.ir.errors import IRImportError, UnsupportedError
 from irimport.passes.inputs.initializers import redeclared
 from irimport.testing.comparison import mismatch
 
 Status: TypeAlias = Literal["passed", "refused", "wrong", "random", "noise"]
+
+_LIST_SIZE = 16
 
 _NOISE = "The case expects its own rounding noise there: computed in float64, it gives our result"
 
@@ -65,11 +71,18 @@ def node_cases() -> Sequence[Case]:
 
 
 def run_case(case: Case, target: TargetLike = "numpy") -> Outcome:
-    """Run a case as `irimport.backend` does, checking dtypes and shapes as well as elements."""
+    """Run a case as `irimport.backend` does, checking dtypes and shapes as well as elements.
+
+    A target that reads no sizes from data gets the case's shapes and weights as constants.
+    """
     try:
-        runner, outcome = ArrayRunner(case.model, target), Outcome(case, "passed")
+        target = find_target(target)
+        is_static = not target.takes(ops.read_dims) and len(case.data_sets) == 1
+        values = stored_inputs(case) if is_static else {}
+        runner, outcome = ArrayRunner(case.model, target, values=values), Outcome(case, "passed")
         for inputs, expected in case.data_sets:
-            outputs = runner(inputs)
+            given = zip(_input_names(case), inputs, strict=True) if values else ()
+            outputs = runner([x for name, x in given if name not in values] if values else inputs)
             for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
                 if difference := mismatch(actual, wanted, rtol=_rtol(case, wanted), atol=case.atol):
                     drawn = runner.is_random and not mismatch(outputs, expected, atol=1e300)
@@ -85,6 +98,27 @@ def run_case(case: Case, target: TargetLike = "numpy") -> Outcome:
     except Exception as error:  # A target's conditions, rules and patterns run while converting.
         return Outcome(case, "wrong", described(error))
     return outcome
+
+
+def stored_inputs(case: Case, rules: Rules = ()) -> dict[str, Array]:
+    """The inputs that a real model would store: scalars, lists of integers, and layers' weights."""
+    later = zip(_input_names(case)[1:], case.data_sets[0][0][1:], strict=False)
+    arrays = {name: np.asarray(x) for name, x in later if isinstance(x, np.ndarray | np.generic)}
+    small = {name: x for name, x in arrays.items() if _is_setting(x)}
+    if len(small) == len(arrays):
+        return small
+    nodes = convert(case.model, rules=rules, values=small).graph.nodes
+    roles = ((node, (*node.op.traits.weights, *node.op.traits.buffers)) for node in nodes)
+    weights = {viewed(value).name for each in roles for value in operands_named(*each)}
+    return small | {name: x for name, x in arrays.items() if name in weights}
+
+
+def _input_names(case: Case) -> list[str]:
+    return [value.name for value in load(case.model).graph.inputs if value.initializer is None]
+
+
+def _is_setting(x: Array) -> bool:
+    return x.ndim == 0 or (x.ndim == 1 and x.dtype == np.int64 and x.size <= _LIST_SIZE)
 
 
 def _expects_noise(case: Case, inputs: Sequence[Any], index: int, actual: Any, wanted: Any) -> bool:

@@ -117,6 +117,8 @@ class _Reader(ast.NodeTransformer):
             known = self._records[node.value.id]
             if node.attr in known:
                 return ast.Name(f"{node.value.id}.{node.attr}", ast.Load())
+        if isinstance(node.value, ast.Constant | ast.List | ast.Tuple) or is_property(node.value):
+            raise RuleError(f"there is no `{shown(node)}`, since only a tensor has {node.attr}")
         if node.attr not in known:
             raise RuleError(f"there is no `{shown(node)}`{suggestion(node.attr, known, 12)}")
         return self.generic_visit(node)

@@ -167,7 +167,7 @@ def _check_name(name: str) -> None:
 
 
 def _check_identifier(name: str) -> None:
-    if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name):
+    if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name) or name == "inputs":
         raise RuleError(f"a formula cannot use the name {quoted(name)}: choose another")
 
 

@@ -90,6 +90,17 @@ def test_ops_tells_the_conditions():
     assert "Conv2D(x, weight, bias)" in succeeds("ops", "Conv2D")
 
 
+def test_ops_tells_the_conditions_of_a_python_file(tmp_path):
+    (tmp_path / "t.py").write_text("""from irimport import Target, ops
+def is_image(node):
+    "The rank is 4."
+target = Target("mine")
+target.declare(ops.conv, when=is_image)
+""")
+    detail = command("ops", "conv", "--target", tmp_path / "t.py").out
+    assert "where: channels_last is False and The rank is 4" in detail
+
+
 @pytest.mark.slow
 def test_ops_tells_which_operators_arrive():
     def arrival(name):
@@ -103,6 +114,6 @@ def test_ops_tells_which_operators_arrive():
 
 @pytest.mark.slow
 def test_conformance():
-    report = json.loads(succeeds("conformance", "--op", "Softmax", "--op", "Sin", "--json"))
+    report = json.loads(succeeds("conformance", "--op", "Conv", "--op", "Sin", "--json"))
     assert (report["wrong"], report["operators"]["Sin"]) == (0, {"refused": 2})
-    assert report["operators"]["Softmax"]["passed"] >= 7
+    assert report["operators"]["Conv"].keys() == {"passed"}
