@@ -161,7 +161,7 @@ class _Prover:
             return self.broadcast(operands[0], shape)
         if op == "strided_slice":
             piece = sliced_operand(node)
-            return piece and self.broadcast(piece, shape)
+            return None if piece is None else self.broadcast(piece, shape)
         if op in ("add", "sub", "mul"):
             first = self.broadcast(operands[0], shape)
             return first and _combined(op, first, self.broadcast(operands[1], shape))
@@ -199,8 +199,8 @@ def _read(value: Value) -> Progression | None:
     ]
     if (found := _made(array.shape, steps, first)) is None:
         return None
-    grid = zip(steps, np.indices(array.shape, sparse=True), strict=True)
-    return found if (array == sum((step * each for step, each in grid), first)).all() else None
+    positions: Sequence[Array] = np.indices(array.shape, sparse=True)
+    return found if (array == sum(map(np.multiply, steps, positions), first)).all() else None
 
 
 def _combined(op: str, x: Progression | None, y: Progression | None) -> Progression | None:

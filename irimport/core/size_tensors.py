@@ -82,8 +82,9 @@ class _Finder:
         assert node.op.compute is not None
         if node.op.name == "gather":
             chosen = operands[1].known
-            whole = None if chosen is None else self.content(operands[0])
-            return None if whole is None else np.asarray(whole.take(chosen, **node.params), object)
+            if chosen is None or (whole := self.content(operands[0])) is None:
+                return None
+            return np.asarray(whole.take(chosen, **node.params), object)
         parts = list(map(self.content, operands))
         if all(part is None for part in parts):
             return None

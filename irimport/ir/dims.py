@@ -221,6 +221,8 @@ def _is_zero_with(dim: Dim, test: Dim) -> bool:
     """Whether `dim` is provably 0 whenever `test` is."""
     if isinstance(dim, int) or isinstance(test, int):
         return dim == 0
+    if dim.symbols.isdisjoint(test.symbols):
+        return False
     factor = math.gcd(*(coefficient for _, coefficient in test.terms))
     test = from_terms((monomial, c // factor) for monomial, c in test.terms)
     if dim % test == 0:

@@ -10,6 +10,7 @@ from tests.real_models.test_passes import BOTH, NETWORKS
 from tests.support import genai
 from tests.support.cases import TRICKY_CASES, read_case
 from tests.support.corpus import corpus_model
+from tests.support.models import oracle
 from tests.support.quantizing import quantized_resnet18
 
 
@@ -20,8 +21,9 @@ def node_cases_passed(folder):
 
 
 def cases_written(folder):
-    cases = list(filter(runs_right, [*node_cases(), *map(read_case, TRICKY_CASES)]))
-    for opset in (None, 13, 23):
+    cases = [*node_cases(), *map(read_case, TRICKY_CASES)]
+    cases = [case for case in cases if runs_right(case, oracle)]
+    for opset in (None, 11, 12, 13, 23):
         failed = failures(cases, at(opset))
         print(f"opset {opset}: {len(cases) - len(failed)} of {len(cases)}; not {[*failed]}")
 

@@ -105,7 +105,7 @@ def settled_comparison(x: Value, y: Value, result: Value) -> Value | None:
 @rewrite(any_call(ops.strided_slice, X).named("y"), shared=True)
 def slice_of_concat(y: Value) -> Value | None:
     """One of the operands, as where indices are stacked and then taken apart again."""
-    return y.producer and sliced_operand(y.producer)
+    return None if y.producer is None else sliced_operand(y.producer)
 
 
 INDICES = (gathered_slice, scattered_slice, settled_comparison, slice_of_concat)

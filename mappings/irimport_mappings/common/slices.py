@@ -11,6 +11,9 @@ def python_slice(length: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim
     """The first position and the number of elements of `start:end:step`, clamped as ONNX does."""
     if (start, end, step) == (0, FAR, 1):  # Most axes of a Slice are whole.
         return 0, length
+    if type(length) is type(start) is type(end) is type(step) is int and step > 0:
+        taken = range(length)[start:end:step]
+        return taken.start, len(taken)
 
     def is_far(index: Dim) -> bool:
         return isinstance(index, int) and abs(index) >= FAR

@@ -69,8 +69,9 @@ def power(base: Value, exponent: Value) -> Value:
     """The exponent may be of another type, and the result is of the base's."""
     if base.dtype is exponent.dtype:
         return ops.power(base, exponent)
-    small = exponent.constant is not None and bool((abs(exponent.constant) <= 2**24).all())
-    is_power_of_size = ops.is_size(base) and small and bool((exponent.constant % 1 == 0).all())  # type: ignore[operator]
+    known = exponent.constant
+    small = known is not None and bool((abs(known) <= 2**24).all())
+    is_power_of_size = ops.is_size(base) and known is not None and small and not (known % 1).any()
     if base.dtype.is_integer and (exponent.dtype.is_integer or is_power_of_size):
         common = DType.INT64
     elif base.dtype.is_float and (exponent.dtype.widened is DType.FLOAT32 or small):
