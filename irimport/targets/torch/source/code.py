@@ -102,6 +102,10 @@ class Code:
     def definition(self, optional: Sequence[ast.Name]) -> ast.FunctionDef:
         """It as a `forward`, once the variables have names. An `optional` one may be None."""
         _drop_idle(self.body)
+        match self.body[-2:]:  # Results that are only passed on are not taken apart.
+            case [ast.Assign([ast.Tuple(made)], ast.Call() as last), ast.Return(ast.Tuple(given))]:
+                if made == given and ast.unparse(last).startswith("self."):
+                    self.body[-2:] = [ast.Return(last)]
         names = ["self", *(each.id for each in (*self.parameters, *self.facts))]
         defaults = dict.fromkeys(each.id for each in optional)
         return syntax.function("forward", names, self.body, defaults, is_starred=self.is_starred)
@@ -120,7 +124,7 @@ class Code:
             for variable in filter(waiting.__contains__, syntax.reads(statement)):
                 earlier, more = waiting.pop(variable)
                 room = width - max(len(", ".join(t.id for t in targets)) + 3, 7)
-                is_telling = variable.id in _TELLING and variable.id not in [t.id for t in targets]
+                is_telling = variable.id in _TELLING and [variable.id] != [t.id for t in targets]
                 if not is_telling and _may_merge(value, calls, variable, earlier.value, more, room):
                     value, calls = _Substitute(variable, earlier.value).visit(value), calls + more
                     setattr(statement, field, value)

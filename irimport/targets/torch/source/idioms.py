@@ -103,6 +103,10 @@ def _plain_slice(start: Dim, size: Dim, step: int, length: Dim) -> tuple[Dim, Di
         return None
     if dims.simplified(dims.ceil_div(length - start, step) - size) == 0:
         return first, None
+    for each in size.atom.arguments if isinstance(size, Expr) and size.atom else ():
+        is_cut = size == dims.maximum(each, 0) and isinstance(first, int) and first >= 0
+        if is_cut and step == 1 and isinstance(back := first + each - length, int) and back < 0:
+            return first, back
     end = dims.simplified(start + size * step - (step - 1))
     last = next((own for own, place in _bounds(end, length) if place == end), None)
     return None if last is None or (step > 1 and not dims.at_most(1, size)) else (first, last)
@@ -193,7 +197,9 @@ def _not(out: SourceRecorder, _: CoreNode, x: Value) -> Traced:
 
 
 def _gelu(out: SourceRecorder, node: CoreNode, x: Value) -> Traced:
-    return None if node.params["approximate"] else functional.gelu(out.proxy_of(x))
+    """Weights were trained with PyTorch's own. The kernel is more exact in the negative tail."""
+    is_plain = out.context.tree.paths and not node.params["approximate"]
+    return functional.gelu(out.proxy_of(x)) if is_plain else None
 
 
 def _norm(out: SourceRecorder, node: CoreNode, x: Value, *affine: Value | None) -> Traced:

@@ -164,6 +164,12 @@ def _max_pool(_: Value, *, strides: Sequence[int], **window: Any) -> Recipe | No
     return getattr(nn, f"MaxPool{len(strides)}d"), {k: _one(v) for k, v in sizes.items()}
 
 
+def _average_pool(x: Value, *, count_padding: bool, **window: Any) -> Recipe | None:
+    found = _max_pool(x, **window)
+    class_ = getattr(nn, f"AvgPool{x.rank - 2}d", nn.Module)
+    return found and (class_, found[1] | {"count_include_pad": count_padding})
+
+
 def _plain(class_: type[nn.Module], **names: str) -> Callable[..., Recipe]:
     """For an op whose parameters the class has by these names."""
     return lambda _, **params: (class_, {names[name]: value for name, value in params.items()})
@@ -190,6 +196,7 @@ _RECIPES: Mapping[AnyOp, Callable[..., Recipe | None]] = {
     active_dropout: _plain(nn.Dropout, ratio="p"),
     ops.reshape: _flatten,
     ops.max_pool: _max_pool,
+    ops.average_pool: _average_pool,
     ops.relu: _plain(nn.ReLU),
     ops.sigmoid: _plain(nn.Sigmoid),
     ops.tanh: _plain(nn.Tanh),

@@ -22,14 +22,8 @@ def in_methods(forward: ast.FunctionDef, variables: Collection[str]) -> list[ast
         return [forward]
     live = [_names(syntax.reads(last), variables)]
     for statement in reversed(body):
-        # A branch or a loop may leave a variable as it is.
-        written = () if syntax.blocks_of(statement) else _written([statement], variables)
-        live.append(_read([statement], variables) | (live[-1] - {*written}))
+        live.append(_needed([statement], live[-1], variables))
     live.reverse()
-    defined = {each.arg for each in ast.walk(forward.args) if isinstance(each, ast.arg)}
-    for index, statement in enumerate(body):
-        live[index] &= defined
-        defined |= _written([statement], variables)
     calls: list[ast.stmt] = []
     methods: list[ast.stmt] = []
     for start, end in itertools.pairwise(_cuts(lines, live)):
@@ -46,6 +40,19 @@ def in_methods(forward: ast.FunctionDef, variables: Collection[str]) -> list[ast
         return [forward]
     forward.body = [*calls, last]
     return [forward, *methods]
+
+
+def _needed(block: Sequence[ast.stmt], later: set[str], variables: Collection[str]) -> set[str]:
+    """The variables that must have a value before `block`, if those in `later` must after it."""
+    for statement in reversed(block):
+        written = _names(syntax.writes(statement), variables)
+        inner = [_needed(each, later, variables) for each in syntax.blocks_of(statement)]
+        if isinstance(statement, ast.If):
+            later = inner[0] | inner[1]
+        else:  # A loop may have no iteration.
+            later = later | (inner[0] - written) if inner else later - written
+        later = later | _names(syntax.reads(statement), variables)
+    return later
 
 
 def _cuts(lines: Sequence[int], live: Sequence[Collection[str]]) -> list[int]:

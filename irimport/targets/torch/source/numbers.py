@@ -16,6 +16,7 @@ from irimport.core.graph import CoreNode, Value
 from irimport.core.op import AnyOp
 from irimport.core.views import holds_only, viewed
 from irimport.ir import DType, dims
+from irimport.passes.rewrite.expressions import scalar_of
 from irimport.targets.torch.mixed_precision import is_wide, narrow, widen
 from irimport.targets.torch.recorder import Operand, Traced, call
 from irimport.targets.torch.source.recorder import SourceRecorder
@@ -104,11 +105,26 @@ def _extreme(out: SourceRecorder, node: CoreNode, x: Value, _: Value) -> Traced:
     return tensors[0].clamp(**limit) if limit else None
 
 
+def _is_small(number: Any) -> bool:
+    return isinstance(number, float) and abs(number) < _LARGEST_HALF / 2
+
+
+def _is_bounded(value: Value | None, terms: int = 2) -> bool:
+    """Whether it is a small constant, is clipped to such, or is the difference of two of those."""
+    if value is None or (node := value.producer) is None:
+        return _is_small(scalar_of(value)) and not (value and value.is_weight)
+    if node.op is ops.clip:
+        return all(_is_bounded(bound, 1) for bound in node.inputs[1:])
+    return node.op is ops.sub and terms > 1 and all(_is_bounded(v, 1) for v in node.inputs)
+
+
 def _clip(out: SourceRecorder, _: CoreNode, x: Value, *bounds: Value | None) -> Traced:
     """A bound that only keeps infinity out is the largest number of whatever type `x` has."""
     source, limits = out.proxy_of(x), []
-    for bound in bounds:
-        number = _number(out, bound) if bound and not bound.rank else None
+    low, high = (_number(out, bound) if bound and not bound.rank else None for bound in bounds)
+    if _is_small(low) and isinstance(high, float) and high > _LARGEST_HALF and _is_bounded(x):
+        return source.clamp(min=low)
+    for bound, number in zip(bounds, (low, high), strict=True):
         if isinstance(number, float) and _LARGEST_HALF < abs(number) < math.inf:
             if number not in x.dtype.finite_range:
                 return None
