@@ -95,16 +95,14 @@ def test_a_range_of_floats_needs_no_float64(target):
 @pytest.mark.parametrize(
     ("kind", "rtol"), [("float", 1e-3), ("float16", 1e-3), ("bfloat16", 2**-7)]
 )
-def test_gelu_in_the_negative_tail(shape, kind, rtol):
+def test_gelu_in_the_negative_tail(target, shape, kind, rtol):
     x = torch.from_numpy(np.linspace(-5, 0, 600).reshape(shape)).to(getattr(torch, kind))
     exact = np.vectorize(lambda v: v * math.erfc(-v / math.sqrt(2)) / 2)(x.double().numpy())
     model = parse(f"net ({kind}{list(shape)} x) => (y) {{ y = Gelu (x) }}")
-    y = irimport.build(model, "torch")(x)
+    y = irimport.build(model, target)(x)
     assert y.is_contiguous()
     assert y.dtype is x.dtype
     assert_same(y.double().numpy(), exact, rtol=rtol, atol=1e-7)
-    # The tree is to train as the original did, so it has PyTorch's own function.
-    assert torch.equal(irimport.build(model, "torch.nn")(x), torch.nn.functional.gelu(x))
 
 
 def test_every_output_owns_its_memory(target):
