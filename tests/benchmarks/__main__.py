@@ -17,6 +17,7 @@ from tests.benchmarks import (
     quantizing,
     running,
     simplifying,
+    tflite_output,
 )
 
 FILES = (
@@ -28,6 +29,7 @@ FILES = (
     simplifying,
     quantizing,
     partitioning,
+    tflite_output,
 )
 PARTS = {part.__name__: part for file in FILES for part in file.PARTS}
 PACKAGES = (

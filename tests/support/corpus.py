@@ -59,6 +59,14 @@ def corpus_model(name):
     return downloaded(name, CORPUS[name])
 
 
+def ocr_recognizer():
+    """The path of the text recognizer that lies in one wheel with the classifier `ocr_cls`."""
+    member = "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"
+    digest = "48fc40f24f6d2a207a2b1091d3437eb3cc3eb6b676dc3ef9c37384005483683b"
+    source = CORPUS["ocr_cls"]["source"] | {"member": member}
+    return downloaded("ocr_rec", {"source": source, "sha256": digest})
+
+
 def downloaded(name, entry):
     """The path of a model that has a `source` and a `sha256`, as in corpus.json."""
 

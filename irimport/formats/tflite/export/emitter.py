@@ -17,6 +17,7 @@ from irimport.ir.errors import UnsupportedError
 from irimport.passes.weights.computed import computed
 
 RUNTIMES: Mapping[Profile, str] = {"litert": "LiteRT", "micro": "TensorFlow Lite Micro"}
+_MAX_MICRO_RANK = 6
 
 
 class Emitter:
@@ -94,6 +95,8 @@ class Emitter:
         """Add an operator as it is. Returns `outputs`, or those of an earlier one that is equal."""
         if not KERNELS[op_type].dtypes[self.profile]:
             raise UnsupportedError(f"{RUNTIMES[self.profile]} has no {op_type}")
+        if self.profile == "micro" and any(y.rank > _MAX_MICRO_RANK for y in outputs):
+            raise UnsupportedError(f"{RUNTIMES['micro']} has at most {_MAX_MICRO_RANK} axes")
         inputs = [x and self.local(x) for x in inputs]
         results = tuple((y.type, y.quantization) for y in outputs)
         key = (op_type, *inputs, results, *options.items())
@@ -137,9 +140,13 @@ class Emitter:
                 inputs[index] = self.on_grid(inputs[index], grid)
         return self.append(op_type, inputs, [Term(each, "", grid) for each in types], options)
 
+    def carriers(self, op_type: str, dtype: DType) -> Sequence[DType]:  # noqa: ARG002
+        """The types that could hold the data of an operator whose kernel lacks `dtype`."""
+        return CARRIERS.get(dtype, ())
+
     def _carrier(self, op_type: str, dtype: DType) -> DType:
         if op_type not in ("CAST", "QUANTIZE", "DEQUANTIZE"):
-            for carrier in CARRIERS.get(dtype, ()):
+            for carrier in self.carriers(op_type, dtype):
                 if self.has(op_type, carrier):
                     return carrier
         which = f" for {dtype}" if KERNELS[op_type].dtypes[self.profile] else ""

@@ -11,13 +11,14 @@ import numpy as np
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value
 from irimport.formats.readers import readers
-from irimport.formats.tflite.export.activations import fuse_activations
-from irimport.formats.tflite.export.emitter import RUNTIMES, Emitter
+from irimport.formats.tflite.export.fusion import fuse_into_layers
+from irimport.formats.tflite.export.emitter import RUNTIMES, Emitter, scale_axis
 from irimport.formats.tflite.export.graph import Term, stored_term
 from irimport.formats.tflite.export.grids import wanted_grids
 from irimport.formats.tflite.export.infinities import losing_infinity, with_infinity
 from irimport.formats.tflite.export.integer_ops import fuse_integer_ops
 from irimport.formats.tflite.export.kernels import Profile
+from irimport.formats.tflite.export.layer_weights import dequantized
 from irimport.formats.tflite.export.ranges import Range, value_range
 from irimport.formats.tflite.export.sizes import Sizes
 from irimport.formats.tflite.export.table import TARGETS
@@ -72,6 +73,12 @@ class Writer(Emitter):
     def operand_range(self, index: int) -> Range:
         """Bounds on the elements of an operand of the node."""
         return value_range(self.node.inputs[index], self.counters)
+
+    def carriers(self, op_type: str, dtype: DType) -> Sequence[DType]:
+        """Micro picks only among floats, which hold small integers exactly."""
+        if dtype is DType.INT32 and op_type in ("GATHER", "REDUCE_MAX") and self.profile == "micro":
+            return [DType.FLOAT32] if max(map(abs, self.operand_range(0))) <= 2**24 else []
+        return super().carriers(op_type, dtype)
 
     def reshaped(self, x: Term, shape: Sequence[Any]) -> Term:
         """`x` in another shape."""
@@ -137,6 +144,12 @@ class Writer(Emitter):
 
     def _results(self, node: CoreNode) -> Sequence[Term]:
         operands: list[Any] = [value and self[value] for value in node.inputs]
+        if self.profile == "micro":
+            if node.op is ops.read_dims or not all(map(_is_fixed, node.outputs)):
+                is_first = not node.symbols and all(map(_is_fixed, filter(None, node.inputs)))
+                if is_first:
+                    raise UnsupportedError(f"{RUNTIMES['micro']} has no sizes that depend on data")
+                return [*map(self.stand_in, node.outputs)]
         if (folded := _folded(node, operands)) is not None:
             return folded
         if node.outputs and not node.subgraphs and all(map(_is_empty, node.outputs)):
@@ -156,11 +169,24 @@ class Writer(Emitter):
         graph = self.graph
         graph.outputs = [self.local(term) for term in outputs]
         graph.remove_dead_nodes()
-        fuse_activations(self)
+        fuse_into_layers(graph)
         fuse_integer_ops(self, keeps_uint8=self.keeps_uint8)
+        self._store_as_floats()
         for index, term in enumerate(graph.outputs):
             if term.producer is None or term in graph.outputs[:index]:
                 graph.outputs[index] = self.copy_of(term, term.quantization)
+
+    def _store_as_floats(self) -> None:
+        """Work out the DEQUANTIZE of a weight where a runtime cannot.
+
+        Micro takes the first scale for all channels, and XNNPACK fails to return such a weight.
+        """
+        for node in self.graph.nodes:
+            if node.op_type == "DEQUANTIZE" and (x := node.inputs[0]).initializer is not None:
+                (y,), is_per_channel = node.outputs, scale_axis(x) is not None
+                if y in self.graph.outputs or (is_per_channel and self.profile == "micro"):
+                    y.initializer, y.producer, y.home = dequantized(self, x).initializer, None, None
+        self.graph.nodes = [n for n in self.graph.nodes if all(y.producer for y in n.outputs)]
 
 
 def _wraps_within_byte(node: CoreNode) -> bool:
@@ -170,23 +196,27 @@ def _wraps_within_byte(node: CoreNode) -> bool:
     return bool(dtype and dtype.is_integer and dtype.bits < 8 and not is_moving)
 
 
+def _is_fixed(x: Value) -> bool:
+    shape = getattr(x.type, "shape", None)
+    return shape is not None and all(isinstance(size, int) for size in shape)
+
+
 def _is_empty(x: Value) -> bool:
     """Many kernels fail on a tensor without elements."""
-    shape = getattr(x.type, "shape", None) or ()
-    return 0 in shape and all(isinstance(size, int) for size in shape)
+    return _is_fixed(x) and 0 in x.shape
 
 
 def _folded(node: CoreNode, operands: Sequence[Term | None]) -> Sequence[Term] | None:
     """The results as constants, if they are that, and small or no larger than the operands."""
-    op, types = node.op, [value.type for value in node.outputs]
-    if op.compute is None or not op.pure or op in _KEEPING_WEIGHTS or node.symbols or not types:
+    op = node.op
+    if op.compute is None or not op.pure or op in _KEEPING_WEIGHTS or node.symbols:
         return None
     tensors = [term and term.initializer for term in operands]
-    if tensors.count(None) > operands.count(None) or any(value.binds for value in node.outputs):
+    if tensors.count(None) > operands.count(None) or not node.outputs:
         return None
-    shapes: list[Any] = [getattr(type_, "shape", None) for type_ in types]
-    if not all(shape is not None and all(isinstance(n, int) for n in shape) for shape in shapes):
+    if not all(map(_is_fixed, node.outputs)):
         return None
+    shapes: list[Any] = [value.shape for value in node.outputs]
     given = [tensor for tensor in tensors if tensor is not None]
     is_widening = op is ops.cast and given[0].dtype.bits < node.outputs[0].dtype.bits
     limit = max(_MAX_FOLDED_ELEMENTS, 0 if is_widening else sum(each.size for each in given))

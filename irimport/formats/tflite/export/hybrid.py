@@ -14,9 +14,11 @@ from irimport.formats.tflite.export.graph import Term
 from irimport.formats.tflite.export.graph_writer import Writer
 from irimport.formats.tflite.export.grids import is_stored
 from irimport.formats.tflite.export.layer_weights import symmetric_weight
+from irimport.formats.tflite.export.rounded_data import RoundingLayer, rounding_layer
 from irimport.formats.tflite.export.table import writes
 from irimport.ir import TensorType
 from irimport.passes.definition import rebuild, with_graph
+from irimport.passes.pipeline import default_passes, simplify
 from irimport.passes.quantization.floats import with_float_filters
 from irimport.passes.rewrite.precedence import apply_patterns
 
@@ -42,11 +44,13 @@ def hybrid_weight(out: Writer, weight: Term, axis: int) -> Term:
 
 
 def with_dynamic_range_layers(model: CoreModel) -> CoreModel:
-    """`model` with float layers on marked weights for those that read `dynamic_quantize`."""
-    if not any(node.op is ops.dynamic_quantize for node in all_nodes(model.graph)):
+    """`model` with float layers on marked weights for those that quantize their data."""
+    if not any(n.op is ops.dynamic_quantize or rounding_layer(n) for n in all_nodes(model.graph)):
         return model
 
     def visit(node: CoreNode, new: Rebuilder) -> Any:
+        if (found := rounding_layer(node)) is not None:
+            return _with_marked_weight(node.outputs[0], found, new)
         operands = new.operands(node)
         if node.op is ops.scaled_matmul and (x := _unrounded(*operands[:3])):
             weight, scale, zero, bias = operands[3:]
@@ -59,7 +63,25 @@ def with_dynamic_range_layers(model: CoreModel) -> CoreModel:
                 return new.copy(node, [x, dynamic_range(operands[1]), operands[2]])
         return None
 
-    return rebuild(with_graph(model, apply_patterns(model.graph, [with_float_filters])), visit)
+    marked = rebuild(with_graph(model, apply_patterns(model.graph, [with_float_filters])), visit)
+    return simplify(marked, default_passes())  # A bias joins its layer.
+
+
+def _with_marked_weight(result: Value, found: RoundingLayer, new: Rebuilder) -> Value:
+    def viewed_alike(view: Any, old: Value, origin: Value) -> Value:
+        """`origin` after the views that lead from `old` to `view`. Factors are left out."""
+        if view is old:
+            return origin
+        node = view.producer
+        inner = viewed_alike(node.inputs[0], old, origin)
+        return inner if node.op is ops.mul else new.copy(node, [inner])[node.outputs.index(view)]
+
+    layer: Any = found.sums.producer
+    shape = [found.scales.size if axis == found.axis else 1 for axis in range(found.weight.rank)]
+    weight = ops.dequantize(new[found.weight], ops.reshape(new[found.scales], shape=shape))
+    data = viewed_alike(found.steps, viewed(found.steps), new[found.data])
+    (y,) = new.copy(layer, [data, dynamic_range(weight), *layer.inputs[2:]])
+    return viewed_alike(result, found.sums, y)
 
 
 def _is_worth_it(weight: Any) -> bool:

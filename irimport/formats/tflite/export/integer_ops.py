@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from irimport.formats.tflite.export.activations import ACTIVATION
+from irimport.formats.tflite.export.fusion import ACTIVATION
 from irimport.formats.tflite.export.emitter import Emitter, weight_behind
 from irimport.formats.tflite.export.graph import Operator, Term
 from irimport.formats.tflite.export.grids import quantized
 from irimport.formats.tflite.export.kernels import KERNELS
-from irimport.formats.tflite.export.layer_weights import integer_bias, symmetric_weight
+from irimport.formats.tflite.export.layer_weights import integer_bias, reals_of, symmetric_weight
 from irimport.ir import Array, DType, Quantization
 
 _INT8, _UINT8, _INT16 = DType.INT8, DType.UINT8, DType.INT16
@@ -88,7 +88,7 @@ def fuse_integer_ops(out: Emitter, *, keeps_uint8: bool) -> None:
     for node in nodes:
         node.inputs = [same.get(term, term) for term in node.inputs]
         grid = _grid(node.outputs[0]) if node.op_type == "QUANTIZE" else None
-        if grid and (y := fuser.on(node.inputs[0], grid)):
+        if grid and (y := fuser.on(node.inputs[0], grid) or fuser.by_int8(node.inputs[0], grid)):
             same[node.outputs[0]] = y
             y.name = y.name or node.outputs[0].name
         else:
@@ -106,14 +106,8 @@ def _grid(x: Term) -> Grid | None:
 
 def _reals(x: Term) -> Array | None:
     """The elements of a float constant, which may be stored in a narrower type."""
-    if (stored := weight_behind(x)) is None:
-        return None
-    array, grid = stored.numpy().astype(np.float64), stored.quantization
-    if grid is None:
-        return array
-    shape = [-1 if axis == grid.axis else 1 for axis in range(array.ndim)]
-    reals: Array = (array - np.reshape(grid.zero_points, shape)) * np.reshape(grid.scales, shape)
-    return reals
+    stored = weight_behind(x)
+    return None if stored is None else reals_of(stored.numpy().astype(float), stored.quantization)
 
 
 def _factor(node: Operator) -> float | None:
@@ -195,8 +189,17 @@ class _Fuser:
         if (node := x.made_by("QUANTIZE")) and (before := _grid(node.inputs[0])):
             if x.dtype.bits == 8 and self._working(before) == self._working(_grid(x) or grid):
                 return self._requantized(node.inputs[0], grid)  # That only changed the sign.
+        return self.by_int8(x, grid) or self._quantized(x, grid)
+
+    def _quantized(self, x: Term, grid: Grid) -> Term:
         y = Term(x.retyped(grid.dtype), "", grid.quantization)
         return self._out.append("QUANTIZE", [x], [y], {})[0]
+
+    def by_int8(self, x: Term, grid: Grid) -> Term | None:
+        """`x` on `grid` in two steps, if it takes two: Micro makes uint8 only of int8."""
+        if self._out.profile != "micro" or grid.dtype is not _UINT8 or x.dtype is _INT8:
+            return None
+        return self._quantized(self._quantized(x, self._working(grid)), grid)
 
     def _operand(self, x: Term, dtype: DType) -> Term | None:
         """`x` on its own grid, with integers of `dtype`."""
@@ -223,6 +226,8 @@ class _Fuser:
             return self._layer(node, grid)
         if op_type in _RECTIFIERS:
             return self._rectified(node, grid)
+        if op_type == "RESIZE_BILINEAR" and grid.dtype is _INT16 and self._out.profile == "micro":
+            return None
         if op_type in _AVERAGING:
             own = self.own_grid(node.inputs[0])
             if own is None or own.scale > 2 * grid.scale:  # It would be rounded too coarsely.

@@ -14,6 +14,21 @@ from irimport.ir import Array, DType, Quantization, Tensor
 _REACH = 127
 
 
+def dequantized(out: Emitter, x: Term) -> Term:
+    """The float32 constant that a narrower one stands for."""
+    return out.derived(x, lambda array: reals_of(array, x.quantization), x.retyped(DType.FLOAT32))
+
+
+def reals_of(array: Array, grid: Quantization | None) -> Array:
+    """The numbers that the elements of a tensor stand for."""
+    if grid is None:
+        return array
+    shape = [-1 if axis == grid.axis else 1 for axis in range(array.ndim)]
+    return np.asarray(
+        (array - np.reshape(grid.zero_points, shape)) * np.reshape(grid.scales, shape)
+    )
+
+
 def symmetric_weight(out: Emitter, weight: Term, axis: int, *, per_channel: bool) -> Term | None:
     """`weight` in that form. Only a channel that does not fit is rounded anew.
 

@@ -40,13 +40,14 @@ def as_tflite(model: CoreModel, profile: Profile) -> WrittenModel:
         _check_fixed(model.graph)
     if (plain := for_inference(model)) is not model:
         model = simplify(plain, default_passes())
-    doubles = needing_float64(model.graph)
     keeps_uint8 = profile != "micro" and has_uint8_layers(model.graph)
     ties = {
         str(dim): [(model.graph.inputs.index(value), axis) for value, axis in places]
         for dim, places in unchecked_ties(model.graph).items()
     }
-    model = _lowered(model, profile, keeps_uint8)
+    model = run_passes(model, quantization_passes(model, keeps_uint8=keeps_uint8), CLEANUP)
+    doubles = needing_float64(model.graph)
+    model = _lowered(model, profile)
     out = Writer(model.graph, profile, keeps_uint8=keeps_uint8)
     for node in doubles:
         source = node.sources[-1] if node.sources else SourceNode(node.label, node.op_type, "", 1)
@@ -70,10 +71,9 @@ def _check_fixed(graph: CoreGraph) -> None:
         )
 
 
-def _lowered(model: CoreModel, profile: Profile, keeps_uint8: bool) -> CoreModel:
+def _lowered(model: CoreModel, profile: Profile) -> CoreModel:
     """`model` in the ops that have writers. Lowering leaves more to fold, and more transposes."""
-    first = quantization_passes(model, keeps_uint8=keeps_uint8)
-    first = [*first, *([] if profile == "micro" else [_FLOAT16])]
+    first = [] if profile == "micro" else [_FLOAT16]
     model = run_passes(model, [*first, FOLD_WEIGHTS, CHANNELS_LAST, _FLOAT32], CLEANUP)
     model = legalize(model, TARGETS[profile], CLEANUP)
     folded = run_passes(model, [_FLOAT32, _INPUT_FACTORS, FOLD_WEIGHTS], CLEANUP)
@@ -113,6 +113,8 @@ def _is_expressible(out: Writer, value: Value, role: str) -> bool:
         problem = f"TFLite has only tensors, and no {value.type}"
     elif value.dtype is DType.INT64 and out.profile == "micro":
         problem = f'{runtime} has no int64. Add the pass "int32"'
+    elif out.profile == "micro" and value.has_rank and 0 in value.shape:
+        problem = f"{runtime} has no tensors that are empty"
     elif value.dtype is DType.FLOAT64 or not out.has("RESHAPE", value.dtype):
         problem = f"{runtime} does not compute with {value.dtype}"
     else:

@@ -14,10 +14,11 @@ from irimport import ops
 from irimport.core.builder import stored
 from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value, all_nodes
 from irimport.core.rebuild import Rebuilder
+from irimport.core.views import viewed
 from irimport.formats.tflite.export.grids import activation_grid, is_stored, wanted_grids
 from irimport.formats.tflite.export.hybrid import with_dynamic_range_layers
 from irimport.formats.tflite.export.writers.elementwise import RECTIFIERS
-from irimport.ir import DType, Provenance, Role
+from irimport.ir import DType, Provenance, Quantization, Role
 from irimport.passes.definition import Pass, rebuild, with_graph
 from irimport.passes.legalization import decomposed
 from irimport.passes.quantization import QDQ, reals
@@ -33,7 +34,7 @@ def quantization_passes(model: CoreModel, *, keeps_uint8: bool) -> Sequence[Pass
     kinds = {node.op for node in all_nodes(model.graph)}
     marks = {ops.quantize, ops.dequantize, ops.dynamic_quantize}
     if not any(op in marks or "rounding" in op.signature.parameters for op in kinds):
-        return []
+        return [Pass("tflite", with_dynamic_range_layers)]
     steps = [
         with_dynamic_range_layers,
         lambda m: with_graph(m, apply_patterns(m.graph, [with_blocks])),
@@ -42,6 +43,7 @@ def quantization_passes(model: CoreModel, *, keeps_uint8: bool) -> Sequence[Pass
         QDQ,
         *([] if keeps_uint8 else [_with_signed_activations]),
         _with_usual_bounds,
+        _with_hard_swish,
     ]
     return [Pass("tflite", step) for step in steps]
 
@@ -49,9 +51,8 @@ def quantization_passes(model: CoreModel, *, keeps_uint8: bool) -> Sequence[Pass
 def has_uint8_layers(graph: CoreGraph) -> bool:
     """Whether it is by TFLite's first quantization. int8 could not hold its weights exactly."""
     return any(
-        node.op in FLOAT_LAYERS
-        and node.params["rounding"] != "even"
-        and all(x and x.dtype is DType.UINT8 for x in (node.inputs[0], node.inputs[3]))
+        node.params.get("rounding", "even") != "even"
+        and all(x and x.dtype is DType.UINT8 for x in (node.inputs[0], node.outputs[0]))
         for node in all_nodes(graph)
     )
 
@@ -153,6 +154,37 @@ def _with_usual_bounds(model: CoreModel) -> CoreModel:
 
     has_clips = any(node.op is ops.clip for node in all_nodes(model.graph))
     return rebuild(model, visit) if has_clips else model
+
+
+def _with_hard_swish(model: CoreModel) -> CoreModel:
+    """TFLite's integer HARD_SWISH is imported as a table of its results, which delegates lack."""
+    grids = dict(wanted_grids(model.graph))
+    grids |= {value: value.quantization for value in model.graph.inputs if value.quantization}
+    tables: dict[CoreNode, tuple[Value, Quantization, Quantization]] = {}
+    for node in all_nodes(model.graph):
+        if node.op is ops.quantize and (grid := activation_grid(node)):
+            grids[node.outputs[0]] = grid
+        if node.op is not ops.gather or node.outputs[0] not in grids:
+            continue
+        x = viewed(node.inputs[1], [ops.sub, ops.cast])  # type: ignore[arg-type]
+        is_table = x in grids and x.type == node.outputs[0].type
+        if is_table and any(source.op_type == "HARD_SWISH" for source in node.sources):
+            tables[node] = x, grids[x], grids[node.outputs[0]]
+
+    def visit(node: CoreNode, new: Rebuilder) -> Value | None:
+        if node not in tables:
+            return None
+        x, *pair = tables[node]
+        before, after = (
+            (
+                ops.constant(grid.scales[0], DType.FLOAT32),
+                ops.constant(grid.zero_points[0], x.dtype),
+            )
+            for grid in pair
+        )
+        return ops.quantize(ops.hard_swish(ops.dequantize(new[x], *before)), *after, dtype=x.dtype)
+
+    return rebuild(model, visit) if tables else model
 
 
 def _codes(node: Any, ends: Sequence[float | None]) -> list[float]:

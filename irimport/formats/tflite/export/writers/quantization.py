@@ -11,6 +11,7 @@ from irimport.core.graph import Value
 from irimport.formats.tflite.export.graph import Term, stored_term
 from irimport.formats.tflite.export.graph_writer import Writer
 from irimport.formats.tflite.export.grids import activation_grid, elements, grid_of, is_stored
+from irimport.formats.tflite.export.layer_weights import dequantized
 from irimport.formats.tflite.export.table import writes
 from irimport.formats.tflite.export.writers.movement import padded
 from irimport.formats.tflite.export.writers.products import fully_connected
@@ -46,9 +47,7 @@ def _(out: Writer, x: Term, *_: Any) -> Term:
     x = out.on_grid(x, grid)
     if x.dtype.bits == 8 or (x.dtype is DType.INT16 and grid.axis is None):
         return out.op("DEQUANTIZE", x)
-    shape = [-1 if axis == grid.axis else 1 for axis in range(x.rank)]
-    zeros, scales = np.reshape(grid.zero_points, shape), np.reshape(grid.scales, shape)
-    reals = out.derived(x, lambda array: (array - zeros) * scales, out.result)
+    reals = dequantized(out, x)
     reals.integers = x
     return reals
 
