@@ -100,7 +100,9 @@ def _numbered(weights: Collection[Value]) -> Callable[[Value], Array]:
         assert value.initializer is not None
         if value not in starts:
             return np.zeros(value.initializer.shape, np.int64)
-        return np.arange(value.size).reshape(value.initializer.shape) + int(starts[value])
+        return np.arange(value.initializer.size).reshape(value.initializer.shape) + int(
+            starts[value]
+        )
 
     return load
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, Value, all_nodes, all_uses
@@ -82,7 +83,7 @@ def _continues(below: Sequence[CoreNode], node: CoreNode) -> bool:
 
 def _is_batch_first(first: CoreNode, reader: CoreNode | None) -> bool:
     """Such a module transposes for itself. Without scopes, a transpose on each side tells."""
-    before = first.inputs[0] and first.inputs[0].producer
+    before = x.producer if (x := first.inputs[0]) else None
     around = [before] if first.scope else [before, reader]
     return all(
         node is not None
@@ -100,7 +101,7 @@ def _stack(
 ) -> list[list[Value]]:
     """The results of each of `layers`. Those between them are read no more."""
     params, count = layers[0].params, len(layers[0].outputs) - 1
-    ways, state = params["directions"], list[Value | None]([None, None])
+    ways, state = params["directions"], list[Any]([None, None])
     if given := next((each[0] for each in operands if each[0]), None):
         zeros = ops.full(given.shape, 0, given.dtype)
         for index in range(count):

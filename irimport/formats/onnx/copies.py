@@ -35,7 +35,7 @@ def _behind_identities(
     model: IRModel, provenance: Callable[[IRValue], Provenance]
 ) -> Iterator[_Operand]:
     """The older exporter gives each merged tensor its name back with an Identity node."""
-    named, unnamed = set(), {}
+    named, unnamed = set[str](), dict[IRValue, IRValue]()
     for node in model.graph.nodes:
         if node.op_type != "Identity" or node.domain or not (node.inputs and node.outputs):
             continue

@@ -76,7 +76,7 @@ class TorchExport:
         """That of the initializer `value`, if it were called `name`."""
         named = of_name(name)
         if self._has_signature and self._has_norm_inside(value):
-            return Provenance(Role.PARAMETER, folding=Folding.COMPUTED)
+            return Provenance(Role.PARAMETER, named.key, folding=Folding.UNKNOWN)
         if name in self.roles:
             return Provenance(self.roles[name], name, True)
         if (origins := self._notes.get(name, {}).get(_FOLDED_FROM)) is not None:
@@ -122,9 +122,11 @@ class TorchExport:
         """
         if value.initializer is None or value.initializer.shape[:-1] != (1,):
             return False
-        node, *others = self._readers.get(value) or [None]
-        head = node and node.op_type == "Add" and node.inputs[0] and node.inputs[0].producer
-        return bool(head and node and not (others or node.scope) and head.name == "/lm_head/MatMul")
+        readers = self._readers.get(value, [])
+        if len(readers) != 1 or readers[0].op_type != "Add" or readers[0].scope:
+            return False
+        head = logits.producer if (logits := readers[0].inputs[0]) else None
+        return head is not None and head.name == "/lm_head/MatMul"
 
     def _has_norm_inside(self, value: IRValue) -> bool:
         """The optimizer folds batch normalization into a weight, which keeps its name."""

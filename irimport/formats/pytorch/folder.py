@@ -11,9 +11,12 @@ from typing import Any
 
 import torch
 
+from irimport import ops
 from irimport.core.graph import CoreModel
+from irimport.formats.pytorch.layout_check import refuse_transposed
 from irimport.formats.pytorch.weights_file import write_weights
 from irimport.ir.errors import FileError, UnsupportedError
+from irimport.modules import Layer, ModuleTree
 from irimport.modules.report import active_layers
 from irimport.targets.code_folder import is_unfinished, replacing_code
 from irimport.targets.torch.source import syntax
@@ -39,6 +42,13 @@ for name in {}:
     model.get_submodule(name).train()
 return model
 """
+_CHECKED_LOAD = f"""
+load_model(model, Path(__file__).with_name({WEIGHTS!r}))
+for name in {{names}}:
+    model.get_submodule(name).register_load_state_dict_pre_hook({{hook}})
+if path:
+    load_model(model, path)
+"""
 _LOAD_CONSTANT = f"""
 def load_constant(key):
     with safe_open(Path(__file__).with_name({CONSTANTS!r}), "pt") as file:
@@ -56,6 +66,9 @@ def write_folder(model: CoreModel, path: Path, force: bool) -> None:
         raise UnsupportedError(f"a kernel calls {names}, whose code needs more than PyTorch")
     module, constants = instance_of(code), dict(code.constants)
     load: Any = ast.parse(_LOAD).body[0]
+    if squares := _square_layers(code.tree):
+        hook = code.definitions.name_of(refuse_transposed)
+        load.body[1:2] = ast.parse(_CHECKED_LOAD.format(names=squares, hook=hook)).body
     docstring = _DOCSTRING.format("in eval mode")
     if active := active_layers(code.tree):
         load.body[-1:] = ast.parse(_AS_EXPORTED.format(active)).body
@@ -76,6 +89,14 @@ def write_folder(model: CoreModel, path: Path, force: bool) -> None:
         files = [stage / name for name in (WEIGHTS, CONSTANTS)[: 1 + bool(constants)]]
         stamp = _STAMP.format(":".join([_digest(text.encode()), *map(_digest, files)]))
         (stage / CODE).write_text(stamp + text, "utf-8")
+
+
+def _square_layers(tree: ModuleTree) -> list[str]:
+    """The linear layers whose weight is [in, out], if none of those has two different sizes."""
+    layers = [each for each in tree.modules.values() if isinstance(each, Layer)]
+    turned = [x for x in layers if x.node.op is ops.linear and not x.node.params["transposed"]]
+    are_square = all(len(set(layer.weights["weight"].shape)) == 1 for layer in turned)
+    return [".".join(layer.path) for layer in turned if are_square]
 
 
 def _untied(module: Any) -> dict[str, torch.Tensor]:

@@ -5,6 +5,7 @@ A form is `(number, shape)` for one of those, or `(op, parameters, result index,
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -103,3 +104,8 @@ def is_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
         return False
     first, second = first.detach(), second.detach().to(first)
     return bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def digest(tensor: torch.Tensor) -> bytes:
+    """Equal for equal numbers, in any type that holds them."""
+    return hashlib.sha256(tensor.detach().to("cpu", torch.float64).contiguous().numpy()).digest()

@@ -8,7 +8,7 @@ import torch
 
 from irimport.ir.errors import InputError
 from irimport.ir.quotes import listed, quoted
-from irimport.targets.torch.checkpoints.forms import Form, Tensors, is_equal, leaves_of
+from irimport.targets.torch.checkpoints.forms import Form, Tensors, digest, is_equal, leaves_of
 from irimport.targets.torch.checkpoints.matching import State, absent, is_derived
 from irimport.targets.torch.checkpoints.recognition import is_nearer
 from irimport.targets.torch.checkpoints.tables import Entries, Table
@@ -39,7 +39,7 @@ def migrated(table: Table, old: Entries, given: State, own: State) -> dict[str, 
     """
     new, fixed = table["entries"], table["placeless"]
     placeless = (key for key, (form, _) in old.items() if key in given and form in fixed)
-    if lost := [key for key in placeless if not is_equal(given[key], fixed[old[key][0]])]:
+    if lost := [key for key in placeless if digest(given[key]) != fixed[old[key][0]]]:
         raise InputError(
             f"training has changed {listed(lost)}, which the module now shares, or has as part "
             "of its code. Build or generate irimport.upgrade(source, state_dict)"

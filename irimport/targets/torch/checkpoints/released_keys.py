@@ -108,7 +108,7 @@ class _Places:
         held = {weight for weights in layers.values() for weight in weights.values()}
         self.loose: dict[Value, list[CoreNode]] = {}
         for node in nodes:
-            for value in node.dependencies:
+            for value in (*node.inputs, *(v for inner in node.subgraphs for v in inner.outputs)):
                 if value and value.is_weight and value.provenance.key and value not in held:
                     self.loose.setdefault(value, []).append(node)
         self._complete_scopes()

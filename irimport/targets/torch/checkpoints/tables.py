@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
-import torch
-
 from irimport import ops
 from irimport.core.graph import CoreGraph, Value, all_nodes
 from irimport.core.roles import operand_names
@@ -14,7 +12,7 @@ from irimport.core.views import viewed
 from irimport.ir import Role
 from irimport.modules import Layer, ModuleTree
 from irimport.modules.layers import NORMS
-from irimport.targets.torch.checkpoints.forms import Form, Forms, leaves_of
+from irimport.targets.torch.checkpoints.forms import Form, Forms, digest, leaves_of
 from irimport.targets.torch.checkpoints.released_keys import ReleasedKeys, released_keys
 from irimport.targets.torch.checkpoints.released_layers import released_weights
 from irimport.targets.torch.tensors import copy_of
@@ -44,14 +42,14 @@ class Table(TypedDict):
     Attributes:
         constants: The buffers outside the `state_dict` that were in it.
         norms: For a layer whose constant ones or zeros were weights: their forms, by name.
-        placeless: What the tensor of a form has to be, since the module has nothing for it.
+        placeless: The `digest` that the tensor of a form must have, as the module has no place.
     """
 
     released: Released
     entries: Entries
     constants: Entries
     norms: dict[str, dict[str, Form]]
-    placeless: dict[Form, torch.Tensor]
+    placeless: dict[Form, bytes]
 
 
 def _entries(weights: Mapping[str, Value], forms: Forms) -> Entries:
@@ -116,7 +114,7 @@ def _table(
     held += [form for each in norms.values() for form in each.values()]
     placed = {leaf for form in held for leaf in leaves_of(form)}
     placeless = {
-        form: copy_of(weights[key])
+        form: digest(copy_of(weights[key]))
         for key, (form, _) in released["entries"].items()
         if weights[key].role is Role.PARAMETER and not placed.issuperset(leaves_of(form))
     }

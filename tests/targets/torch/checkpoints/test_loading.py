@@ -161,3 +161,13 @@ def test_statistics_that_were_apart_and_are_one_must_be_equal():
     state["tower.bn.batch_norm_1.running_mean"] = torch.ones(3)
     with pytest.raises(irimport.InputError, match="are now one tensor"):
         built("batchnorm_shared_statistics").load_state_dict(state)
+
+
+def test_generated_code_refuses_a_square_weight_in_the_old_layout(tmp_path):
+    irimport.generate(source(SQUARE), tmp_path)
+    load, state = runpy.run_path(str(tmp_path / "model.py"))["load"], saved(SQUARE)[0]
+    pytest.importorskip("safetensors.torch").save_file(state, old := tmp_path / "old.safetensors")
+    for attempt in (lambda: load(old), lambda: load().load_state_dict(state)):
+        with pytest.raises(ValueError, match=r"c_proj\.weight is transposed"):
+            attempt()
+    load().load_state_dict(state | {"c_proj.weight": state["c_proj.weight"].T})
