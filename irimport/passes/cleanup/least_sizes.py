@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from irimport import ops
 from irimport.core.builder import Builder
@@ -22,6 +22,9 @@ from irimport.passes.cleanup.dead_code import remove_dead_code
 _MOST = 2**24
 """The search for a least size ends here."""
 
+_MAX_ROUNDS = 8
+"""What is assumed may settle the size of a later convolution, which then tells more."""
+
 _CASES = ("if_negative(", "if_zero(", "min(", "max(")
 
 
@@ -31,9 +34,26 @@ def use_least_sizes(graph: CoreGraph) -> CoreGraph:
     It also assumes that each convolution's window fits, and checks that, where this settles the
     sign of a dividend: PyTorch's exporter computes such sizes again, with a Div that truncates.
     """
-    if not _with_cases(graph.nodes, _CASES):
-        return graph
-    live = remove_dead_code(graph)
+    result, least, checked = graph, dict[str, int](), dict[str, int]()
+    for _ in range(_MAX_ROUNDS):
+        if not _with_cases(result.nodes, _CASES):
+            break
+        found, assumed = _settling(remove_dead_code(result))
+        if all(size <= least.get(name, 0) for name, size in found.items()):
+            break
+        least |= {name: max(size, least.get(name, 0)) for name, size in found.items()}
+        checked |= {name: least[name] for name in assumed}
+        try:
+            result = _rebuilt(graph, _bounded(least), checked)
+        except OperandError:  # No size is valid, which the run will report.
+            break
+        if not assumed:
+            break
+    return result
+
+
+def _settling(live: CoreGraph) -> tuple[dict[str, int], Collection[str]]:
+    """The least sizes of symbols, if they settle anything, and which of them are assumed."""
     open_ = _with_cases(all_nodes(live), _CASES)
     names = {dim.name for value in live.inputs for dim in _shape(value.type) if dim.name}
     names &= {name for dim in open_ for name in dim.symbols}
@@ -54,12 +74,8 @@ def use_least_sizes(graph: CoreGraph) -> CoreGraph:
         ):
             assumed[name] = least
     symbols = _bounded(certain | assumed)
-    if all(dims.substitute(dim, symbols) == dim for dim in open_):
-        return graph
-    try:
-        return _rebuilt(graph, symbols, assumed)
-    except OperandError:  # No size is valid, which the run will report.
-        return graph
+    is_idle = all(dims.substitute(dim, symbols) == dim for dim in open_)
+    return {} if is_idle else certain | assumed, assumed
 
 
 def _shape(type_: object) -> list[Expr]:

@@ -47,6 +47,34 @@ def test_a_window_is_assumed_to_fit_where_that_settles_a_division(window, stride
         irimport.build(model)(random_array((1, 1, window - 1)))
 
 
+def test_one_settled_size_tells_of_the_next():
+    source = with_weights(
+        """g (float[1, 1, n] x) => (y)
+        <int64 one = {1}, int64 two = {2}, int64 three = {3}, int64[2] lead = {1, 1}> {
+            first = Conv <strides = [2]> (x, w)
+            length = Shape <start = 2> (x)
+            room = Sub(length, three)
+            steps = Div(room, two)
+            count = Add(steps, one)
+            vector = Reshape <allowzero = 1> (first, count)
+            measured = Shape(vector)
+            shape = Concat <axis = 0> (lead, measured)
+            signal = Reshape <allowzero = 1> (vector, shape)
+            second = Conv <strides = [2]> (signal, w)
+            rest = Sub(count, three)
+            more = Div(rest, two)
+            total = Add(more, one)
+            y = Reshape <allowzero = 1> (second, total)
+        }""",
+        w=(1, 1, 3),
+    )
+    model = irimport.convert(source)
+    assert str(model.graph.outputs[0].type) == "float32[(n + 1) // 4 - 1]"
+    assert op_types(model).count("check") == 1
+    for n in range(7, 12):
+        assert_matches_oracle(source, {"x": random_array((1, 1, n))})
+
+
 def test_a_last_row_leaves_the_length_as_it_is():
     case = read_case(FAULTS / "last_row_sizes")
     model = irimport.convert(case.model)
