@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irimport import ops
+from irimport.core.builder import current_builder
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import Dim
 from irimport.ops.nn.decoder import GATES
@@ -79,8 +80,38 @@ def rotary_by_features(
     for table in (cos, sin):
         if table.shape[-1:] != x.shape[-1:] or not _is_doubled(table, interleaved):
             return None
-    cos, sin = (ops.narrow(table, -1, 0, pairs, 1 + interleaved) for table in (cos, sin))
+    cos, sin = (
+        (None if interleaved else _before_doubling(table))
+        or ops.narrow(table, -1, 0, pairs, 1 + interleaved)
+        for table in (cos, sin)
+    )
     return ops.rotary(x, cos, sin, interleaved=interleaved)
+
+
+def _before_doubling(table: Value) -> Value | None:
+    """`f(angles)` for a table `f(concat(angles, angles))`. Each node stays in its module."""
+    chain, node = [], table.producer
+    while node and node.op is not ops.concat and len(chain) < _MAX_VISITS:
+        x, *others = node.inputs
+        if x is None or x.shape[-1:] != table.shape[-1:]:
+            return None
+        is_by_number = all(v and v.known is not None and v.known.size == 1 for v in others)
+        if not (node.op is ops.reshape or (node.op.traits.elementwise and is_by_number)):
+            return None
+        chain.append(node)
+        node = x.producer
+    if node is None or node.op is not ops.concat or node.params["axis"] != node.outputs[0].rank - 1:
+        return None
+    half, builder = node.inputs[0], current_builder()
+    assert half is not None
+    scope = builder.scope
+    for node in reversed(chain):
+        builder.scope, params = node.scope, dict(node.params)
+        if node.op is ops.reshape:
+            params["shape"] = (*params["shape"][:-1], half.shape[-1])
+        half = node.op(half, *node.inputs[1:], **params)
+    builder.scope = scope
+    return half
 
 
 _REAL = call(ops.sub, call(ops.mul, FIRST, COS), call(ops.mul, SECOND, SIN))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,12 +22,38 @@ def _rms_norm(
     return y if weight is None else weight * y
 
 
+def _attention(
+    query: Any, key: Any, value: Any, *args: Any, enable_gqa: bool = False, **kwargs: Any
+) -> Any:
+    if enable_gqa:
+        count = int(query.size(-3) // key.size(-3))
+        key, value = (
+            torch.stack([x] * count, x.ndim - 2).flatten(x.ndim - 3, x.ndim - 2)
+            for x in (key, value)
+        )
+    return functional.scaled_dot_product_attention(query, key, value, *args, **kwargs)
+
+
+def _xor(x: Any, y: Any) -> Any:
+    return torch.logical_xor(x, y) if x.dtype is torch.bool else torch.bitwise_xor(x, y)
+
+
+_STAND_INS: Mapping[Any, Callable[..., Any]] = {
+    functional.rms_norm: _rms_norm,
+    functional.scaled_dot_product_attention: _attention,
+    torch.erfc: lambda x: 1 - torch.erf(x),
+    torch.expm1: lambda x: torch.exp(x) - 1,
+    torch.bitwise_xor: _xor,
+    torch.Tensor.__xor__: _xor,
+}
+
+
 class Tracing(TracedSizes):
     """What a built module runs under while `torch.jit.trace` records it."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if function is functional.rms_norm and torch.onnx.is_in_onnx_export():
-            function = _rms_norm
+        if torch.onnx.is_in_onnx_export():
+            function = _STAND_INS.get(function, function)
         return super().__torch_function__(function, types, args, kwargs)

@@ -45,6 +45,22 @@ def test_rotary(spelling, interleaved):
     assert "mul" not in op_types(model)
 
 
+def test_rotary_takes_each_angle_before_it_is_doubled():
+    def function(x, angles):
+        first, second = halves(x, False)
+        twice = join(angles, angles, False)
+        cos, sin = (ops.unsqueeze(f(twice) * 1.5, 0) for f in (ops.cos, ops.sin))
+        return x * cos + join(-second, first, False) * sin
+
+    assert {*op_types(simplified(function, X, ANGLES))} == {
+        "cos",
+        "sin",
+        "mul",
+        "reshape",
+        "rotary",
+    }
+
+
 def test_features_that_are_not_turned_pass_through():
     def function(x, angles):
         turned, rest = ops.pieces(x, 2, [8, 3])

@@ -100,7 +100,7 @@ def test_the_items_of_a_sequence_follow_the_module(target):
 
 
 @each_target
-@pytest.mark.parametrize("make", [sixteen_bits.positions, sixteen_bits.mean_of_many])
+@pytest.mark.parametrize("make", [sixteen_bits.positions, sixteen_bits.padded_attention])
 def test_a_weight_or_an_input_takes_the_place_of_an_anchor(target, make):
     buffers = dict(irimport.build(make()[0], target).named_buffers())
     assert all(tensor.numel() for tensor in buffers.values())
