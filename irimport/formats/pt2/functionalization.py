@@ -18,6 +18,7 @@ from irimport.formats.pt2.program import Body, Call, Variable
 from irimport.ir.errors import LimitError
 from irimport.ir.quotes import quoted
 
+MAX_ADDED_VALUES = 250_000
 MAX_VIEW_DEPTH = 100
 """Of how many views in a row a tensor may be one, if their memory is written to."""
 
@@ -78,7 +79,8 @@ class _Functionalizer:
         self._current: dict[Variable, Variable] = {}
         self._writes: collections.Counter[Variable] = collections.Counter()
         self._seen: dict[Variable, int] = {}  # The writes that a view's current value has.
-        self._doubts: dict[Variable, Call] = {}
+        self._doubts: dict[Variable, Call] = {}  # Memory that this call may or may not share.
+        self._added = 0
 
     def call(self, call: Call) -> None:
         call = call.reading(lambda each: self._same.get(each, each))
@@ -97,6 +99,11 @@ class _Functionalizer:
 
     def _emit(self, call: Call) -> None:
         self.calls += with_tensor_operands(call)
+
+    def _spend(self, count: int) -> None:
+        self._added += count
+        if self._added > MAX_ADDED_VALUES:
+            raise LimitError(f"writes through views add more than {MAX_ADDED_VALUES:,} values")
 
     def _root(self, variable: Variable) -> Variable:
         return self._views[variable].root if variable in self._views else variable
@@ -118,6 +125,7 @@ class _Functionalizer:
         if view and self._seen[variable] != self._writes[view.root]:
             _check_depth(view)
             results = [each and attrs.evolve(each) for each in view.call.results]
+            self._spend(len(results))
             self._emit(attrs.evolve(view.call.reading(self.read), results=results))
             for old, new in zip(view.call.results, results, strict=True):
                 if old and new and old in self._views:
@@ -167,6 +175,7 @@ class _Functionalizer:
             self.calls.append(attrs.evolve(call, results=()).refused(reason))
         while view := self._views.get(target):
             _check_depth(view)
+            self._spend(len(view.call.results))
             whole, taken = self.read(view.parent), view.call.reading(self.read)
             taken = attrs.evolve(taken, scope=call.scope)
             self.calls += views.writing_back(taken, view.index, whole, value)

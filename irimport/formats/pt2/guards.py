@@ -16,13 +16,15 @@ import attrs
 from irimport.formats.pt2.expressions import Condition, Resolver, parse_conditions, sizes_in
 from irimport.formats.pt2.program import Call, Variable
 from irimport.ir import Dim, DType, Expr, TensorType, dims
+from irimport.ir.errors import LimitError
 
 Range = tuple[int, int | None]
 
 _ASSUMED_LEAST = 2
 """Export takes every open size to be at least this, and PyTorch runs smaller ones all the same."""
 
-_MAX_RAISE = 1024
+MAX_GUARDS = 2000
+_MAX_RAISE = 256
 _ADVICE = "Export it again, with an example of such a size"
 
 
@@ -59,6 +61,8 @@ class Sizes:
             for each in conditions
             if isinstance(each.test, Expr) and each.test.symbols <= self._solved.keys()
         )
+        if len(known) > MAX_GUARDS:
+            raise LimitError(f"the program has more than {MAX_GUARDS:,} guards")
         for condition in known:
             _raise_least(bounds, condition)
         multiples = {each: found for each in known if (found := _multiple(each))}

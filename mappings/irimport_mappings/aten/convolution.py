@@ -21,6 +21,7 @@ def sliding(
 
 
 @lower(rules, "convolution conv1d conv2d conv3d")
+@lower(rules, "_convolution", ignore=["benchmark", "deterministic", "allow_tf32"])
 def convolution(
     x: Value,
     weight: Value,

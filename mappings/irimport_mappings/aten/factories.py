@@ -9,6 +9,7 @@ from irimport import Dim, DType, RuleSet, Value, dims, ops
 from irimport_mappings.aten.family import lower
 from irimport_mappings.aten.promotion import Number, Operand, converted, result_type
 from irimport_mappings.aten.sizes import whole_number
+from irimport_mappings.common.search import coordinates_of
 from irimport_mappings.common.shapes import integer_range
 
 rules = RuleSet("pt2")
@@ -141,3 +142,16 @@ def hamming_window(
 @lower(rules, "hann_window hann_window.periodic")
 def hann_window(*, window_length: int, periodic: bool = True, dtype: DType | None = None) -> Value:
     return _window(window_length, periodic, dtype, lambda phase: 0.5 - 0.5 * ops.cos(phase))
+
+
+def _triangle_indices(name: str, keeps: Callable[[Value, Value], Value]) -> None:
+    @lower(rules, name)
+    def indices(*, row: int, col: int, offset: int, dtype: DType | None = None) -> Value:
+        mask = keeps(ops.iota(size=col), ops.unsqueeze(ops.iota(size=row) + offset, 1))
+        lengths = np.clip(np.arange(row) + offset + (keeps is ops.less_equal), 0, col)
+        count = int(lengths.sum() if keeps is ops.less_equal else row * col - lengths.sum())
+        return converted(ops.reshape(coordinates_of(mask), shape=[2, count]), dtype)
+
+
+_triangle_indices("tril_indices", ops.less_equal)
+_triangle_indices("triu_indices", lambda column, edge: column >= edge)

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from irimport import IROpDef, OperandError, RuleError, RuleSet, UnsupportedError, Value
-from irimport_mappings.aten.promotion import Number, is_complex
+from irimport import IROpDef, OperandError, RuleError, RuleSet, UnsupportedError
+from irimport_mappings.aten.promotion import Number
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -62,8 +62,10 @@ def _fitted(
         try:
             return function(*values, **attributes)
         except OperandError as error:
-            if any(isinstance(each, Value) and is_complex(each.dtype) for each in given):
-                raise UnsupportedError("it is not imported for complex numbers") from error
+            # PyTorch has accepted the types, so the model is valid where a core op declines one.
+            dtypes = {each.dtype for each in given if each is not None}
+            if str(error).endswith(tuple(f" {dtype}" for dtype in dtypes)):
+                raise UnsupportedError(f"{error}. Convert the operands to float32") from error
             raise
 
     parameters = [*operands, *rest, *keywords]

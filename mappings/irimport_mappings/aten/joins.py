@@ -99,3 +99,19 @@ def roll(x: Value, *, shifts: Sequence[Dim], dims: Sequence[int]) -> Value:
             head, tail = ops.split(x, axis=axis, sizes=[x.shape[axis] - moved, moved])
             x = ops.reshape(ops.concat(tail, head, axis=axis), shape=x.shape)
     return x
+
+
+def _centring(name: str, sign: int) -> None:
+    @lower(rules, name)
+    def shift(x: Value, *, dim: Sequence[int] | None = None) -> Value:
+        axes = range(x.rank) if dim is None else dim
+        return roll(x, shifts=[sign * (x.shape[n] // 2) for n in axes], dims=axes) if axes else x
+
+
+_centring("fft_fftshift", 1)
+_centring("fft_ifftshift", -1)
+
+
+@lower(rules, "atleast_1d atleast_2d")
+def atleast(x: Value, *, node: NodeContext) -> Value:
+    return _at_least(x, 1 if node.source.op_type.endswith("1d") else 2)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from irimport import DType, RuleSet, Value, ops
+from irimport import DType, RuleSet, UnsupportedError, Value, dims, ops
 from irimport_mappings.aten.family import lower
-from irimport_mappings.aten.promotion import Operand, converted, is_complex, promoted, truth
+from irimport_mappings.aten.promotion import Operand, converted, floats, is_complex, promoted, truth
 
 rules = RuleSet("pt2")
 
@@ -101,3 +101,20 @@ def isin(elements: Operand, candidates: Operand, *, invert: bool) -> Value:
     matches = ops.equal(ops.unsqueeze(x, -1), ops.reshape(among, shape=[among.size]))
     found = ops.reduce_max(matches, axes=[-1])
     return ~found if invert else found
+
+
+@lower(rules, "isclose")
+def isclose(x: Value, y: Value, *, rtol: float, atol: float, equal_nan: bool) -> Value:
+    is_equal, (x, y) = ops.equal(*promoted(x, y)), floats(x, y)
+    gap = ops.absolute(x - y)
+    is_close = is_equal | ((gap < math.inf) & (gap <= atol + rtol * ops.absolute(y)))
+    return is_close | (ops.is_nan(x) & ops.is_nan(y)) if equal_nan else is_close
+
+
+@lower(rules, "equal")
+def equal(x: Value, y: Value) -> Value:
+    if x.rank != y.rank or any(map(dims.differ, x.shape, y.shape)):
+        return ops.constant(False)
+    if x.shape != y.shape:
+        raise UnsupportedError("the two shapes must be known to be equal, or to differ")
+    return ops.reduce_min(ops.equal(*promoted(x, y)), axes=range(x.rank))

@@ -1,14 +1,22 @@
 """Matrix products, and distances."""
 
+import itertools
 import string
 from collections.abc import Sequence
 
-from irimport import DType, RuleSet, Value, ops
+from irimport import DType, RuleSet, UnsupportedError, Value, ops
 from irimport_mappings.aten import complex_numbers
 from irimport_mappings.aten.arithmetic import add, mul, scaled
 from irimport_mappings.aten.axes import flat
 from irimport_mappings.aten.family import lower
-from irimport_mappings.aten.promotion import Number, converted, is_complex, is_literal, promoted
+from irimport_mappings.aten.promotion import (
+    Number,
+    converted,
+    floats,
+    is_complex,
+    is_literal,
+    promoted,
+)
 from irimport_mappings.aten.reductions import norm_of
 from irimport_mappings.common.einsum import einsum
 
@@ -31,8 +39,9 @@ def int_mm(x: Value, y: Value) -> Value:
 
 @lower(rules, "linear")
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
-    if weight.rank != 2:
-        return x @ weight if bias is None else x @ weight + bias
+    if weight.rank != 2 or not x.dtype.is_float:
+        y = matmul(x, ops.move_axis(weight, 0, -1))
+        return y if bias is None else add(y, bias)
     if bias is None or bias.shape == weight.shape[:1]:
         return ops.linear(x, weight, bias, transposed=True)
     return ops.linear(x, weight, transposed=True) + bias
@@ -111,3 +120,27 @@ def pdist(x: Value, *, p: float) -> Value:
     is_above = ops.cast(flat(ops.unsqueeze(here, 1) < here), dtype=DType.INT64)
     places = ops.narrow(ops.argsort(-is_above, axis=0), 0, 0, count * (count - 1) // 2)
     return ops.gather(flat(cdist(x, x, p=p)), places, axis=0)
+
+
+@lower(rules, "pairwise_distance")
+def pairwise_distance(x: Value, y: Value, *, p: float, eps: float, keepdim: bool) -> Value:
+    gap = ops.sub(*floats(x, y)) + eps
+    return norm_of(gap, p, [-1] * bool(gap.rank), keepdim)
+
+
+@lower(rules, "_grouped_mm", ignore=["out_dtype"])
+def grouped_mm(
+    x: Value, weights: Value, ends: Value | None = None, bias: Value | None = None
+) -> Value:
+    """Each run of rows, up to one of `ends`, meets a matrix of its own. Further rows are 0."""
+    if bias is not None or (ends is not None and (x.rank, weights.rank) != (2, 3)):
+        raise UnsupportedError("only groups of rows are supported, and no bias")
+    if ends is None:
+        return x @ weights
+    edges = itertools.pairwise([0, *ops.as_dims(ends)])
+    runs = [
+        ops.narrow(x, 0, start, end - start) @ ops.gather(weights, ops.constant(index), axis=0)
+        for index, (start, end) in enumerate(edges)
+    ]
+    y = ops.concat(*runs, axis=0)
+    return ops.pad(y, before=[0, 0], after=[x.shape[0] - y.shape[0], 0])

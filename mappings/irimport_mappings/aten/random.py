@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from irimport import Dim, DType, RuleSet, Value, dims, ops
+from irimport import Dim, DType, NodeContext, RuleSet, UnsupportedError, Value, dims, ops
 from irimport_mappings.aten.family import lower
 
 rules = RuleSet("pt2")
@@ -81,3 +81,17 @@ def multinomial(weights: Value, *, num_samples: Dim, replacement: bool) -> Value
         return ops.move_axis(ops.reduce_sum(ops.cast(passed, dtype=DType.INT64), axes=[-1]), 0, -1)
     times = -ops.log(rand_like(weights))
     return ops.top_k(weights / times, k=num_samples, axis=-1)[1]
+
+
+@rules.lower("aten::uniform", ignore=["from"])
+def uniform(x: Value, *, node: NodeContext, to: float) -> Value:
+    """Python lets no parameter be called "from", so that is read from the node."""
+    if any(node.source.inputs[1:]):
+        raise UnsupportedError("its range must be constant")
+    low = given.as_float() if (given := node.source.attributes.get("from")) else 0.0
+    return rand_like(x) * (to - low) + low
+
+
+@lower(rules, "exponential")
+def exponential(x: Value, *, lambd: float) -> Value:
+    return ops.cast(-ops.log1p(-rand(size=x.shape, dtype=x.dtype.widened)) / lambd, dtype=x.dtype)

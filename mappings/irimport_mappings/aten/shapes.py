@@ -105,10 +105,14 @@ def unflatten(x: Value, *, dim: int, sizes: Sequence[Dim]) -> Value:
 
 @lower(rules, "squeeze squeeze.dim squeeze.dims squeeze_copy squeeze_copy.dim squeeze_copy.dims")
 def squeeze(x: Value, *, node: NodeContext, dim: Sequence[int] | None = None) -> Value:
-    """An axis that was open in the export stays, as it did there, even if it is pinned to 1."""
+    """The export takes an open axis not to be 1, and the rest of the program relies on its rank."""
     axes = range(x.rank) if dim is None or not x.rank else ops.normalize_axes(dim, x.rank)
     source = node.source.inputs[0]
     declared = getattr(source and source.type, "shape", None) or x.shape
+    for axis in axes:
+        if not isinstance(declared[axis], int) and not dims.differ(x.shape[axis], 1):
+            problem = f"the export takes axis {axis} not to be squeezed away, so it must not be 1"
+            ops.require(~ops.equal(ops.as_value(x.shape[axis]), 1), problem)
     return ops.squeeze(x, *(axis for axis in axes if declared[axis] == 1))
 
 
@@ -244,3 +248,9 @@ def pixel_unshuffle(x: Value, *, downscale_factor: int) -> Value:
 def channel_shuffle(x: Value, *, groups: int) -> Value:
     grouped = unflatten(x, dim=1, sizes=[groups, -1])
     return ops.reshape(ops.move_axis(grouped, 1, 2), shape=x.shape)
+
+
+@lower(rules, "rot90")
+def rot90(x: Value, *, k: int, dims: Sequence[int]) -> Value:
+    flipped = ops.flip(x, *([], dims[1:], dims, dims[:1])[k % 4])
+    return transpose(flipped, dim0=dims[0], dim1=dims[1]) if k % 2 else flipped

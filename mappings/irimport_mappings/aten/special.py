@@ -92,7 +92,7 @@ def _is_pole(x: Value) -> Value:
 
 @ops.widened
 def _lgamma(x: Value) -> Value:
-    """Stirling's series, after steps up for a small argument and a reflection for a negative one."""
+    """Stirling's series, after steps up from a small argument or the reflection of a negative."""
     y, shift = ops.select(x < 0, 1 - x, x), _shift(x)
     small = ops.minimum(y, shift)
     steps = functools.reduce(ops.mul, (small + n for n in range(shift)))

@@ -172,12 +172,13 @@ def test_a_derived_size_and_a_range_are_checked():
     [
         (lambda x: x + 1 if x.shape[0] % 2 else x - 1, 6, 5),
         (lambda x: x * int(x.shape[0] * 0.3), 6, 7),
+        (lambda x: x[:, None].squeeze(), 6, 1),
         (lambda x: x * float(x.shape[0] ** 0.5), 4, 6),
     ],
 )
 def test_what_python_decided_from_a_size_is_guarded(function, alike, other):
     model = assert_imports(function, images(4), images(alike), open_axes=[0])
-    with pytest.raises(RunError, match="holds only for"):
+    with pytest.raises(RunError, match=r"holds only for|must not be 1"):
         irimport.build(model)(np.ones(other, np.float32))
 
 
@@ -208,14 +209,14 @@ def test_nested_inputs_and_outputs_get_their_names():
         return {"found": Pair(x * scale, a), "head": Output(x + b), "cache": [x, None, x]}
 
     batch = {"image": torch.ones(2), "masks": [torch.ones(2), torch.zeros(2)]}
-    graph = assert_imports_names(export(module_of(forward), batch, 3))
+    graph = _same_as_its_file(export(module_of(forward), batch, 3))
     assert [v.name for v in graph.inputs] == ["batch_image", "batch_masks_0", "batch_masks_1"]
     assert [v.name for v in graph.outputs] == [
         *("found_boxes", "found_scores", "head_logits", "cache_0", "cache_2")
     ]
 
 
-def assert_imports_names(program):
+def _same_as_its_file(program):
     assert str(irimport.load(program)) == str(irimport.load(saved(program)))
     return irimport.convert(program).graph
 
@@ -236,7 +237,9 @@ def _tied_network():
 
 def test_roles_and_ties_arrive(tmp_path):
     module, ids = _tied_network()
-    irimport.save(irimport.convert(saved(export(module, ids))), tmp_path / "m.irm")
+    module.norm.bias.requires_grad_(False)
+    with torch.no_grad():
+        irimport.save(irimport.convert(saved(export(module, ids))), tmp_path / "m.irm")
     model = irimport.load(tmp_path / "m.irm")
     stored = {
         v.provenance.key: v for v in (*model.graph.initializers, *model.unread) if v.is_weight
@@ -244,6 +247,7 @@ def test_roles_and_ties_arrive(tmp_path):
     assert stored["embed.weight"].provenance.aliases == ("head.weight",)
     roles = [stored[key].role for key in ("head.bias", "table", "order", "scale")]
     assert roles == [Role.PARAMETER, Role.BUFFER, Role.BUFFER, Role.CONSTANT]
+    assert not stored["head.bias"].provenance.frozen and stored["norm.bias"].provenance.frozen
     assert stored["norm.num_batches_tracked"].constant == 17
 
 
@@ -309,3 +313,16 @@ def test_a_module_or_a_checkpoint_is_told_what_to_call(tmp_path):
     for source in (module, module.state_dict(), tmp_path / "weights.pt"):
         with pytest.raises(FileError, match=r"torch\.export\.export\(module"):
             irimport.convert(source)
+
+
+def test_written_onnx_transposes_only_a_tied_weight():
+    def forward(self, ids):
+        return self.head(self.fc(self.embed(ids)))
+
+    layers = {"embed": nn.Embedding(9, 4), "fc": nn.Linear(4, 4), "head": nn.Linear(4, 9)}
+    module, ids = module_of(forward, **layers), torch.tensor([[1, 5, 8]])
+    module.head.weight = module.embed.weight
+    written = irimport.load(irimport.to_onnx(irimport.convert(export(module, ids))))
+    assert [node.op_type for node in written.graph.nodes].count("Transpose") == 1
+    assert {"embed.weight", "fc.weight_transposed"} <= written.graph.values.keys()
+    assert_runs_as(module, written, [ids])

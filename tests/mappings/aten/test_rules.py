@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+import irimport
 from irimport import DType
 from irimport.formats.pt2 import schemas
 from irimport.testing import check_rule
 from irimport_mappings.aten import rules
 from tests.support.corpus import needs
-from tests.support.pt2 import assert_imports, module_of
+from tests.support.pt2 import arrays, assert_imports, export, module_of
 
 torch = needs("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -144,3 +145,39 @@ def test_rotations_by_complex_numbers_and_spectra_need_no_complex_target():
     module = module_of(forward, turns=torch.polar(torch.ones(40), torch.arange(40.0)))
     model = assert_imports(module, [torch.randn(2, 32)])
     assert "complex" not in str(model)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_paths_of_a_transformer(norm_first):
+    x, padding = normal(2, 3, 4), np.array([[False, False, True], [False] * 3])
+    shapes = [(12, 4), (12,), (4, 4), *[(4,)] * 5, (6, 4), (6,), (4, 6), (4,)]
+    weights = [normal(*shape) / (2 + index) for index, shape in enumerate(shapes)]
+    how = {"use_gelu": norm_first, "norm_first": norm_first, "eps": 1e-5, "mask_type": 1}
+    check("_transformer_encoder_layer_fwd", x, *weights, padding, embed_dim=4, num_heads=2, **how)
+    how = {"average_attn_weights": norm_first, "embed_dim": 4, "num_head": 2}
+    check("_native_multi_head_attention", x, x * 2, -x, *weights[:4], outputs=2, **how)
+
+
+def test_products_of_groups_of_rows():
+    check("_grouped_mm", normal(7, 4), normal(3, 4, 8), np.int32([2, 2, 7]))
+
+
+@pytest.mark.parametrize("offset", [-2, 0, 1, 9])
+def test_the_indices_of_a_triangle(offset):
+    for name in ("tril_indices", "triu_indices"):
+        check(name, row=3, col=5, offset=offset)
+
+
+def test_random_numbers_have_pytorchs_distributions():
+    def forward(x):
+        chances = torch.tensor([0.2, 0, 0.8]).expand(4000, 3)
+        picked = torch.multinomial(chances, 1), torch.multinomial(chances[0], 4000, True)
+        filled = x.clone().uniform_(2, 5), x.clone().exponential_(2), x.clone().normal_(1, 3)
+        counted = torch.randint(3, 7, [4000]), torch.randperm(4000) / 4000
+        return *picked, *filled, *counted, torch.bernoulli(x * 0.3), F.dropout(x, 0.4)
+
+    drawn = irimport.build(export(forward, x := torch.ones(4000)))(x.numpy())
+    for ours, theirs in zip(drawn, arrays(forward(x)), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        assert abs(ours.mean() - theirs.mean()) < 0.15 * theirs.std()
+        assert abs(ours.std() - theirs.std()) < 0.2 * theirs.std()

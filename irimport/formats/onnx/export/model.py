@@ -20,6 +20,7 @@ from irimport.formats.onnx.export.narrow_types import (
     with_byte_weights,
 )
 from irimport.formats.onnx.export.table import LOWERINGS, WRITERS, Entry
+from irimport.formats.onnx.export.transposed_weights import with_matmul_weights
 from irimport.formats.onnx.format import ONNX
 from irimport.formats.onnx.simplifier import kept_nodes  # noqa: F401 (it fills the tables)
 from irimport.ir import Graph, Model, TensorType
@@ -94,6 +95,7 @@ def _written(model: CoreModel, opset: int, value_info: bool, folds: bool) -> Mod
     lowered = legalize(with_byte_weights(model, opset), _target(opset), CLEANUP).graph
     if folds and lowered is not model.graph:
         lowered = remove_dead_code(store_constants(lowered))
+    lowered = with_matmul_weights(lowered, opset)
     out = Writer(lowered, opset, lambda node: refuser_of(node, opset) or writer_of(node, opset))
     graph = _main_graph(out, lowered)
     if refused := out.refusals.summary():
