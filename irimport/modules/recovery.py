@@ -34,8 +34,9 @@ def module_tree(
         reserved: The names that the framework's modules cannot give to their parts.
     """
     graph = with_local_copies(with_plain_views(with_layers(model.graph)))
+    unread = [value for value in model.unread if isinstance(value, Value)]
     while True:
-        placement = Placement(graph, _candidates(graph, is_layer), reserved, model.unread)
+        placement = Placement(graph, _candidates(graph, is_layer), reserved, unread)
         layers = placement.layers
         spare = {n for n in placement.nodes if n.op.domain == layer_op.domain and n not in layers}
         if not spare:

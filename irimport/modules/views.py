@@ -58,7 +58,7 @@ def _partitions(nodes: Sequence[CoreNode]) -> Mapping[CoreNode, Sequence[CoreNod
     for node in nodes:
         if node.op is ops.strided_slice and node.params["steps"] == (1,) and not node.symbols:
             slices[node.inputs[0], node.params["axes"][0], node.scope].append(node)
-    found = {}
+    found: dict[CoreNode, Sequence[CoreNode]] = {}
     for (x, axis, _), own in slices.items():
         own.sort(key=lambda node: node.params["starts"])
         starts, sizes = ([node.params[name][0] for node in own] for name in ("starts", "sizes"))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import attrs
 
@@ -66,15 +67,17 @@ class Hyperparameters:
         self._roles: dict[Dim, str] = {}
         self._depths: dict[Path, Dim] = {}
         self._quotients: dict[Dim, tuple[Dim, Dim]] = {}
+        self._final: Callable[[Dim], Dim] = self._expressed
         heads = self._name_heads()
         self._name_ends()
         self._name_widths(heads)
         counts = collections.Counter(self._roles.values())
         self._roles = {d: role for d, role in self._roles.items() if counts[role] <= _MAX_NUMBERS}
+        self._final = functools.cache(self._expressed)  # No equation is added from here on.
 
     def shape(self, value: Value) -> list[Dim]:
         """That of `value`, with a symbol for each fixed size. `named` takes out the spare ones."""
-        return [self._expressed(dim) for dim in self._shapes[value]]
+        return list(map(self._final, self._shapes[value]))
 
     def named(self, dim: Dim, also: Container[Dim] = ()) -> Dim:
         """`dim` with its number for each symbol that is neither an argument nor in `also`."""
@@ -114,15 +117,14 @@ class Hyperparameters:
         for first, *others in alike.values():
             for other in others:
                 shapes.equate(first, other)
-            if shapes.is_free(first := shapes.resolved(first)):
-                self._roles[first] = role
+            if shapes.is_free(symbol := shapes.resolved(first)):
+                self._roles[symbol] = role
 
     def _name_heads(self) -> list[tuple[Dim, Dim]]:
         """Returns the count and the size of the heads of each attention."""
-        shapes, queries, keys = self._shapes, [], []
-        nodes = all_nodes(self._tree.graph)
+        shapes, queries, keys = self._shapes, [], list[Dim]()
         products = {layer.node.outputs[0] for layer in self._layers if layer.node.op in _PRODUCTS}
-        for node in nodes:
+        for node in all_nodes(self._tree.graph):
             x, y = (*node.inputs, None, None)[:2]
             if node.op is ops.attention and x and y and x.rank == 4:
                 queries.append(shapes[x])
@@ -132,15 +134,10 @@ class Hyperparameters:
                 queries += [shapes[node.outputs[0]]] if source in products else []
         counts = [shapes.resolved(query[1]) for query in queries]
         # Where groups of heads are written out, the count of the keys is a factor of the other.
-        factors = {
-            name
-            for dim in counts
-            if len(terms_of(dim)) == 1 and not shapes.is_free(dim)
-            for name in shapes.symbols(dim)
-        }
-        self._name(
-            [*keys, *(d for d in counts if factors.issuperset(shapes.symbols(d)))], "kv_heads"
-        )
+        multiples = (d for d in counts if len(terms_of(d)) == 1 and not shapes.is_free(d))
+        factors = {name for dim in multiples for name in shapes.symbols(dim)}
+        keys += (dim for dim in counts if factors.issuperset(shapes.symbols(dim)))
+        self._name(keys, "kv_heads")
         self._name((query[1] for query in queries), "num_heads")
         return [(query[1], query[3]) for query in queries]
 
@@ -157,8 +154,8 @@ class Hyperparameters:
         shapes, graph = self._shapes, self._tree.graph
         tables = [each for each in self._layers if each.node.op is embedding]
         words = [each for each in tables if not _NO_WORDS.search(".".join(each.path[-2:]))]
-        rows = (shapes[table.weights["weight"]][0] for table in words)
-        self._name(sorted(rows, key=lambda dim: -shapes.number(dim))[:1], "vocab_size")
+        weights = sorted((each.weights["weight"] for each in words), key=lambda w: w.shape)
+        self._name((shapes[weight][0] for weight in weights[-1:]), "vocab_size")
         makers = [(each, self._ends(each)) for each in self._layers if each.weights]
         taken = {ends[0] for _, ends in makers if ends[1:] and ends[0] != ends[1]}
         heads = [
@@ -225,10 +222,11 @@ class Hyperparameters:
     def _name_expansions(self) -> None:
         """Where stages have several widths, that of an MLP is often one multiple of them."""
         shapes = self._shapes
-        ends = [self._ends(layer) for layer in self._layers if layer.node.op in _PRODUCTS]
-        pairs = [(a, b) for a, b in ends if a != b and [b, a] in ends and shapes.is_free(b)]
+        products = (layer for layer in self._layers if layer.node.op in _PRODUCTS)
+        ends = dict.fromkeys(tuple(self._ends(layer)) for layer in products)
+        pairs = [(a, b) for a, b in ends if a != b and (b, a) in ends and shapes.is_free(b)]
         numbers = {(shapes.number(a), shapes.number(b)) for a, b in pairs}
-        ratios = [divmod(b, a) for a, b in numbers if b > a]  # type: ignore[operator,arg-type]
+        ratios = [divmod(b, a) for a, b in numbers if b > a]  # type: ignore[operator]
         if ratios[1:] and len(set(ratios)) == 1 and not (ratio := ratios[0])[1]:
             for a, b in pairs:
                 if shapes.number(b) == ratio[0] * shapes.number(a) and b not in self._roles:

@@ -90,7 +90,7 @@ class Shapes(Solver):
         is_plain = is_plain and not any(0 in _sizes(value) for value in values)
         shapes = None
         if rule and is_plain and not node.params.get("channels_last"):
-            shapes = rule(self, node, *(value and self[value] for value in node.inputs))
+            shapes = rule(self, node, *(self[value] if value else None for value in node.inputs))
         if shapes is None:
             results = (value for graph in node.subgraphs for value in graph.outputs)
             for value in (*values, *results):

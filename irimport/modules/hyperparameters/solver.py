@@ -83,7 +83,7 @@ class Solver:
 
     def _factors(self, dim: Dim) -> dict[int, list[Dim]]:
         """Those of a product of symbols, by their numbers."""
-        factors = collections.defaultdict(list)
+        factors: dict[int, list[Dim]] = collections.defaultdict(list)
         if isinstance(dim, Expr) and len(dim.terms) == dim.terms[0][1] == 1:
             for atom in dim.terms[0][0]:
                 if atom.name not in self.numbers:

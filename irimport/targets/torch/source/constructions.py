@@ -83,7 +83,7 @@ class Construction:
             if isinstance(callee, Instance)
             else (callee, self.defaults)
         )
-        named = {k: v for k, v in given.items() if k in defaults and v != defaults[k]}
+        named = {k: v for k, v in given.items() if k in defaults and not _is(v, defaults[k])}
         items += [value for name, value in given.items() if name not in defaults]
         for name in filter(defaults.__contains__, given):  # `stride=stride` says no more.
             if name not in _POSITIONAL or not isinstance(named.get(name), ast.Name | ast.BinOp):
@@ -94,6 +94,11 @@ class Construction:
             return made
         counted = ast.comprehension(syntax.name("_"), syntax.call("range", count), [], 0)
         return ast.Starred(ast.ListComp(made, [counted]))
+
+
+def _is(value: Any, default: Any) -> bool:
+    """1 is not 1.0, which would make floats of integers."""
+    return repr(value) == repr(default)
 
 
 @attrs.frozen

@@ -78,7 +78,8 @@ def expression(
         args = [a[0] if isinstance(a, list | tuple) and len(set(a)) == 1 else a for a in args]
         args = args[:3] if args[3:] == [0] else args
     if target is torch.pow and isinstance(args[1], int | float) and args[1] > 0:
-        return ast.BinOp(args[0], ast.Pow(), syntax.literal({2: 2, 3: 3}.get(args[1], args[1])))
+        exponent = int(args[1]) if args[1] in (2, 3) else args[1]
+        return ast.BinOp(args[0], ast.Pow(), syntax.literal(exponent))
     if target is functional.leaky_relu:
         args, kwargs = [*args, *kwargs.values()], {}
     if target is getattr:

@@ -14,7 +14,7 @@ from irimport import ops
 from irimport.core.graph import CoreNode, Value
 from irimport.ir import Expr, dims
 from irimport.modules import Call, Control, Function, Layer, Repeat, recurrent
-from irimport.modules.signatures import sizes_of
+from irimport.modules.signatures import results_of, sizes_of
 from irimport.modules.tree import Argument, Path, Step, values_in
 from irimport.targets.target import Target
 from irimport.targets.torch import emitter
@@ -198,13 +198,13 @@ class Forward:
             path: out.variable(_singular(path[-2], len(loop.callees))) for path in loop.callees
         }
         items = [out.variable(self._item_word(column)) for column in loop.items]
-        counted = [out.variable()], [syntax.call("range", loop.count)]
-        statement = _for(*(([*callees.values(), *items], over) if over else counted), out)
+        targets = [*callees.values(), *items] or [out.variable()]
+        statement = _for(targets, over or [syntax.call("range", loop.count)], out)
         out.statements.append(statement)
         self._callees |= {path: proxy.node for path, proxy in callees.items()}
         with out.nested(statement.body):
-            for inner, first in zip(body.steps, loop.unrolled, strict=False):
-                out.name_like(values_in(inner.outputs), values_in(first.outputs))  # type: ignore[union-attr]
+            for pair in zip(body.steps, loop.unrolled, strict=False):
+                out.name_like(*(values_in(results_of(step)) for step in pair))
             for value, proxy in zip(body.inputs, [*state, *items], strict=True):
                 self._define(value, proxy)
             *first, last = body.steps

@@ -41,43 +41,60 @@ def value_hints(tree: ModuleTree) -> dict[Value, Any]:
         for value in values_in(node.inputs):
             readers[value].append(node)
     names = {v: name for v, name in operand_names(graph).items() if name not in _VAGUE}
-    origins, uses = dict(_origins(tree)), dict[Value, str]()
-    for node in nodes:
+    origins, uses = _origins(tree, names), _uses(nodes, readers)
+    for node in reversed(nodes):
         source = _passed_through(node)
+        if source and not readers[source][1:] and node.outputs[0] in names:
+            names.setdefault(source, names[node.outputs[0]])
+    hints = {value: [value.name] for value in (*graph.inputs, *graph.outputs)}
+    for value in readers:
+        words = [told[value] for told in (origins, uses) if value in told]
+        named = [names[value]] if value in names else []
+        hints[value] = [*hints.get(value, ()), *named, *_by_type(value, words)]
+    return hints
+
+
+def _by_type(value: Value, words: list[str]) -> list[str]:
+    """`words`, and the usual name for a value of its type, in the order of how much they say."""
+    if not isinstance(value.type, TensorType):
+        return ["items"]
+    if value.initializer is not None:
+        return [*_key_words(value), *words]
+    if value.dtype is DType.BOOL:
+        return ["mask", *words]
+    if not value.dtype.is_float:
+        return [*words, "quantized" if value.dtype.bits <= 8 else "indices"]
+    telling = [word for word in words if word in ("mask", "scores", "weights", "angles")]
+    is_skip = "residual" in words and not re.match("pos|time|encoder_out", words[0])
+    return [*telling, "hidden", *words[:: -1 if is_skip else 1]]
+
+
+def _origins(tree: ModuleTree, names: Mapping[Value, str]) -> dict[Value, str]:
+    """A word for the module or the op that makes each value, or what it is another form of."""
+    origins = dict(_results(tree))
+    for node in all_nodes(tree.graph):
+        source = _passed_through(node)
+        own = _as_mask(node, names, origins) or _MADE_BY.get(node.op)
         for value in node.outputs:
-            own = _as_mask(node, names, origins) or _MADE_BY.get(node.op)
             first, second = (own, origins.get(value))[:: 1 if own in _PLAINER else -1]
             if word := first or second or (source and origins.get(source)):
                 origins[value] = word
+    return origins
+
+
+def _uses(
+    nodes: Sequence[CoreNode], readers: Mapping[Value, Sequence[CoreNode]]
+) -> dict[Value, str]:
+    """A word for what is done with each value, or with another form of it."""
+    uses: dict[Value, str] = {}
     for node in reversed(nodes):
-        source = _passed_through(node)
+        source, later = _passed_through(node), uses.get(node.outputs[0]) if node.outputs else None
         for value in values_in(node.inputs):
-            if value is source and len(readers[value]) == 1 and node.outputs[0] in names:
-                names.setdefault(value, names[node.outputs[0]])
-            later = uses.get(node.outputs[0]) if node.outputs else None
-            through = later if value is source else None
             if later == "angles" and (value.initializer or node.op is ops.concat):
                 uses.setdefault(value, "frequencies" if value.initializer else later)
-            if word := _use(node, value, readers) or through:
+            if word := _use(node, value, readers) or (value is source and later):
                 uses.setdefault(value, word)
-    hints = {value: [value.name] for value in (*graph.inputs, *graph.outputs)}
-    for value in readers:
-        found = hints.setdefault(value, [])
-        found += filter(None, [names.get(value)])
-        own = list(filter(None, [origins.get(value), uses.get(value)]))
-        if not isinstance(value.type, TensorType):
-            found.append("items")
-        elif value.initializer is not None:
-            found += [*_key_words(value), *own]
-        elif value.dtype.is_float:
-            telling = [word for word in own if word in ("mask", "scores", "weights", "angles")]
-            is_skip = "residual" in own and not re.match("pos|time|encoder_out", own[0])
-            found += [*telling, "hidden", *own[:: -1 if is_skip else 1]]
-        elif value.dtype is DType.BOOL:
-            found += ["mask", *own]
-        else:
-            found += [*own, "quantized" if value.dtype.bits <= 8 else "indices"]
-    return hints
+    return uses
 
 
 def result_word(path: Path) -> str:
@@ -89,7 +106,7 @@ def result_word(path: Path) -> str:
     return word if _NOUN.search(word) or word.endswith(("out", "output")) else f"{word}_out"
 
 
-def _origins(tree: ModuleTree) -> Iterator[tuple[Value, str]]:
+def _results(tree: ModuleTree) -> Iterator[tuple[Value, str]]:
     """The results of modules, those of the outermost last."""
     modules = (each for each in tree[()].walk() if isinstance(each, Module))  # type: ignore[union-attr]
     for module in reversed(list(modules)):

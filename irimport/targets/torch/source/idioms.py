@@ -117,7 +117,7 @@ def _slice(out: SourceRecorder, node: CoreNode, x: Value) -> Traced:
     index: list[Any] = [_ALL] * x.rank
     flipped = []
     names = "axes", "starts", "sizes", "steps"
-    for axis, start, size, step in zip(*map(node.params.get, names), strict=True):  # type: ignore[call-overload]
+    for axis, start, size, step in zip(*map(node.params.get, names), strict=True):
         length = x.shape[axis]
         if step == -1 and (start, size) == (length - 1, length):
             flipped.append(axis)
@@ -128,7 +128,7 @@ def _slice(out: SourceRecorder, node: CoreNode, x: Value) -> Traced:
         bounds = _plain_slice(start, size, step, length)
         if not bounds or not all(out.has(each) for each in bounds if each is not None):
             return None
-        first, last = (None if each in (0, None) else out.size(each) for each in bounds)  # type: ignore[arg-type]
+        first, last = (None if each in (0, None) else out.size(each) for each in bounds)
         index[axis] = slice(first, 0 if bounds[1] == 0 else last, step if step > 1 else None)
     result = out.proxy_of(x)
     result = result.flip(*flipped) if flipped else result

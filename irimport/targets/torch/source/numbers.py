@@ -45,7 +45,7 @@ def _with_numbers(out: SourceRecorder, node: CoreNode, first: int = 0) -> list[A
     operands, (result,) = [value for value in node.inputs if value], node.outputs
     for index in reversed(range(first, len(operands))):
         value, others = operands[index], operands[:index] + operands[index + 1 :]
-        is_spare = max(other.rank for other in others) == result.rank
+        is_spare = value.size == 1 and max(other.rank for other in others) == result.rank
         number = _number(out, value) if is_spare and not (value.rank and is_wide(value)) else None
         if number is not None:
             return [number if i == index else out.proxy_of(v) for i, v in enumerate(operands)]

@@ -10,7 +10,7 @@ from irimport.ir import Expr
 from irimport.targets.torch.source import syntax
 from irimport.targets.torch.source.code import Code
 
-_SIZED = {
+_SIZED: Mapping[str, tuple[str, slice]] = {
     **dict.fromkeys(["reshape", "expand", "zeros", "ones", "interpolate"], ("size", slice(None))),
     "pad": ("padding", slice(None)),
     "reflect": ("padding", slice(2, None)),
@@ -55,7 +55,7 @@ def outline_of(
             return node.arg
         if isinstance(node, ast.Call):
             word, part = _SIZED.get(syntax.callee_of(node), ("", slice(0)))
-            sized = range(len(node.args))[part]
+            sized = range(*part.indices(len(node.args)))
             given = ((i, each) for i, each in enumerate(node.args) if each not in absent)
             arguments = [text(each, word * (index in sized)) for index, each in given]
             return f"{text([node.func, node.keywords], '')}({','.join(arguments)})"

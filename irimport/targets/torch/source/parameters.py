@@ -51,15 +51,16 @@ class Parameters:
         sizes: Hyperparameters,
         taken: Container[str],
     ) -> None:
-        self._sizes, self._count = sizes, count
+        self._sizes = sizes
         self._varying: list[_Parameter] = []
         self._constant: dict[Hyperparameter, _Parameter] = {}
         self._owners = {dim: each for each in sizes.arguments() for dim in each.symbols}
         fixed = [own[0] for _, column in columns if len(own := _distinct(column)) == 1]
         needed = {dims.symbol(n) for dim in fixed if isinstance(dim, Expr) for n in dim.symbols}
         for each in sizes.arguments():
-            if own := [dim for dim in each.symbols if dim in needed] or each in fixed:
-                whole: Any = each if each in fixed or own[1:] else own[0]  # type: ignore[index]
+            used = [dim for dim in each.symbols if dim in needed]
+            if used or each in fixed:
+                whole: Any = each if each in fixed or used[1:] else used[0]
                 self._constant[each] = _Parameter([whole] * count)
         self.codes: list[Any] = [None] * len(columns)
         for index in sorted(range(len(columns)), key=lambda index: self._rank(*columns[index])):

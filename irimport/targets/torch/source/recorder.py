@@ -160,20 +160,12 @@ class SourceRecorder(Recorder):
 
     def _axis_hints(self, value: Value, axis: int) -> list[str]:
         usual = _AXES.get(value.rank, ())[axis : axis + 1]
-        role = self._sizes.role(self._sizes.shape(value)[axis])
-        if isinstance(value.shape[axis], int):
-            return [
-                *[role] * (role in ("num_heads", "kv_heads")),
-                *usual,
-                *(f"other_{w}" for w in usual),
-            ] or ["size"]  # type: ignore[list-item]
-        *own, last = size_hints(value.shape[axis])
-        return [
-            *own,
-            *usual,
-            last,
-            *(f"{word}_{name}" for word in ("other", "new") for name in own),
-        ]
+        others = [f"other_{word}" for word in usual]
+        if isinstance(dim := value.shape[axis], Expr):
+            *own, last = size_hints(dim)
+            return [*own, *usual, last, *(f"other_{name}" for name in own), *others]
+        role = self._sizes.role(self._sizes.shape(value)[axis]) or ""
+        return [*[role] * role.endswith("heads"), *usual, *others, "size"]
 
     def holds(self, value: Value) -> bool:
         """Whether a variable holds `value`."""
