@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from tests.support.exports import resnet18
 
 
 def _models():
+    """The first is there twice: one run of each converter compiles its bytecode."""
+    yield None, corpus_model("ocr_cls"), {"x": (1, 3, 48, 192)}
     tokens = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (1, 128))
     yield "MiniLM", corpus_model("minilm"), tokens
     yield "Magika", corpus_model("magika"), {"bytes": (1, 2048)}
@@ -33,9 +36,10 @@ print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 
 def _cost(*command, folder):
     """Seconds, seconds of CPU, and peak megabytes. A child of this process would inherit its peak."""
-    path = f"{os.path.dirname(command[0])}{os.pathsep}{os.environ['PATH']}"  # noqa: PTH120
+    path = f"{Path(command[0]).parent}{os.pathsep}{os.environ['PATH']}"
+    cached = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
     command, start = [sys.executable, "-c", _MEASURE, *map(str, command)], time.perf_counter()
-    output = subprocess.check_output(command, cwd=folder, env=os.environ | {"PATH": path})
+    output = subprocess.check_output(command, cwd=folder, env=os.environ | cached | {"PATH": path})
     cpu, kilobytes = map(float, output.split())
     return time.perf_counter() - start, cpu, kilobytes * 1024 / 1e6
 
@@ -64,6 +68,8 @@ def tflite_files(folder):
         own = _cost(sys.executable, *convert, "--pass", "channels_last:ends=true", folder=folder)
         pins = [f"{key}:{shape}" for key, shape in sizes.items()]
         other = _cost(peer, "-i", copy, "-o", folder / "peer", "-ois", *pins, folder=folder)
+        if name is None:
+            continue
         report(f"Convert {name}", {"irimport": own[0], "onnx2tf": other[0]})
         report("  CPU time", {"irimport": own[1], "onnx2tf": other[1]})
         print(f"  memory: {own[2]:.0f} MB; onnx2tf {other[2]:.0f} MB ({own[2] / other[2]:.3g})")

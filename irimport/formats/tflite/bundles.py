@@ -52,7 +52,7 @@ class Bundle(IRModel):
         """There is none. Raises `InputError`, which lists the models."""
         raise InputError(
             f"{self._where} is a bundle of models. Choose one with --signature NAME, or "
-            f"signature=NAME: {listed(map(quoted, self._models))}"
+            f"signature=NAME: {listed(self._models)}"
         )
 
     def select(self, signature: str) -> IRModel:

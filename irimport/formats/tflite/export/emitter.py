@@ -17,6 +17,7 @@ from irimport.ir.errors import UnsupportedError
 from irimport.passes.weights.computed import computed
 
 RUNTIMES: Mapping[Profile, str] = {"litert": "LiteRT", "micro": "TensorFlow Lite Micro"}
+MICRO_SIZES = f"{RUNTIMES['micro']} has no sizes that depend on data"
 _MAX_MICRO_RANK = 6
 
 
@@ -93,10 +94,8 @@ class Emitter:
         is_effect: bool = False,
     ) -> Sequence[Term]:
         """Add an operator as it is. Returns `outputs`, or those of an earlier one that is equal."""
-        if not KERNELS[op_type].dtypes[self.profile]:
-            raise UnsupportedError(f"{RUNTIMES[self.profile]} has no {op_type}")
-        if self.profile == "micro" and any(y.rank > _MAX_MICRO_RANK for y in outputs):
-            raise UnsupportedError(f"{RUNTIMES['micro']} has at most {_MAX_MICRO_RANK} axes")
+        if self.profile == "micro":
+            _check_for_micro(op_type, inputs, outputs)
         inputs = [x and self.local(x) for x in inputs]
         results = tuple((y.type, y.quantization) for y in outputs)
         key = (op_type, *inputs, results, *options.items())
@@ -234,6 +233,16 @@ class Emitter:
                 return self.emit("TRANSPOSE", TensorType(x.dtype, shape), x, self.constant(perm))
             self._constants[key], self._origins[weight_behind(view)] = view, key
         return self._constants[key]
+
+
+def _check_for_micro(op_type: str, inputs: Sequence[Term | None], outputs: Sequence[Term]) -> None:
+    shapes = [x.type.shape for x in (*inputs, *outputs) if x and x.type]
+    if not all(shape is not None and all(isinstance(n, int) for n in shape) for shape in shapes):
+        raise UnsupportedError(MICRO_SIZES)
+    if not KERNELS[op_type].dtypes["micro"]:
+        raise UnsupportedError(f"{RUNTIMES['micro']} has no {op_type}")
+    if any(y.rank > _MAX_MICRO_RANK for y in outputs):
+        raise UnsupportedError(f"{RUNTIMES['micro']} has at most {_MAX_MICRO_RANK} axes")
 
 
 def weight_behind(x: Term) -> Term | None:

@@ -12,7 +12,7 @@ from irimport import ops
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value
 from irimport.formats.readers import readers
 from irimport.formats.tflite.export.fusion import fuse_into_layers
-from irimport.formats.tflite.export.emitter import RUNTIMES, Emitter, scale_axis
+from irimport.formats.tflite.export.emitter import MICRO_SIZES, RUNTIMES, Emitter, scale_axis
 from irimport.formats.tflite.export.graph import Term, stored_term
 from irimport.formats.tflite.export.grids import wanted_grids
 from irimport.formats.tflite.export.infinities import losing_infinity, with_infinity
@@ -144,12 +144,8 @@ class Writer(Emitter):
 
     def _results(self, node: CoreNode) -> Sequence[Term]:
         operands: list[Any] = [value and self[value] for value in node.inputs]
-        if self.profile == "micro":
-            if node.op is ops.read_dims or not all(map(_is_fixed, node.outputs)):
-                is_first = not node.symbols and all(map(_is_fixed, filter(None, node.inputs)))
-                if is_first:
-                    raise UnsupportedError(f"{RUNTIMES['micro']} has no sizes that depend on data")
-                return [*map(self.stand_in, node.outputs)]
+        if self.profile == "micro" and node.op is ops.read_dims:
+            raise UnsupportedError(MICRO_SIZES)
         if (folded := _folded(node, operands)) is not None:
             return folded
         if node.outputs and not node.subgraphs and all(map(_is_empty, node.outputs)):

@@ -22,7 +22,7 @@ from irimport.formats.tflite.writer import WrittenModel
 from irimport.ir import DType, Expr, TensorType
 from irimport.ir.errors import InputError, UnsupportedError
 from irimport.ir.names import Names
-from irimport.ir.quotes import listed, quoted
+from irimport.ir.quotes import quoted
 from irimport.passes.definition import Pass
 from irimport.passes.layout import CHANNELS_LAST
 from irimport.passes.legalization import for_inference, legalize
@@ -64,7 +64,7 @@ def _check_fixed(graph: CoreGraph) -> None:
     tensors = [value for value in graph.inputs if isinstance(value.type, TensorType)]
     loose = [v for v in tensors if not v.has_rank or any(isinstance(n, Expr) for n in v.shape)]
     if loose:
-        shapes = listed(f"{quoted(value.name)} is {value.type}" for value in loose)
+        shapes = ", ".join(f"{quoted(value.name)} is {value.type}" for value in loose[:4])
         raise InputError(
             f"{RUNTIMES['micro']} needs fixed sizes, and {shapes}. "
             "Fix them with --dim NAME=SIZE or --shape, or with dims= or shapes="

@@ -33,7 +33,8 @@ def quantization_passes(model: CoreModel, *, keeps_uint8: bool) -> Sequence[Pass
     """What to run before the layout is chosen."""
     kinds = {node.op for node in all_nodes(model.graph)}
     marks = {ops.quantize, ops.dequantize, ops.dynamic_quantize}
-    if not any(op in marks or "rounding" in op.signature.parameters for op in kinds):
+    has_marks = any(op in marks or "rounding" in op.signature.parameters for op in kinds)
+    if not (has_marks or any(value.quantization for value in model.graph.inputs)):
         return [Pass("tflite", with_dynamic_range_layers)]
     steps = [
         with_dynamic_range_layers,

@@ -116,6 +116,8 @@ def _(out: Writer, condition: Term, *state: Term, body: CoreGraph) -> Sequence[T
     starts = [out.on_grid(x, y.quantization) for x, y in zip(starts, inner.inputs, strict=False)]
     for result, formal in zip(results, inner.inputs[1:], strict=False):
         result.quantization = formal.quantization
+    for result, whole, is_row in zip(results[count:], joined, are_rows, strict=True):
+        result.type = whole.type if is_row else result.type
     outputs = [Term(flag.type), *results, *(Term(x.type, "", x.quantization) for x in given)]
     options = {"cond_subgraph": test.closed("cond"), "body_subgraph": inner.closed("body")}
     out.append("WHILE", [*starts, *given], outputs, options, is_effect=bool(inner.effects))

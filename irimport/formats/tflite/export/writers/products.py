@@ -20,11 +20,13 @@ from irimport.ir import DType, TensorType, dims
 def fully_connected(out: Writer, x: Term, weight: Term, bias: Term | None) -> Term:
     """The product of `x` with a weight [out, in]. The kernel makes a matrix of any data itself."""
     count, depth = weight.shape
-    rows = x.made_by("RESHAPE") if x.rank == 2 and x.shape[0] == 1 else None
     if bias is None and isinstance(count, int) and out.profile == "micro":
         bias = out.constant(np.zeros(count), x.dtype)
     type_ = TensorType(x.dtype, [*x.shape[:-1], count])
-    x = rows.inputs[0] if rows and rows.inputs[0].shape[-1:] == (depth,) else x
+    rows = x.made_by("RESHAPE") if x.rank == 2 else None
+    # A delegate that resizes its tensors goes by the last axis.
+    if rows and rows.inputs[0].shape[-1:] == (depth,) and x.shape[0] == 1:
+        x = rows.inputs[0]
     keeps = len(type_.shape or ()) != 2
     return out.emit("FULLY_CONNECTED", type_, x, weight, bias, keep_num_dims=keeps)
 
