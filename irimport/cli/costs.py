@@ -21,7 +21,7 @@ from irimport.surgery.costs import Cost
 _MAX_ROWS = 24
 """By default, modules are listed to the deepest level that has no more than these."""
 
-_MAX_FORMULA = 48
+_MAX_FORMULA = 80
 
 
 @attrs.frozen

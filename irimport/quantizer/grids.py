@@ -26,7 +26,7 @@ class Grid:
     @classmethod
     def spanning(cls, low: float, high: float, dtype: DType) -> Grid:
         """The finest one from `low` to `high` that holds 0. In int16 its zero point is 0."""
-        low, high = min(low, 0.0), max(high, 0.0)
+        low, high = min(float(low), 0.0), max(float(high), 0.0)
         least, most = dtype.finite_range
         if low == high:
             return cls(1 / most, 0, dtype)

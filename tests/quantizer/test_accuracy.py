@@ -127,3 +127,16 @@ def test_the_mean_error_of_a_layer_goes_into_its_bias():
     x = 1 + 0.01 * images(48, shape=(256,))
     errors = irimport.build(irimport.quantize(source, x[:32]))(x[32:]) - x[32:] @ weight
     assert abs(errors.mean()) < 0.01
+
+
+def test_a_few_huge_features_between_float_ops_are_evened_out():
+    gain = np.float32([30, *[1] * 15])
+    source = network(
+        """g (float[n, 16] x) => (y) {
+            h = LayerNormalization (x, gain)  a = MatMul (h, w)
+            b = Cast <to = 11> (a)  c = Cast <to = 11> (gain)  d = Div (b, c)  y = Sin (d) }""",
+        gain=gain,
+        w=np.float32(np.random.default_rng(0).standard_normal((16, 16)) / 4 * gain / gain[:, None]),
+    )
+    result = irimport.quantize(source, images(256, shape=(16,)))
+    assert snr_of(result, source, images(16, 1, (16,))) > 25

@@ -133,7 +133,7 @@ _COUNTERPARTS: Mapping[AnyOp, _Fuse] = {
 
 def clipping(node: CoreNode) -> tuple[Value, float, float] | None:
     """The operand and the bounds, if all that `node` does is to clip to constants."""
-    x, *others = node.inputs
+    x, *others = node.inputs or [None]
     if node.op is ops.relu:
         return None if x is None else (x, 0.0, math.inf)
     if node.op is ops.clip:
