@@ -154,6 +154,8 @@ class _Marker(Recaster):
     def _keeps(self, old: Value) -> bool:
         """Whether a stored tensor is held wide: a parameter only if it may be a table or a mask."""
         readers = self.regions.readers.get(old, ())
+        if old.in_checkpoint and any(node.op.traits.weights and not wide for node, wide in readers):
+            return False  # A layer holds it.
         if old.role is not Role.PARAMETER or old in self.regions.huge:
             return any(is_wide for _, is_wide in readers)
         scales = all(is_wide and node.op not in (ops.add, ops.sub) for node, is_wide in readers)

@@ -70,9 +70,13 @@ def snapshot(x: Any) -> Any:
 
 
 def is_unchanged(x: Any, earlier: Any) -> bool:
-    """Any write, also through `.data`, moves `x` away from the memory that it shares."""
+    """Any write, also through `.data`, moves `x` out of the shared memory. So do some reads."""
     places = [(torch._C._data_address(t), t.storage_offset(), t.stride()) for t in (x, earlier)]
-    return places[0] == places[1] if torch._C._is_cow_tensor(earlier) else torch.equal(x, earlier)
+    if places[0] == places[1]:
+        return True
+    if x.dtype is torch.uint8 and x.ndim == 3 and x.is_contiguous() and not x.storage_offset():
+        x, earlier = x.view(torch.int64), earlier.contiguous().view(torch.int64)  # It is faster.
+    return torch.equal(x, earlier)
 
 
 class BlockProduct(nn.Module):  # type: ignore[misc]
