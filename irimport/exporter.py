@@ -46,6 +46,13 @@ class Exporter(Named, abc.ABC):
         target.declare(*STRUCTURAL - {identity}, when=lambda _: False)
         return target
 
+    def target_for_own(self, model: IRModel) -> Target | None:  # noqa: ARG002
+        """What to use in place of `target` for a loaded model that is in this format already.
+
+        Its rules can pass on the operators that mean nothing to any other output.
+        """
+        return None
+
     def translate(self, model: Any) -> IRModel:
         """The converted model as `write` is to get it: by default, as it is."""
         return model  # type: ignore[no-any-return]

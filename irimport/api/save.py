@@ -110,11 +110,23 @@ def exported(
     options = exporter_options(exporter, options)
     if not conversion and isinstance(source, IRModel) and exporter.writes_as_is(source, options):
         return source
-    target = _call(exporter.target, options)
+    own = _in_own_format(exporter, source, conversion.get("signature"))
+    target = (own and exporter.target_for_own(own)) or _call(exporter.target, options)
     is_done = isinstance(source, IRModel) and as_core(source) and not (target or conversion)
     converted = source if is_done else convert(source, target, **conversion)
     translated: IRModel = _call(exporter.translate, options, converted)
     return translated
+
+
+def _in_own_format(exporter: Exporter, source: ModelSource, signature: Any) -> IRModel | None:
+    """The loaded model, if the exporter cares that it is one of its own format."""
+    if type(exporter).target_for_own is Exporter.target_for_own:
+        return None
+    if isinstance(source, str | os.PathLike):
+        is_own = Path(source).suffix.lower() in exporter.suffixes
+    else:
+        is_own = isinstance(source, IRModel) and source.format == exporter.name
+    return load(source, signature=signature) if is_own else None
 
 
 def write(

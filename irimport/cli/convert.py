@@ -83,13 +83,14 @@ def convert(
         with usage_of(flag):
             chosen |= exporter_options(exporter, given or {})
     with progress_bar("Converting") as progress:
-        if target is None and not verify:
+        if target is None:
             written = exported(exporter, model, chosen, progress=progress, **options)
         else:
-            converted = api.convert(model, target, progress=progress, **options)
-            written = exported(exporter, converted, chosen)
+            written = exported(
+                exporter, api.convert(model, target, progress=progress, **options), chosen
+            )
     if verify:  # Before the writing, since the output may take the place of the source.
-        _verify(converted, written, inputs, tolerance, output)
+        _verify(api.convert(model, **options), written, inputs, tolerance, output)
     with progress_bar("Writing") as progress:
         write(exporter, written, output, chosen, progress)
     show(f"{output}: {sum(1 for _ in written.graph.walk())} nodes")

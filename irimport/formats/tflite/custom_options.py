@@ -21,6 +21,14 @@ _MAP_TYPES = range(flexbuffers.Type.MAP << 2, (flexbuffers.Type.MAP + 1) << 2)
 _PLURALS = {Kind.INT: Kind.INTS, Kind.FLOAT: Kind.FLOATS, Kind.STRING: Kind.STRINGS}
 
 
+class _Options(dict[str, Attribute]):
+    """They remember their bytes, whose types of bools and vectors a kernel may depend on."""
+
+    def __init__(self, entries: Mapping[str, Attribute], data: Array) -> None:
+        super().__init__(entries)
+        self.data = data
+
+
 def read_custom_options(data: Array, buffer: Buffer) -> dict[str, Attribute]:
     """An attribute for each entry. Those of an inner map are called `outer.inner`."""
     if not data.size:
@@ -29,7 +37,7 @@ def read_custom_options(data: Array, buffer: Buffer) -> dict[str, Attribute]:
         buffer.spend(data.size)
         try:
             root = flexbuffers.GetRoot(data.tobytes())
-            return {each.name: each for each in _entries(root, (), buffer)}
+            return _Options({each.name: each for each in _entries(root, (), buffer)}, data)
         except (ValueError, TypeError, LookupError, OverflowError, struct.error):
             pass
     return {RAW: Attribute(RAW, Kind.TENSOR, Tensor(data))}
@@ -77,6 +85,8 @@ def _plain(reference: Any, buffer: Buffer) -> tuple[Kind, Any]:
 
 def encode_custom_options(attributes: Mapping[str, IRAttribute]) -> bytes:
     """The reverse of `read_custom_options`."""
+    if isinstance(attributes, _Options):
+        return attributes.data.tobytes()
     if attributes.keys() == {RAW}:
         return attributes[RAW].as_tensor().packed().tobytes()
     root: dict[str, Any] = {}

@@ -10,14 +10,27 @@ from irimport.core.graph import CoreModel
 from irimport.exporter import Exporter
 from irimport.formats.tflite.format import TFLITE
 from irimport.ir import IRModel
+from irimport.ir.quotes import quoted
+from irimport.targets.target import Target
 
-_RESOLVER_NAMES = {"BATCH_MATMUL": "BatchMatMul", "CUMSUM": "CumSum", "PADV2": "PadV2"}
+_RESOLVER_NAMES = {
+    "BATCH_MATMUL": "BatchMatMul",
+    "CUMSUM": "CumSum",
+    "PADV2": "PadV2",
+    "TFLite_Detection_PostProcess": "DetectionPostprocess",
+}
 
 
 class TFLiteExporter(Exporter):
     """Passes come between its steps of lowering, so `translate` legalizes."""
 
     name, suffixes = TFLITE.name, TFLITE.suffixes
+
+    def target_for_own(self, model: IRModel) -> Target | None:
+        """One that keeps the model's custom operators."""
+        from irimport.formats.tflite.export.custom_operators import keeping_custom_operators
+
+        return keeping_custom_operators(model)
 
     def translate(
         self, model: CoreModel, *, profile: Literal["litert", "micro"] = "litert"
@@ -36,8 +49,7 @@ class TFLiteExporter(Exporter):
         if getattr(model, "profile", None) != "micro":
             return ""
         used = sorted({node.op_type for node in model.graph.walk()})
-        names = (_RESOLVER_NAMES.get(name) or name.title().replace("_", "") for name in used)
-        added = (f"resolver.Add{name}();  // {op}" for name, op in zip(names, used, strict=True))
+        added = (f"resolver.{_registration(name)};  // {quoted(name)[1:-1]}" for name in used)
         return "\n".join([f"tflite::MicroMutableOpResolver<{len(used)}> resolver;", *added])
 
     def write(
@@ -45,6 +57,14 @@ class TFLiteExporter(Exporter):
     ) -> None:
         """Store a model whose operators are TFLite's."""
         TFLITE.write(model, path, progress=progress)
+
+
+def _registration(name: str) -> str:
+    from irimport.formats.tflite.operators import builtins
+
+    if name not in builtins() and name not in _RESOLVER_NAMES:
+        return f"AddCustom({quoted(name)}, &registration)"
+    return f"Add{_RESOLVER_NAMES.get(name) or name.title().replace('_', '')}()"
 
 
 TFLITE_EXPORTER = TFLiteExporter()

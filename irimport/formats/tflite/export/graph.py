@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
+from irimport.formats.tflite.custom_options import RAW
 from irimport.formats.tflite.export.versions import lowest_version
 from irimport.formats.tflite.operators import builtins
 from irimport.ir import (
@@ -16,10 +18,14 @@ from irimport.ir import (
     Dim,
     DType,
     Graph,
+    IRGraph,
     IRNode,
     IRTensor,
     IRValue,
+    Kind,
+    Node,
     Quantization,
+    Tensor,
     TensorType,
 )
 
@@ -123,6 +129,11 @@ class Operator(IRNode):
         return {n: Attribute(n, formals[n].kind, value) for n, value in self.options.items()}
 
     @property
+    def subgraphs(self) -> Sequence[IRGraph]:
+        """The graphs among the options."""
+        return [value for value in self.options.values() if isinstance(value, Graph)]
+
+    @property
     def version(self) -> int:
         """The lowest that has these types and options."""
         return lowest_version(self)
@@ -165,8 +176,17 @@ class Subgraph:
         self.nodes = kept[::-1]
         self.results.clear()
 
-    def closed(self, name: str) -> Graph[Operator, Term]:
+    def closed(self, name: str) -> Graph[IRNode, Term]:
         """The finished graph."""
         read = dict.fromkeys(term for node in self.nodes for term in node.inputs)
         stored = [term for term in read if term is not None and term.initializer is not None]
-        return Graph(self.inputs, self.outputs, self.nodes, stored, name)
+        return Graph(self.inputs, self.outputs, [*map(_as_node, self.nodes)], stored, name)
+
+
+def _as_node(node: Any) -> IRNode:
+    """A custom operator gets its own name, and its options as the bytes that they were."""
+    if node.op_type != "CUSTOM":
+        return node  # type: ignore[no-any-return]
+    domain, code, version, data = map(node.options.get, ("domain", "code", "version", "data"))
+    raw = Attribute(RAW, Kind.TENSOR, Tensor(np.frombuffer(bytes.fromhex(data), np.uint8)))
+    return Node(code, node.inputs, node.outputs, {RAW: raw}, domain, version=version)

@@ -52,6 +52,7 @@ CONV_2D 0 f f
 CONV_3D 0 f -
 COS 0 f f
 CUMSUM 0 fil f
+CUSTOM - f f
 DEPTHWISE_CONV_2D 0 f f
 DEPTH_TO_SPACE 0 filcu fc =
 DEQUANTIZE 0 hcus cus

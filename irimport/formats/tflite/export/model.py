@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from irimport.core.graph import CoreGraph, CoreModel, SourceNode, Value
 from irimport.core.state import as_called
-from irimport.formats.tflite.export import writers  # noqa: F401 (they fill the table)
+from irimport.formats.tflite.export import custom_operators, writers  # noqa: F401 (they fill the table)
 from irimport.formats.tflite.export.emitter import RUNTIMES
 from irimport.formats.tflite.export.floats import in_float32, needing_float64, with_float16_weights
 from irimport.formats.tflite.export.graph import Subgraph, Term, stored_term

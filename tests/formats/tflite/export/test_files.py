@@ -14,10 +14,11 @@ from irimport.formats.tflite.export import graph_writer
 from irimport.ir import IRTensor
 from tests.benchmarks.measuring import peak_private_megabytes
 from tests.benchmarks.synthetic import write_external
+from tests.mappings.tflite.cases.movement import detection
 from tests.support.commands import command
 from tests.support.litert import litert, made_up, operators, run, schema, traced, written
 from tests.support.models import SAMPLE, SAMPLE_INPUTS
-from tests.support.tflite_files import drawn, file_of, one, tables_of
+from tests.support.tflite_files import Net, Op, T, drawn, file_of, one, result, tables_of
 
 
 def buffers_of(data):
@@ -87,12 +88,37 @@ def test_metadata_and_files_reach_a_written_file(tmp_path):
     assert run(data, [[np.zeros(2, "f")]])[0][0].tolist() == [0, 0]
 
 
+def test_a_custom_operator_of_the_source_is_kept(tmp_path):
+    x, between, y = T(drawn("float32", 1, 4)), *(result("float32", shape=(1, 4)) for _ in "ab")
+    nodes = [Op("Acme", [x], [between], custom={"on": True}, version=2), Op("TANH", [between], [y])]
+    (source := tmp_path / "in.tflite").write_bytes(file_of(Net([x], [y], nodes)))
+    assert command("convert", source, "-o", tmp_path / "out.tflite").code == 0
+    before, after = (
+        schema.ModelT.InitFromPackedBuf(path.read_bytes())
+        for path in (source, tmp_path / "out.tflite")
+    )
+    assert (after.operatorCodes[0].customCode, after.operatorCodes[0].version) == (b"Acme", 2)
+    first = [bytes(each.subgraphs[0].operators[0].customOptions) for each in (before, after)]
+    assert first[0] == first[1] and len(after.subgraphs[0].operators) == 2
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in detection() if case.net.nodes[0].custom], ids=lambda case: case.id
+)
+def test_a_detectors_last_operator_is_kept(case, tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(source := file_of(case.net))
+    assert command("convert", path, "-o", path).code == 0
+    calls = [[x.data for x in case.net.inputs]]
+    assert operators(path.read_bytes()) == {"CUSTOM": 1}
+    assert run(path.read_bytes(), calls)[0][3] == run(source, calls)[0][3] > 0
+
+
 def test_micro_prints_its_resolver(tmp_path):
     path = tmp_path / "m.tflite"
-    result = command("convert", SAMPLE, "-o", path, "--profile", "micro", "--dim", "batch=1")
+    ended = command("convert", SAMPLE, "-o", path, "--profile", "micro", "--dim", "batch=1")
     used = operators(path.read_bytes())
-    assert f"MicroMutableOpResolver<{len(used)}>" in result.out and "AddConv2D();" in result.out
-    assert all(name in result.out for name in used)
+    assert f"MicroMutableOpResolver<{len(used)}>" in ended.out and "AddConv2D();" in ended.out
+    assert all(name in ended.out for name in used)
     assert command("convert", SAMPLE, "-o", path, "--profile", "nano").code == 2
     assert command("convert", SAMPLE, "-o", tmp_path / "m.onnx", "--profile", "micro").code == 2
 
@@ -100,8 +126,8 @@ def test_micro_prints_its_resolver(tmp_path):
 @pytest.mark.parametrize("name", ["m.tflite", "m.onnx"])
 @pytest.mark.parametrize("given", [[], ["--inputs", SAMPLE_INPUTS]])
 def test_verify_runs_the_result(name, given, tmp_path):
-    result = command("convert", SAMPLE, "-o", tmp_path / name, "--verify", *given)
-    assert result.code == 0 and "passed" in result.out
+    ended = command("convert", SAMPLE, "-o", tmp_path / name, "--verify", *given)
+    assert ended.code == 0 and "passed" in ended.out
 
 
 def test_verify_keeps_a_wrong_file_from_being_written(tmp_path, monkeypatch):
@@ -110,5 +136,5 @@ def test_verify_keeps_a_wrong_file_from_being_written(tmp_path, monkeypatch):
             node.op_type = "TANH" if node.op_type == "RELU" else node.op_type
 
     monkeypatch.setattr(graph_writer, "fuse_into_layers", with_other_activations)
-    result = command("convert", SAMPLE, "-o", tmp_path / "m.tflite", "--verify")
-    assert result.code == 1 and "FAILED" in result.out and not any(tmp_path.iterdir())
+    ended = command("convert", SAMPLE, "-o", tmp_path / "m.tflite", "--verify")
+    assert ended.code == 1 and "FAILED" in ended.out and not any(tmp_path.iterdir())
