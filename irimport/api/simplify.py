@@ -13,6 +13,7 @@ from irimport.formats.onnx.exporter import FOLDING_EXPORTER
 from irimport.formats.onnx.format import ONNX
 from irimport.ir import IRGraph, IRModel
 from irimport.ir.quotes import qualified
+from irimport.passes.definition import unasked
 from irimport.passes.pipeline import FUSION, find_passes
 from irimport.passes.weights import FOLD_WEIGHTS
 
@@ -50,7 +51,8 @@ def simplify(
     check_opset(opset)
     model, rules = load_with_rules(source, options.pop("rules", ()))
     is_changed = any(options.get(name) for name in _CHANGING)
-    options["passes"] = [*find_passes(options.get("passes", ()), passes_of(rules)), FOLD_WEIGHTS]
+    asked = find_passes(options.get("passes", ()), passes_of(rules))
+    options["passes"] = [*asked, *unasked([FOLD_WEIGHTS])]
     if model.format != ONNX.name:
         given = {"opset": opset, "exact": exact, "value_info": value_info}
         return exported(FOLDING_EXPORTER, model, given, rules=rules, **options)

@@ -24,13 +24,13 @@ class Pass(Named):
     """A transformation. `function` leaves its model as it is, and returns that or a new one.
 
     Its keyword-only parameters are the options of the pass. `needs` is what it works on, for the
-    message that it has found nothing to do.
+    message that it has found nothing to do. None is for a pass that no user has asked for.
     """
 
     name: str
     function: Callable[..., CoreModel] = attrs.field(repr=False)
     options: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
-    needs: str = attrs.field(default="", kw_only=True, repr=False)
+    needs: str | None = attrs.field(default="", kw_only=True, repr=False)
 
     def with_options(self, /, **options: Any) -> Pass:
         """The pass with these options. Text is read as the parameter's annotation says."""
@@ -102,6 +102,11 @@ def rebuild(
     if unknown := set(input_types or ()).difference(value.name for value in model.graph.inputs):
         raise InputError(f"there is no input {quoted(min(unknown))}")
     return with_graph(model, copying.rebuild(model.graph, visit, input_types=input_types))
+
+
+def unasked(passes: Iterable[Pass]) -> list[Pass]:
+    """The same passes, which say nothing when they find nothing to do."""
+    return [attrs.evolve(each, needs=None) for each in passes]
 
 
 def with_graph(model: CoreModel, graph: CoreGraph) -> CoreModel:

@@ -112,7 +112,7 @@ def run_passes(
     for each in passes:
         if (changed := each(model)) is not model:
             model = simplify(changed, cleanup)
-        elif each in asked:
+        elif each in asked and each.needs is not None:
             why = f": it needs {each.needs}" if each.needs else ""
             warnings.warn(f"pass {quoted(each.name)} found nothing to do{why}", stacklevel=4)
     return model

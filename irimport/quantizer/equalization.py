@@ -40,6 +40,9 @@ noise."""
 
 _WORTH_A_PRODUCT = 1 / 2
 
+_ENOUGH, _DEVIATIONS = 1000, 3.3
+"""So many normal numbers reach about so far from their mean."""
+
 _HUGE = 1e12
 """The noise of greater numbers would overflow float32."""
 
@@ -49,14 +52,26 @@ class _Channels:
 
     def __init__(self, axis: int) -> None:
         self._axis, self._count = axis, 0
-        self.peaks: Any = 0.0
+        self._peaks: Any = 0.0
+        self._sums: Any = 0.0
         self._squares: Any = 0.0
 
     def add(self, x: Array) -> None:
         rows = np.moveaxis(x, self._axis, 0).reshape(x.shape[self._axis], -1)
-        self.peaks = np.maximum(self.peaks, np.abs(rows).max(1, initial=0))
+        self._peaks = np.maximum(self._peaks, np.abs(rows).max(1, initial=0))
+        self._sums += rows.sum(1, np.float64)
         self._squares += np.einsum("ij,ij->i", rows, rows).astype(np.float64)
         self._count += rows.shape[1]
+
+    @property
+    def peaks(self) -> Array:
+        """Those that are to be expected. A few elements seldom show them."""
+        if not 0 < self._count < _ENOUGH:
+            return np.asarray(self._peaks)
+        means = self._sums / self._count
+        with np.errstate(all="ignore"):
+            deviations = np.sqrt(np.maximum(self.power - means**2, 0))
+        return np.asarray(np.maximum(self._peaks, np.abs(means) + _DEVIATIONS * deviations))
 
     @property
     def power(self) -> Array:

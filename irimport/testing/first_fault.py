@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from irimport.api import queries
-from irimport.api.extensions import lookup_for
+from irimport.api.extensions import lookup_for, passes_of, rule_sets
 from irimport.api.load import format_of
 from irimport.api.runner import ArrayRunner
 from irimport.core.graph import CoreGraph
@@ -29,6 +29,8 @@ from irimport.ir.dims import is_anonymous
 from irimport.ir.errors import IRImportError, UnsupportedError
 from irimport.ir.quotes import quoted
 from irimport.ir.types import map_dims
+from irimport.passes.definition import unasked
+from irimport.passes.pipeline import find_passes
 from irimport.rules.plan import Plan
 from irimport.surgery.copier import Copier
 from irimport.surgery.queries import is_stored, op_name, required_nodes
@@ -85,7 +87,9 @@ class Localizer:
             for value in converted.inputs
         }
         self._model, self._target, self._format = model, target, format_of(model)
-        self._options = {key: options[key] for key in ("rules", "skip", "passes") if key in options}
+        self._options = {key: options[key] for key in ("rules", "skip") if key in options}
+        own = passes_of(rule_sets(options.get("rules", ())))
+        self._options["passes"] = unasked(find_passes(options.get("passes", ()), own))
         graph = model.graph
         self.nodes = required_nodes(graph, graph.outputs)
         self._position = {node: index for index, node in enumerate(self.nodes)}

@@ -18,7 +18,7 @@ from irimport.api.load import ModelSource, format_of, load
 from irimport.api.partition_folder import read_manifest
 from irimport.api.runner import ArrayRunner
 from irimport.core.graph import CORE
-from irimport.ir import Array, Expr, IRModel, IRValue
+from irimport.ir import Array, Expr, IRModel, IRValue, TensorType
 from irimport.ir.errors import FileError, InputError, RunError
 from irimport.ir.formats import Oracle
 from irimport.ir.quotes import quoted
@@ -90,6 +90,7 @@ def verify(
     values = options.get("values") or {}
     model = with_open_inputs(load_unconverted(model), options.pop("as_inputs", ()), values)
     runner, oracle = ArrayRunner(model, target, **options), format_of(model).oracle(model)
+    _check_inputs_kept(model, runner.graph.inputs, options)
     trials = [_expected(model, oracle, runner.graph.inputs, inputs, values)]
     if inputs is None:
         trials += _unequal_trials(model, oracle, runner.graph.inputs, trials[0][0])
@@ -124,6 +125,7 @@ def verify_simplified(
     model = with_open_inputs(load_unconverted(source), options.get("as_inputs", ()), values)
     formals = [value for value in simplified.graph.inputs if value.initializer is None]
     oracle, differs = format_of(model).oracle(model), _within(tolerance)
+    _check_inputs_kept(model, formals, options)
     is_made_up = inputs is None
     inputs, expected = _expected(model, oracle, formals, inputs, values)
     apart = _unequal_trials(model, oracle, formals, inputs) if is_made_up else []
@@ -157,6 +159,29 @@ def verify_simplified(
         else "If the model amplifies rounding, `verify` tells so node by node"
     )
     return Verification(False, errors, None, f"{difference}. {advice}")
+
+
+def _check_inputs_kept(
+    source: IRModel, formals: Sequence[IRValue], options: Mapping[str, Any]
+) -> None:
+    """The source's runtime cannot be given the inputs of a model whose ends a pass has edited."""
+    declared = {value.name: value.type for value in source.graph.inputs}
+    is_pinned = bool(options.get("shapes"))
+
+    def is_kept(formal: IRValue) -> bool:
+        old, new = declared.get(formal.name), formal.type
+        if not (isinstance(old, TensorType) and isinstance(new, TensorType)):
+            return formal.name in declared
+        sizes = () if is_pinned else zip(old.shape or (), new.shape or (), strict=False)
+        return old.dtype is new.dtype and not any(
+            type(a) is type(b) is int and a != b for a, b in sizes
+        )
+
+    if options.get("passes") and (edited := [v.name for v in formals if not is_kept(v)]):
+        raise InputError(
+            f"a pass has changed input {quoted(edited[0])}, so the source cannot be compared. "
+            "Verify without that pass, and check the written file with `convert --verify`"
+        )
 
 
 def _in_default_session(

@@ -83,7 +83,7 @@ def test_rules_from_a_file(tmp_path):
         (["inspect", "absent.onnx"], 1, "no such file"),
         (["check", SAMPLE, "--target", "nope"], 1, '"nope" is not among the installed targets'),
         (["convert", SAMPLE, "-o", "absent/m.irm"], 1, "cannot be written"),
-        (["convert", SAMPLE, "-o", "m.pb.txt"], 1, "must end in .irm or .onnx"),
+        (["convert", SAMPLE, "-o", "m.pb.txt"], 1, "must end in .irm, .onnx or .tflite"),
         (["run", SAMPLE, "--inputs", SAMPLE, "-o", "o.npz"], 1, "not an .npz file"),
         (["ops", "Convv"], 1, "Did you mean Conv?"),
     ],

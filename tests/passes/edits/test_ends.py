@@ -97,3 +97,15 @@ def test_int32_refuses_a_constant_that_does_not_fit():
 def test_a_pass_that_finds_nothing_to_do_says_so(name, advice):
     with pytest.warns(UserWarning, match=f'"{name}" found nothing to do.*{advice}'):
         irimport.convert(blocks(), passes=name)
+
+
+@pytest.mark.parametrize("edit", ["rename:x=z", "normalize"])
+def test_verify_tells_that_an_edited_input_has_no_reference(edit):
+    with pytest.raises(InputError, match="a pass has changed input"):
+        irimport.testing.verify(blocks(), passes=edit)
+
+
+@pytest.mark.filterwarnings("error")
+def test_passes_that_nobody_asked_for_are_silent():
+    irimport.simplify(parse(TWO))
+    assert irimport.testing.verify(blocks(), passes="channels_last", each_node=True).passed
