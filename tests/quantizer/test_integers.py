@@ -156,7 +156,7 @@ def test_layers_in_branches_and_loops_are_quantized():
         w1=(8, 8),
         w2=(8, 8),
     )
-    x = images(32, shape=(8,))
+    x = images(128, shape=(8,))
     result = irimport.quantize(model, [(row, index % 2 == 0) for index, row in enumerate(x)])
     assert kinds(result)["quantized_matmul"] == 2
     assert snr_of(result, model, images(8, 1, (8,)), np.array(True)) > 25
@@ -170,7 +170,7 @@ def test_a_float16_model_keeps_its_ends():
         "g (float16[n, 8] x) => (y) { a = MatMul (x, w1) b = Relu (a) y = MatMul (b, w2) }",
         **{name: np.float16(rng.standard_normal((8, 8))) for name in ("w1", "w2")},
     )
-    result = irimport.quantize(model, images(32, shape=(8,)))
+    result = irimport.quantize(model, images(256, shape=(8,)))
     assert kinds(result).items() >= {"cast": 2, "quantize": 1, "quantized_matmul": 2}.items()
     assert snr_of(result, model, np.float16(images(8, 1, (8,)))) > 25
 

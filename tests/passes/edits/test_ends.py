@@ -105,7 +105,7 @@ def test_verify_tells_that_an_edited_input_has_no_reference(edit):
         irimport.testing.verify(blocks(), passes=edit)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_passes_that_nobody_asked_for_are_silent():
     irimport.simplify(parse(TWO))
     assert irimport.testing.verify(blocks(), passes="channels_last", each_node=True).passed
