@@ -88,6 +88,11 @@ class IROpDef(abc.ABC):
         """Whether the format defines this operator as a function of others."""
         return False
 
+    @property
+    def advice(self) -> str:
+        """What would give the operator such a function, for the message that it has no rule."""
+        return ""
+
     def body(
         self,
         attributes: Mapping[str, IRAttribute],  # noqa: ARG002

@@ -153,6 +153,6 @@ class Lookup:
             return last
         if is_too_early:
             return Missing(f"the operator exists from opset {versions[0].version} on")
-        return Missing(
-            ". Also, ".join(["no rule. Add one: docs/mappings.md", *self._layers.broken])
-        )
+        advice = f". {definition.advice}" if definition and definition.advice else ""
+        reason = f"no rule. Add one: docs/mappings.md{advice}"
+        return Missing(". Also, ".join([reason, *self._layers.broken]))

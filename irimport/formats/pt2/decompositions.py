@@ -36,7 +36,7 @@ from irimport.ir.provenance import CONSTANT
 from irimport.ir.quotes import printable
 
 _EXAMPLE_SIZE = 24
-"""An open size is traced as this. What the trace then relies on is checked when the model runs."""
+"""An open size is traced as this. A trace that relies on that is refused."""
 
 _ADD_A_RULE = "Add a rule: docs/mappings.md"
 
@@ -133,12 +133,21 @@ def _checks(inputs: Sequence[Variable], shapes: ShapeEnv) -> list[Call]:
         return dims.symbol(tree.id) if isinstance(tree, ast.Name) else None
 
     parsed = [parse_conditions(str(guard.expr), resolve) for guard in shapes.guards]
-    if None in parsed or any(value.is_number for value in shapes.replacements.values()):
-        raise UnsupportedError(
-            "no rule, and PyTorch's decomposition needs fixed sizes. Pin them, or add a rule"
-        )
     ranges = {str(symbol): (2, None) for symbol in shapes.var_to_range}
-    return Sizes(inputs).checks(ranges, [each for found in parsed for each in found or ()])
+    calls = Sizes(inputs).checks(ranges, [each for found in parsed for each in found or ()])
+    is_fixed = any(value.is_number for value in shapes.replacements.values())
+    if None in parsed or is_fixed or any(map(_is_narrowing, calls)):
+        raise UnsupportedError(
+            "no rule, and PyTorch's decomposition depends on the sizes. Pin them, or add a rule"
+        )
+    return calls
+
+
+def _is_narrowing(call: Call) -> bool:
+    """Whether a check asks for more than that two axes agree. It would reflect the example."""
+    sides = (call.arguments.get(side) for side in ("left", "right"))
+    are_axes = all(getattr(side, "name", None) for side in sides)
+    return call.operator == "pt2::guard" and not (are_axes and call.arguments["relation"] == "==")
 
 
 def _dim(size: Any) -> Dim | None:

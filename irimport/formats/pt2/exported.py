@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from irimport.diagnosis import EXPORT_ADVICE
-from irimport.formats.pt2.reader import Placed, model_of
+from irimport.formats.pt2.reader import model_of
+from irimport.formats.pt2.signature import Placed
 from irimport.formats.pt2.torch_values import array_of
 from irimport.ir import IRModel, Tensor
 from irimport.ir.errors import FileError

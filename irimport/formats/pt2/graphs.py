@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from irimport.formats.pt2.program import Body, Call, Stored, Variable
-from irimport.formats.pt2.schemas import LENGTHS, Formal, Schema, schema_of
+from irimport.formats.pt2.schemas import LENGTHS, Formal, Scalar, Schema, schema_of
 from irimport.ir import (
     Attribute,
     DType,
@@ -34,7 +34,7 @@ _SINGLE: Mapping[Kind, tuple[Any, Callable[[Any], Any]]] = {
     Kind.STRING: (str, str),
     Kind.DTYPE: (DType, DType),
     Kind.DIM: (int | Expr, lambda dim: dim),
-    Kind.TENSOR: (int | float | complex, lambda number: Tensor(np.array(number))),
+    Kind.TENSOR: (int | float | complex, lambda number: Scalar(np.array(number))),
 }
 _ITEMS = {Kind.INTS: Kind.INT, Kind.FLOATS: Kind.FLOAT, Kind.STRINGS: Kind.STRING}
 

@@ -16,14 +16,13 @@ import attrs
 from irimport.formats.pt2.expressions import Condition, Resolver, parse_conditions, sizes_in
 from irimport.formats.pt2.program import Call, Variable
 from irimport.ir import Dim, DType, Expr, TensorType, dims
-from irimport.ir.errors import LimitError
+from irimport.ir.polynomial import terms_of
 
 Range = tuple[int, int | None]
 
 _ASSUMED_LEAST = 2
 """Export takes every open size to be at least this, and PyTorch runs smaller ones all the same."""
 
-MAX_GUARDS = 2000
 _MAX_RAISE = 256
 _ADVICE = "Export it again, with an example of such a size"
 
@@ -61,14 +60,12 @@ class Sizes:
             for each in conditions
             if isinstance(each.test, Expr) and each.test.symbols <= self._solved.keys()
         )
-        if len(known) > MAX_GUARDS:
-            raise LimitError(f"the program has more than {MAX_GUARDS:,} guards")
         for condition in known:
             _raise_least(bounds, condition)
         multiples = {each: found for each in known if (found := _multiple(each))}
         steps = dict(sorted(multiples.values()))  # Of several, the greatest.
         stated = [*_bounds(bounds)]
-        for each in known:
+        for each in filter(_can_fail, known):
             if multiples.get(each) in steps.items() or not _follows(each, bounds, steps):
                 stated.append(_as_equality(each, known))
         wanted = [
@@ -122,6 +119,13 @@ def _raise_least(bounds: dict[str, Range], condition: Condition) -> None:
             bounds[symbol] = next(met, least), most
 
 
+def _can_fail(condition: Condition) -> bool:
+    """No tensor is large enough to break a guard that sizes fit in 64 bits."""
+    return condition.relation == "==" or not any(
+        not monomial and abs(constant) >= 2**62 for monomial, constant in terms_of(condition.test)
+    )
+
+
 def _multiple(condition: Condition) -> tuple[str, int] | None:
     """The symbol and the number, if `condition` says that one is a multiple of the other."""
     test = condition.test
@@ -154,6 +158,23 @@ def _follows(condition: Condition, bounds: Mapping[str, Range], steps: Mapping[s
     with contextlib.suppress(ArithmeticError):
         return any(dims.substitute(condition.violation, each) == 0 for each in (above, within))
     return False
+
+
+def derived_sizes(conditions: Iterable[Condition]) -> dict[str, Dim]:
+    """The symbols that `conditions` make sums of others, as a mask's length is `past + new`."""
+    known, found = dict.fromkeys(conditions), {}
+    for condition in (_as_equality(each, known) for each in known):
+        sides = [dims.substitute(side, found) for side in condition.sides]
+        for one, other in (sides[::-1], sides) if condition.relation == "==" else ():
+            name = one.name if isinstance(one, Expr) else None
+            is_sum = isinstance(other, Expr) and not any(
+                len(atoms) > 1 or any(atom.arguments for atom in atoms) for atoms, _ in other.terms
+            )
+            if name and is_sum and name not in other.symbols:  # type: ignore[union-attr]
+                found = {k: dims.substitute(v, {name: other}) for k, v in found.items()}
+                found[name] = other
+                break
+    return found
 
 
 def conditions_of(guard: str, resolve: Resolver, examples: Mapping[Dim, int]) -> list[Condition]:

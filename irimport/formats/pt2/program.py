@@ -104,9 +104,11 @@ class Program:
 
     Attributes:
         overlapping: The stored tensors that share a part of their memory with another.
+        derived: The symbols that the guards fix as sums of others.
     """
 
     body: Body
     stored: Mapping[Variable, Stored]
     output_names: Sequence[str]
-    overlapping: frozenset[Variable] = frozenset()
+    overlapping: frozenset[Variable]
+    derived: Mapping[str, Dim]

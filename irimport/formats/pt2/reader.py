@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
 from irimport.diagnosis import EXPORT_ADVICE, diagnose
-from irimport.formats.pt2 import trees
 from irimport.formats.pt2.archive import Archive, MemberTensor, damaged
-from irimport.formats.pt2.decoder import MALFORMED, Decoder, dtype_of, typed, variant
+from irimport.formats.pt2.decoder import MALFORMED, dtype_of, typed
 from irimport.formats.pt2.functionalization import functional
 from irimport.formats.pt2.graphs import graph_of
-from irimport.formats.pt2.guards import Sizes, conditions_of, source_resolver
-from irimport.formats.pt2.program import Body, Call, Program, Stored, Variable
+from irimport.formats.pt2.program import Program
+from irimport.formats.pt2.signature import Placed, program_of
 from irimport.ir import (
     Array,
     Dim,
@@ -27,11 +25,9 @@ from irimport.ir import (
     GraphValue,
     IRFunction,
     IRModel,
-    IRTensor,
     Metadata,
     Node,
     Provenance,
-    Role,
     State,
     dims,
 )
@@ -44,15 +40,7 @@ SCHEMA_MAJOR = 8
 MAX_EXPANDED_ELEMENTS = 2**27
 """How large a stored tensor may be that repeats its elements, as `expand` makes it."""
 
-Placed: TypeAlias = tuple[IRTensor, object, object]
-"""A tensor, what tells its storage from others, and what tells its place in that."""
-
 _SAVE_AGAIN = "Load it with torch.export.load, and save it again with PyTorch 2.9 or later"
-_MUTATIONS = {
-    "buffer_mutation": "buffer_name",
-    "parameter_mutation": "parameter_name",
-    "user_input_mutation": "user_input_name",
-}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -167,13 +155,13 @@ def _placed(archive: Archive, key: str, folder: str, entry: Any) -> Placed:
 
 def model_of(document: Any, placed: Callable[[str], Placed], name: str) -> Pt2Model:
     """The model of a program's JSON. `placed` gives the stored tensor of each key."""
-    program = _program(document, placed)
+    program = program_of(document, placed)
     body, written = functional(program.body, program.overlapping)
     body = attrs.evolve(body, outputs=[*body.outputs, *written.values()])
     names = [*program.output_names, *(f"{each.name}_next" for each in written)]
     graph = graph_of(body, program.stored, names, name)
-    for value in graph.inputs:  # An input binds its symbols, so each of its sizes must be one.
-        value.type = value.type and map_dims(value.type, _as_symbol)
+    for value in graph.inputs:
+        value.type = value.type and map_dims(value.type, lambda dim: _named(dim, program.derived))
     held = dict(zip(program.stored, graph.initializers, strict=False))
     count = len(program.output_names)
     state = [
@@ -190,88 +178,7 @@ def model_of(document: Any, placed: Callable[[str], Placed], name: str) -> Pt2Mo
     )
 
 
-def _as_symbol(dim: int | Expr | None) -> int | Expr | None:
+def _named(dim: Dim | None, derived: Mapping[str, Dim]) -> Dim | None:
+    """An input binds its sizes, so each must be a symbol. A formula becomes the name of one."""
+    dim = None if dim is None else dims.substitute(dim, derived)
     return dims.symbol(str(dim)) if isinstance(dim, Expr) and dim.name is None else dim
-
-
-def _program(document: Any, placed: Callable[[str], Placed]) -> Program:
-    module = document["graph_module"]
-    graph, signature = module["graph"], module["signature"]
-    decoder, leaves, kept = Decoder(graph), [], []
-    for argument, spec in zip(graph["inputs"], signature["input_specs"], strict=True):
-        (kind, details), variable = variant(spec), decoder.define(argument)
-        if kind in ("user_input", "constant_input"):
-            leaves.append(variable)
-        elif kind in ("parameter", "buffer", "tensor_constant"):
-            key = typed(str, details[f"{kind}_name"])
-            is_saved = kind == "parameter" or details.get("persistent")
-            role = Role(kind) if is_saved else Role.CONSTANT
-            name = details["arg"]["name"]
-            is_frozen = kind == "parameter" and not graph["tensor_values"][name]["requires_grad"]
-            kept.append((name, Provenance(role, key, bool(is_saved), frozen=is_frozen)))
-    stored, overlapping = _stored(decoder, kept, placed)
-    inputs = [each for each in leaves if each]
-    nesting = module["module_call_graph"][0]["signature"]
-    fields = module.get("treespec_namedtuple_fields", {})
-    paths = trees.input_paths(nesting["in_spec"], nesting.get("forward_arg_names") or (), fields)
-    decoder.calls += _checks(document, leaves, paths, decoder.examples)
-    decoder.read_nodes()
-
-    by_key = {each.name: each for each in inputs}
-    by_key |= {provenance.key: decoder.variables[name] for name, provenance in kept}
-    names, outputs = iter(trees.output_paths(nesting["out_spec"], fields)), []
-    for argument, spec in zip(graph["outputs"], signature["output_specs"], strict=True):
-        (kind, details), value = variant(spec), decoder.argument(argument)
-        if kind in _MUTATIONS:  # A program that was decomposed returns what it would write.
-            arguments = {"self": by_key[details[_MUTATIONS[kind]]], "src": value}
-            decoder.calls.append(Call("aten::copy_", arguments, name=value.name))
-        elif kind != "token":
-            name = next(names, "output") if kind == "user_output" else value.name
-            if isinstance(value, Variable | int | float):
-                outputs.append((name, decoder.held(value)))
-    body = Body(inputs, decoder.calls, [value for _, value in outputs])
-    return Program(body, stored, [name for name, _ in outputs], overlapping)
-
-
-def _stored(
-    decoder: Decoder, kept: Sequence[tuple[str, Provenance]], placed: Callable[[str], Placed]
-) -> tuple[dict[Variable, Stored], frozenset[Variable]]:
-    """One variable for all the keys of a tied tensor; and those that only overlap."""
-    stored: dict[Variable, Stored] = {}
-    storages: dict[object, dict[object, Variable]] = collections.defaultdict(dict)
-    for name, provenance in kept:
-        (tensor, storage, place), variable = placed(provenance.key), decoder.variables[name]
-        if variable.type != tensor.type:
-            raise ValueError(f"{quoted(tensor.name)} is {tensor.type}, and read as {variable.type}")
-        first = storages[storage if tensor.size else name].setdefault(place, variable)
-        decoder.variables[name] = first
-        if first is variable:
-            variable.name, stored[variable] = provenance.key, Stored(tensor, provenance)
-        else:
-            stored[first] = Stored(tensor, _tied(stored[first].provenance, provenance))
-    shared = (places.values() for places in storages.values() if len(places) > 1)
-    return stored, frozenset(variable for variables in shared for variable in variables)
-
-
-def _tied(first: Provenance, other: Provenance) -> Provenance:
-    if first.verbatim and other.verbatim:
-        return attrs.evolve(first, aliases=(*first.aliases, other.key))
-    return first if first.verbatim else other
-
-
-def _checks(
-    document: Any,
-    leaves: Sequence[Variable | None],
-    paths: Sequence[str],
-    examples: Mapping[Dim, int],
-) -> list[Call]:
-    by_path = dict(zip(paths, leaves, strict=False))
-    by_path |= {f"flat_args_{index}": leaf for index, leaf in enumerate(leaves)}
-    resolve = source_resolver({path: leaf for path, leaf in by_path.items() if leaf})
-    guards = (typed(str, text) for text in document.get("guards_code", ()))
-    ranges = {
-        name: (typed(int, ends["min_val"] or 0), ends["max_val"] and typed(int, ends["max_val"]))
-        for name, ends in document["range_constraints"].items()
-    }
-    conditions = [each for text in guards for each in conditions_of(text, resolve, examples)]
-    return Sizes([leaf for leaf in leaves if leaf]).checks(ranges, conditions)

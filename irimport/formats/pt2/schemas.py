@@ -84,6 +84,15 @@ _ARGUMENT = re.compile(
 )
 
 
+class Scalar(Tensor):
+    """A Python number, as the value of an attribute."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return repr(self.numpy().item())
+
+
 @attrs.frozen
 class Formal:
     """One argument of a schema.
@@ -127,9 +136,12 @@ class Schema(IROpDef):
     @property
     def has_body(self) -> bool:
         """Whether PyTorch is installed, and can decompose the operator."""
-        if importlib.util.find_spec("torch") is None:
-            return False
-        return _decompositions().decomposition_of(self.operator) is not None
+        return _has_pytorch() and _decompositions().decomposition_of(self.operator) is not None
+
+    @property
+    def advice(self) -> str:
+        """Without PyTorch, nothing tells whether it could."""
+        return "" if _has_pytorch() else "Or install PyTorch, which can decompose most operators"
 
     def body(
         self,
@@ -140,6 +152,13 @@ class Schema(IROpDef):
         """PyTorch's decomposition of one node."""
         function: IRFunction = _decompositions().decompose(self, attributes, inputs)
         return function
+
+
+def _has_pytorch() -> bool:
+    try:
+        return importlib.util.find_spec("torch") is not None
+    except (ImportError, ValueError):  # An import hook may forbid it.
+        return False
 
 
 def _decompositions() -> Any:
@@ -223,5 +242,5 @@ def _default(text: str, type_: str) -> Any:
     if type_ == "ScalarType":
         return {4: DType.INT64, 6: DType.FLOAT32}[value]
     if type_ == "Scalar":
-        return Tensor(np.array(value))
+        return Scalar(np.array(value))
     return tuple(value) if isinstance(value, list) else float(value) if type_ == "float" else value

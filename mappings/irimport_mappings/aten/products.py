@@ -144,3 +144,9 @@ def grouped_mm(
     ]
     y = ops.concat(*runs, axis=0)
     return ops.pad(y, before=[0, 0], after=[x.shape[0] - y.shape[0], 0])
+
+
+@rules.lower("transformers::grouped_mm_fallback")
+def experts(x: Value, weights: Value, ends: Value) -> Value:
+    """What the mixtures of experts in Hugging Face's library call in place of `_grouped_mm`."""
+    return grouped_mm(x, weights, ends)

@@ -182,6 +182,15 @@ def test_what_python_decided_from_a_size_is_guarded(function, alike, other):
         irimport.build(model)(np.ones(other, np.float32))
 
 
+def test_a_size_that_a_guard_makes_a_sum_is_named_so():
+    def forward(past, new, mask):
+        return torch.cat([past, new]) * mask[: past.shape[0] + new.shape[0]] + mask
+
+    program = export(forward, *images(3), *images(4), *images(7), open_axes=[0])
+    assert " + " in str(irimport.load(program).graph.inputs[2].type)
+    assert verify(program).passed
+
+
 def test_sizes_that_depend_on_the_data():
     def forward(x):
         kept, count = x[x > 0], (x < 0).sum().item()

@@ -104,6 +104,13 @@ def test_a_custom_operator_is_reported_and_can_be_given_a_rule():
     assert irimport.build(data, rules=rules)(X).tolist() == (3 * X @ WEIGHT.T).tolist()
 
 
+def test_without_pytorch_an_operator_without_a_rule_is_told_of_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    other = node("aten.fliplr.default", "y", self=tensor("h"))
+    with pytest.raises(UnsupportedError, match=r"aten::fliplr .*Or install PyTorch"):
+        irimport.convert(changed(PROGRAM, "graph_module", "graph", "nodes", 1, to=other))
+
+
 def test_a_result_of_another_type_than_the_file_declares_is_refused():
     data = changed(PROGRAM, "graph_module", "graph", "tensor_values", "h", "dtype", to=5)
     with pytest.raises(UnsupportedError, match=r"would be float32.* PyTorch's is int64"):
