@@ -32,7 +32,7 @@ def name_classes(classes: Sequence[Class], taken: set[str]) -> None:
     """Name each class. Of those that would have one name, each says what sets it apart."""
     rivals: dict[str, list[Class]] = collections.defaultdict(list)
     for class_ in sorted(classes, key=lambda each: len(each.first.module.path)):
-        rivals[_plain_name(class_)].append(class_)
+        rivals[_plain_name(class_) if class_.first.module.path else ""].append(class_)
     wishes = {c: wish for name, group in rivals.items() for c, wish in _apart(group, name).items()}
     for class_ in sorted(classes, key=lambda each: len(each.first.module.path)):
         wish, separator = wishes[class_], ""
@@ -133,7 +133,9 @@ def _ancestors(class_: Class) -> Iterable[str]:
 def _own_classes(class_: Class) -> Iterable[str]:
     """A module that is little more than another is named after that."""
     own = [entry.name for entry in class_.first.entries if entry.made.instances()]
-    return own if len(own) == 1 and len(class_.first.entries) < 3 and own[0][-1] != "s" else []
+    return (
+        own if len(own) == 1 and len(class_.first.entries) < 3 and not own[0].endswith("s") else []
+    )
 
 
 def _parts(class_: Class) -> Iterable[str]:
