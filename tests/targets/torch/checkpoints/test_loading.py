@@ -171,3 +171,21 @@ def test_generated_code_refuses_a_square_weight_in_the_old_layout(tmp_path):
         with pytest.raises(ValueError, match=r"c_proj\.weight is transposed"):
             attempt()
     load().load_state_dict(state | {"c_proj.weight": state["c_proj.weight"].T})
+
+
+def test_a_trained_tensor_without_a_place_needs_upgrade():
+    """A norm with a bias alone is no layer, so it cannot be given a weight."""
+    text = """net (float[n, 2] x) => (y) {
+        ones = Constant <value = float[2] {1, 1}> ()
+        y = LayerNormalization (x, ones, "norm.bias")
+    }"""
+    model = with_weights(text, **{"norm.bias": (2,)})
+    model.producer_name = "pytorch"
+    module = irimport.build(model, "torch.nn")
+    state = {"norm.weight": torch.ones(2), "norm.bias": torch.zeros(2)}
+    module.load_state_dict(state)
+    state["norm.weight"] = torch.tensor([2.0, 3.0])
+    with pytest.raises(irimport.InputError, match=r'has changed "norm\.weight"'):
+        module.load_state_dict(state)
+    upgraded = irimport.build(irimport.upgrade(model, state), "torch.nn")
+    assert_gives(upgraded, [torch.tensor([[-1.0, 1.0]])], torch.tensor([[-2.0, 3.0]]))
