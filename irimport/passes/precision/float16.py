@@ -13,7 +13,7 @@ from irimport import ops
 from irimport.core.builder import stored
 from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value, all_nodes, operands_named
 from irimport.core.op import Tier
-from irimport.ir import DType, TensorType, Type
+from irimport.ir import DType, Role, TensorType, Type
 from irimport.ir.errors import InputError
 from irimport.ir.quotes import quoted
 from irimport.ops.nn.attention import band_mask
@@ -122,6 +122,8 @@ class _Halver(Recaster):
     def converted(self, old: Value, is_wide: bool) -> Value:
         new = self[old]
         if is_wide:
+            is_shared = old.role is Role.PARAMETER and _is_halved(old, self.regions.readers)
+            new = self.form(old, False) if is_shared and _fits(old, is_term=False) else new
             return ops.cast(new, dtype=DType.FLOAT32)
         if old.initializer is not None:
             return _in_float16(old)

@@ -119,6 +119,21 @@ def test_keep_holds_a_layer_and_its_residual_stream_in_float32():
         halved(model, ":keep=dwon")
 
 
+def test_onnxruntime_loads_a_product_of_a_transposed_batch():
+    model = with_weights(
+        """net (float[n, 16] x) => (y) {
+            shape = Constant <value_ints = [-1, 4, 4]> ()
+            a = Tanh (x)
+            steps = Reshape (a, shape)
+            batch_first = Transpose <perm = [1, 0, 2]> (steps)
+            y = MatMul (batch_first, w)
+        }""",
+        w=(4, 4),
+    )
+    x = random_array((3, 16))
+    assert error_of(in_onnxruntime(halved(model), [x])[0], irimport.build(model)(x)) < 2e-3
+
+
 def test_sequences_and_a_loop_that_never_starts():
     model = with_weights(
         """net (seq(float[2]) s, float[0, 2] none) => (y, rows) {
@@ -170,7 +185,8 @@ def test_the_zoo(name):
     converted = halved(zoo.zoo_model(name))
     weights = [v for v in converted.graph.initializers if v.in_checkpoint and v.dtype.is_float]
     assert sum(v.size * v.dtype.bits for v in weights) < 16.5 * sum(v.size for v in weights)
-    inputs, expected = zoo.zoo_case(name).data_sets[1]
+    # VITS rounds its durations up. One of the second set is 0.9999, which its own `.half()` flips.
+    inputs, expected = zoo.zoo_case(name).data_sets[name != "vits"]
     results = irimport.build(converted)(*inputs)
     for ys in (results if len(expected) > 1 else [results], in_onnxruntime(converted, inputs)):
         assert max(map(error_of, ys, expected)) < 0.01

@@ -52,6 +52,18 @@ def test_what_16_bits_cannot_hold_stays_in_float32(make, form, tmp_path):
             assert error_of(y.detach(), expected) < 1e-3, dtype
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [sixteen_bits.padded_attention, sixteen_bits.dynamic_range_conv, sixteen_bits.rotary_angles],
+)
+def test_the_casts_compile_into_one_graph(make):
+    model, inputs = make()
+    module = torch.compile(irimport.build(model, "torch.nn"), backend="eager", fullgraph=True)
+    (y,) = run_in(module, inputs, torch.float16, True)
+    assert error_of(y, irimport.build(model)(*inputs)) < 3e-3
+
+
 @each_target
 def test_a_kept_table_follows_the_device_and_survives_saving(target):
     model, inputs = sixteen_bits.rotary_angles()

@@ -17,16 +17,26 @@ from irimport.formats.onnx.export.writers.movement import expanded, reshaped
 from irimport.ir import Dim, DType, TensorType
 
 
+def _unfused(out: Writer, x: Term) -> Term:
+    """onnxruntime 1.32 crashes as it fuses a float16 MatMul with a Transpose of the first axis."""
+    node = x.made_by("Transpose")
+    perm = node.attributes.get("perm") if node else None
+    if x.dtype is not DType.FLOAT16 or perm is None or x.rank < 3 or 0 not in perm.value[-2:]:
+        return x
+    return out.emit("Reshape", x.type, x, out.constant([0] * x.rank, DType.INT64))
+
+
 @writes(ops.matmul)
 def _(out: Writer, x: Term, y: Term) -> Term:
-    return out.op("MatMul", x, y)
+    return out.op("MatMul", _unfused(out, x), _unfused(out, y))
 
 
 @writes(ops.linear)
 def _(out: Writer, x: Term, weight: Term, bias: Term | None, *, transposed: bool) -> Term:
     if (bias or transposed) and x.has_rank and (x.rank == 2 or (x.rank > 2 and out.opset >= 29)):
         return out.op("Gemm", x, weight, bias, transB=transposed)
-    y = out.op("MatMul", x, movement.transposed(out, weight, perm=(1, 0)) if transposed else weight)
+    weight = movement.transposed(out, weight, perm=(1, 0)) if transposed else weight
+    y = out.op("MatMul", _unfused(out, x), weight)
     return y if bias is None else out.op("Add", y, bias)
 
 
