@@ -35,7 +35,7 @@ print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 
 
 def _cost(*command, folder):
-    """Seconds, seconds of CPU, and peak megabytes. A child of this process would inherit its peak."""
+    """Seconds, seconds of CPU, and peak megabytes. Our own child would inherit our peak."""
     path = f"{Path(command[0]).parent}{os.pathsep}{os.environ['PATH']}"
     cached = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
     command, start = [sys.executable, "-c", _MEASURE, *map(str, command)], time.perf_counter()

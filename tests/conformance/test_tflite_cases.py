@@ -1,4 +1,4 @@
-"""Cases whose ends TFLite has are right in LiteRT, with XNNPACK and without, or fail with an error."""
+"""Cases are right in LiteRT, with XNNPACK and without, or else fail with an error."""
 
 import fnmatch
 

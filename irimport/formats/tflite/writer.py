@@ -176,8 +176,8 @@ class _Writer:
             }
             operators.append(("Operator", fields | self._operation(node)))
         ends = {"inputs": inputs, "outputs": _ints([*map(index, graph.outputs)])}
-        fields = {"name": graph.name, "tensors": tensors, "operators": operators, **ends}
-        self._subgraphs[position] = "SubGraph", fields
+        parts = {"name": graph.name, "tensors": tensors, "operators": operators}
+        self._subgraphs[position] = "SubGraph", {**parts, **ends}
         return position
 
     def _starting_size(self, dim: Dim | None) -> int:

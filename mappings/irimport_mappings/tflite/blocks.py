@@ -26,7 +26,7 @@ def product(x: Value, weight: Value, scales: Value, bias: Value | None) -> Value
         raise UnsupportedError("a layer with a weight in blocks must have a float bias, or none")
     bias, count = bias and widened(bias, x.dtype), scales.size // rows
     is_packed = weight.initializer and bits <= 8 and depth // count * bits % 8 == 0
-    if not is_packed or weight.dtype.is_unsigned:
+    if not (is_packed and isinstance(depth, int)) or weight.dtype.is_unsigned:
         reals = ops.cast(dequantized(weight, by_row(scales, weight)), dtype=x.dtype)
         return ops.linear(x, reals, bias, transposed=True)
     packed, scales = in_unsigned_blocks(weight, count), widened(scales, x.dtype)

@@ -36,7 +36,7 @@ def _(out: Writer, *xs: Term, operator: str) -> Sequence[Term]:
     said = json.loads(operator)
 
     def grid(given: Any) -> Quantization | None:
-        return given and Quantization(*given)  # type: ignore[no-any-return]
+        return Quantization(*given) if given else None
 
     inputs = [out.on_grid(x, grid(each)) for x, each in zip(xs, said["grids"], strict=True)]
     pairs = zip(out.node.outputs, said["results"], strict=True)
@@ -78,7 +78,7 @@ def _is_kept(node: IRNode) -> bool:
 
 
 def keeping_custom_operators(model: IRModel) -> Target | None:
-    """A target that takes any op, with a rule for each custom operator of `model`, if it has any."""
+    """If `model` has custom operators, a target that takes any op and has a rule for each."""
     options: dict[str, set[str]] = {}
     for node in filter(_is_kept, model.graph.walk()):
         options.setdefault(qualified(node.domain, node.op_type), set()).update(node.attributes)

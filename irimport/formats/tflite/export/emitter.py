@@ -72,7 +72,9 @@ class Emitter:
 
     def new_input(self, type_: TensorType | None, like: Term | None = None) -> Term:
         """A tensor that the current graph will be given."""
-        return Term(type_, like.name if like else "", like and like.quantization, self.graph)
+        return Term(
+            type_, like.name if like else "", like.quantization if like else None, self.graph
+        )
 
     def local(self, x: Term) -> Term:
         """`x` in the current graph. A subgraph can read only its inputs and constants."""
@@ -177,9 +179,9 @@ class Emitter:
                 return self.constant(x.numpy().astype(dtype.numpy), dtype)
         if not self.has("CAST", dtype):
             raise UnsupportedError(f"{RUNTIMES[self.profile]} has no CAST to {dtype}")
-        if (node := x.made_by("CAST")) and x.dtype in CARRIERS.get(node.inputs[0].dtype, ()):
-            if x.dtype.is_integer:  # It has lost nothing.
-                return self.cast(node.inputs[0], dtype)
+        widening = x.made_by("CAST") if x.dtype.is_integer else None
+        if widening and x.dtype in CARRIERS.get(widening.inputs[0].dtype, ()):
+            return self.cast(widening.inputs[0], dtype)
         return self.emit("CAST", x.retyped(dtype), x)
 
     def on_grid(self, x: Term, grid: Quantization | None) -> Term:
@@ -193,7 +195,7 @@ class Emitter:
         return self._constants[key]
 
     def copy_of(self, x: Term, grid: Quantization | None) -> Term:
-        """A new tensor with the elements of `x`. Delegates take a RESHAPE, but only at one scale."""
+        """A new tensor with the elements of `x`. Delegates take a RESHAPE that keeps the scale."""
         y, inputs = Term(x.type, x.name, grid), [x]
         is_fixed = x.type and x.type.shape and all(isinstance(n, int) and n for n in x.shape)
         if is_fixed and grid == x.quantization:

@@ -19,6 +19,7 @@ from irimport.passes.rewrite.expressions import scalar_of
 from irimport.passes.weights.computed import folded
 
 _OTHERS = (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT64)
+_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 _SMALL = 64
 """A weight of so few elements is not worth a DEQUANTIZE."""
 
@@ -99,7 +100,10 @@ def _is_exact(node: CoreNode) -> bool:
 
 
 def with_float16_weights(model: CoreModel) -> CoreModel:
-    """`model` with its weights stored in float16, if they have been widened from that."""
+    """`model` with its weights stored in float16, if TFLite's rules have widened them from that."""
+    sources = (source for node in all_nodes(model.graph) for source in node.sources)
+    if not any(source.op_type in _LAYERS for source in sources):
+        return model
     weights = [v for v in model.graph.initializers if v.is_weight and v.dtype is DType.FLOAT32]
     largest = max(weights, key=lambda value: value.size, default=None)  # type: ignore[arg-type, return-value]
     if largest is None or largest.size < 1024 or not _fits_float16(largest):  # type: ignore[operator]

@@ -82,7 +82,7 @@ class Term(IRValue):
 
     def retyped(self, dtype: DType) -> TensorType:
         """The type of a tensor of this shape that holds `dtype`."""
-        return TensorType(dtype, self.type and self.type.shape)
+        return TensorType(dtype, self.type.shape if self.type else None)
 
     def made_by(self, *op_types: str) -> Operator | None:
         """The producer, if it is one of these."""

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from irimport import ops
+from irimport.core.folding import MAX_FOLDED_ELEMENTS
 from irimport.core.graph import CoreGraph, CoreNode, SourceNode, Value
 from irimport.formats.readers import readers
-from irimport.formats.tflite.export.fusion import fuse_into_layers
 from irimport.formats.tflite.export.emitter import MICRO_SIZES, RUNTIMES, Emitter, scale_axis
+from irimport.formats.tflite.export.fusion import fuse_into_layers
 from irimport.formats.tflite.export.graph import Term, stored_term
 from irimport.formats.tflite.export.grids import wanted_grids
 from irimport.formats.tflite.export.infinities import losing_infinity, with_infinity
@@ -27,7 +28,7 @@ from irimport.ir.errors import UnsupportedError
 from irimport.passes.weights.computed import computed, kernel_of
 from irimport.rules.refusals import Refusals
 
-_MAX_FOLDED_ELEMENTS = 2**16
+_MAX_STORED_ELEMENTS = 2**16
 """A constant of this size is stored even if a few operators could make it of smaller ones."""
 
 _KEEPING_WEIGHTS = (ops.dequantize, ops.transpose, ops.reshape, ops.identity)
@@ -149,7 +150,7 @@ class Writer(Emitter):
         if (folded := _folded(node, operands)) is not None:
             return folded
         if node.outputs and not node.subgraphs and all(map(_is_empty, node.outputs)):
-            return [self.constant(np.zeros(v.shape), v.dtype) for v in node.outputs]  # type: ignore[arg-type]
+            return [self.constant(np.zeros(v.shape), v.dtype) for v in node.outputs]
         write = TARGETS[self.profile].kernel(node)
         if write is None or _wraps_within_byte(node):
             types = sorted({str(getattr(v.type, "dtype", v.type)) for v in node.inputs if v})
@@ -207,7 +208,7 @@ def _folded(node: CoreNode, operands: Sequence[Term | None]) -> Sequence[Term] |
     op = node.op
     if op.compute is None or not op.pure or op in _KEEPING_WEIGHTS or node.symbols:
         return None
-    tensors = [term and term.initializer for term in operands]
+    tensors = [term.initializer if term else None for term in operands]
     if tensors.count(None) > operands.count(None) or not node.outputs:
         return None
     if not all(map(_is_fixed, node.outputs)):
@@ -215,8 +216,10 @@ def _folded(node: CoreNode, operands: Sequence[Term | None]) -> Sequence[Term] |
     shapes: list[Any] = [value.shape for value in node.outputs]
     given = [tensor for tensor in tensors if tensor is not None]
     is_widening = op is ops.cast and given[0].dtype.bits < node.outputs[0].dtype.bits
-    limit = max(_MAX_FOLDED_ELEMENTS, 0 if is_widening else sum(each.size for each in given))
-    if sum(map(math.prod, shapes)) > limit or (is_widening and given[0].dtype is DType.FLOAT16):
+    limit = max(_MAX_STORED_ELEMENTS, sum(each.size for each in given))
+    if is_widening:  # A weight stays narrow.
+        limit = 0 if given[0].dtype is DType.FLOAT16 else MAX_FOLDED_ELEMENTS
+    if sum(map(math.prod, shapes)) > limit:
         return None
     name = next((term.name for term in operands if term), "")
     return [

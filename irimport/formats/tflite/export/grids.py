@@ -45,7 +45,7 @@ def grid_of(node: Any) -> Quantization | None:
         return None
     if dtype is DType.INT16 and zeros.any():
         return None
-    return Quantization(scales.flat, zeros.flat, x.rank + axes[0] if axes else None)
+    return Quantization(np.ravel(scales), np.ravel(zeros), x.rank + axes[0] if axes else None)
 
 
 def activation_grid(node: Any) -> Quantization | None:

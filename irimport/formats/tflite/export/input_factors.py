@@ -47,8 +47,9 @@ def fold_input_factors(model: CoreModel) -> CoreModel:
         x, shift = (not is_padded and split(x, ops.add)) or (x, 0)
         if scaled := split(x, ops.mul):
             return [scaled[0]], scaled[1], shift
-        if x.producer and x.producer.op is ops.mul and len(read_by[x]) == 1:  # It may be a gate.
-            for data, gate in (x.producer.inputs, x.producer.inputs[::-1]):
+        gated: Any = x.producer
+        if gated and gated.op is ops.mul and len(read_by[x]) == 1:
+            for data, gate in (gated.inputs, gated.inputs[::-1]):
                 if scaled := split(gate, ops.mul):
                     return [data, scaled[0]], scaled[1], shift
         return ([x], 1, shift) if shift else None

@@ -73,9 +73,10 @@ def _coarsening(rows: Array) -> Array:
 def integer_bias(bias: Term, reals: Array, steps: Array, dtype: DType) -> Term | None:
     """A float `bias`, which holds `reals`, in the `steps` of a layer's sums. None if too large."""
     stored = bias.integers
-    if stored and stored.quantization and not any(stored.quantization.zero_points):
-        if np.allclose(stored.quantization.scales, steps, rtol=2**-22, atol=0):
-            reals = stored.numpy().astype(np.float64) * steps
+    given = stored.quantization if stored else None
+    is_alike = given and np.allclose(given.scales, steps, rtol=2**-22, atol=0)
+    if stored and given and is_alike and not any(given.zero_points):
+        reals = stored.numpy().astype(np.float64) * steps
     whole = np.rint(reals.astype(np.float64) / steps)
     if not (np.abs(whole) < 2.0 ** (dtype.bits - 1)).all():
         return None

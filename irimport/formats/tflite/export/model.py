@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
+from typing import Any
 
 from irimport.core.graph import CoreGraph, CoreModel, SourceNode, Value
 from irimport.core.state import as_called
@@ -19,7 +20,7 @@ from irimport.formats.tflite.export.sizes import starting_sizes
 from irimport.formats.tflite.export.table import TARGETS
 from irimport.formats.tflite.export.writers.control import fail_unless_zero
 from irimport.formats.tflite.writer import WrittenModel
-from irimport.ir import DType, Expr, TensorType
+from irimport.ir import DType, Expr, Quantization, TensorType
 from irimport.ir.errors import InputError, UnsupportedError
 from irimport.ir.names import Names
 from irimport.ir.quotes import quoted
@@ -101,7 +102,8 @@ def _write_main_graph(
     results = out.inline(graph)
     for (handle, grid), content in zip(handles, results[len(called.outputs) :], strict=True):
         out.append("ASSIGN_VARIABLE", [handle, out.on_grid(content, grid)], [], {}, is_effect=True)
-    if all([_is_expressible(out, value, "output") for value in called.outputs]):
+    refused = [value for value in called.outputs if not _is_expressible(out, value, "output")]
+    if not refused:
         pairs = zip(results, called.outputs, strict=False)
         out.finish([out.on_grid(y, v.quantization or y.quantization) for y, v in pairs])
         _name_ends(out.graph, called.inputs, called.outputs)
@@ -123,7 +125,7 @@ def _is_expressible(out: Writer, value: Value, role: str) -> bool:
     return False
 
 
-def _read_state(out: Writer, model: CoreModel) -> list[tuple[Term, object]]:
+def _read_state(out: Writer, model: CoreModel) -> list[tuple[Term, Quantization | None]]:
     """Make each tensor of the state a variable. Returns its handle, and the grid of its content."""
     values = model.graph.inputs[len(model.graph.inputs) - len(model.state) :]
     if not values:
@@ -151,13 +153,14 @@ def _name_ends(graph: Subgraph, inputs: Sequence[Value], outputs: Sequence[Value
     for term, value in zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True):
         term.name, term.type = value.name, value.tensor_type
         names.claim(value.name)
-    named, nodes = {*graph.inputs, *graph.outputs, None}, collections.deque(graph.nodes)
+    named, nodes = {*graph.inputs, *graph.outputs, None}, collections.deque[Any](graph.nodes)
     while nodes:
         node = nodes.popleft()
         inner = [x for each in node.subgraphs for x in each.inputs]
-        for term in (*node.inputs, *inner, *node.outputs):
-            if term not in named:
-                stem = "constant" if term.initializer else node.op_type.lower()
-                term.name = names.fresh(term.name or stem)
-                named.add(term)
+        for x in (*node.inputs, *inner, *node.outputs):
+            if x not in named:
+                x.name = names.fresh(
+                    x.name or ("constant" if x.initializer else node.op_type.lower())
+                )
+                named.add(x)
         nodes.extend(each for subgraph in node.subgraphs for each in subgraph.nodes)

@@ -5,7 +5,7 @@ Those are written as any float op is, and `integer_ops` then makes integer opera
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def quantization_passes(model: CoreModel, *, keeps_uint8: bool) -> Sequence[Pass
     has_marks = any(op in marks or "rounding" in op.signature.parameters for op in kinds)
     if not (has_marks or any(value.quantization for value in model.graph.inputs)):
         return [Pass("tflite", with_dynamic_range_layers)]
-    steps = [
+    steps: list[Callable[[CoreModel], CoreModel]] = [
         with_dynamic_range_layers,
         lambda m: with_graph(m, apply_patterns(m.graph, [with_blocks])),
         _with_exact_arithmetic,
@@ -119,7 +119,7 @@ def _with_signed_activations(model: CoreModel) -> CoreModel:
         wide = ops.cast(x, dtype=DType.INT32) if x else ops.constant(0, DType.INT32)
         return ops.cast(wide - 128, dtype=DType.INT8)
 
-    def visit(node: Any, new: Rebuilder) -> Value | None:
+    def visit(node: Any, new: Rebuilder) -> Any:
         operands = list(new.operands(node))
         if node.op is ops.dequantize and node.inputs[0] in signed:
             return ops.dequantize(signed[node.inputs[0]][0], operands[1], shifted(operands[2]))
@@ -139,7 +139,7 @@ def _with_signed_activations(model: CoreModel) -> CoreModel:
 
 
 def _with_usual_bounds(model: CoreModel) -> CoreModel:
-    """A clip before a `quantize` becomes an activation that gives the same integers, if one does."""
+    """A clip before a `quantize` becomes any activation that gives the same integers."""
 
     def visit(node: CoreNode, new: Rebuilder) -> Sequence[Value] | None:
         x, *grid = new.operands(node) or [None]

@@ -101,7 +101,8 @@ class Sizes(SizeReader):
             return x
         type_, open_ = TensorType(x.dtype, shape), sum(isinstance(n, Expr) for n in shape)
         if not open_:
-            view = out.rearranged(x, lambda array: array.reshape(shape), shape, _kept(x, shape))
+            fixed: Any = shape
+            view = out.rearranged(x, lambda array: array.reshape(fixed), shape, _kept(x, shape))
             if view is not None:
                 return view
         if not shape:

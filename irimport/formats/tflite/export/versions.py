@@ -75,7 +75,7 @@ def _conv(node: Any) -> int:
 def _depthwise(node: Any) -> int:
     if _is_hybrid(node):
         return 6 if _has_channel_scales(node.inputs[1]) else 4
-    return 1 + (max(node.options["dilation_h_factor"], node.options["dilation_w_factor"]) > 1)
+    return 2 if max(node.options["dilation_h_factor"], node.options["dilation_w_factor"]) > 1 else 1
 
 
 def _fully_connected(node: Any) -> int:

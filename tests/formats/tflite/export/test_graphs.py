@@ -1,5 +1,6 @@
 """Float models: their ends, open sizes, control flow, compactness and refusals."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -101,7 +102,10 @@ def test_a_branch_that_the_sizes_do_not_suit_is_not_prepared():
     model = irimport.convert(
         parse("""g(bool c, float[n] x) => (float[] y) <int64[2] two = {2, -1}> {
             y = If(c) <
-                then_branch = t() => (float[] a) { r = Reshape(x, two) a = ReduceMax <keepdims = 0> (r) },
+                then_branch = t() => (float[] a) {
+                    r = Reshape(x, two)
+                    a = ReduceMax <keepdims = 0> (r)
+                },
                 else_branch = e() => (float[] b) { b = ReduceSum <keepdims = 0> (x) }>
         }""")
     )
@@ -143,6 +147,19 @@ def test_what_the_model_checks_fails_in_the_runtime():
         run(data, [[np.float32([1, -1])]])
 
 
+@pytest.mark.parametrize("compare", [ops.less, ops.less_equal, ops.equal])
+def test_a_check_of_sizes_fails_just_where_it_should(compare):
+    def checked(x):
+        ops.require(compare(ops.as_value(x.shape[0]), 3), "x has the wrong length")
+        return ops.tanh(x)
+
+    data = written(traced(checked, ["n"]))
+    for size in (2, 3, 4):
+        holds = compare.compute(size, 3)
+        with contextlib.nullcontext() if holds else pytest.raises(RuntimeError, match="bounds"):
+            run(data, [[np.zeros(size, "f")]])
+
+
 def test_an_index_may_be_negative_but_not_out_of_range():
     model = traced(lambda i: ops.gather(weight(5, 2), i, axis=0), TensorType(DType.INT64, [2]))
     assert_runs_alike(model, [np.array([-5, 4])])
@@ -175,18 +192,15 @@ def test_a_range_of_floats_has_its_last_element():
     assert_runs_alike(model, *([np.float32(n) for n in each] for each in ends))
 
 
-@pytest.mark.parametrize("is_widened", [False, True])
-def test_float16_weights_stay_float16(is_widened):
+def test_float16_weights_stay_float16():
     half = np.random.default_rng(0).standard_normal((64, 64)).astype(np.float16)
-
-    def layer(x):
-        stored = ops.weight(Tensor(half.astype(np.float32) if is_widened else half), "w")
-        return ops.linear(x, stored)
-
-    model = traced(layer, TensorType(DType.FLOAT32 if is_widened else DType.FLOAT16, [2, 64]))
+    model = traced(
+        lambda x: ops.linear(x, ops.weight(Tensor(half), "w")), TensorType(DType.FLOAT16, [2, 64])
+    )
     counts = assert_runs_alike(model, tolerance=1e-2)
-    assert (counts["DEQUANTIZE"], counts["CAST"]) == (1, 0 if is_widened else 2)
-    assert len(written(model)) < 1.2 * half.nbytes
+    assert counts == {"CAST": 2, "DEQUANTIZE": 1, "FULLY_CONNECTED": 1}
+    again = written(data := written(model))
+    assert len(data) < 1.2 * half.nbytes > len(again)
 
 
 def test_the_pass_float16_leaves_no_casts():

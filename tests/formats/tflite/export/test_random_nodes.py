@@ -294,11 +294,11 @@ each_count = pytest.mark.parametrize(
 @pytest.mark.parametrize("mode", ["fixed", "micro"])
 @pytest.mark.parametrize("family", [*FAMILIES[:5], activation, movement, window])
 def test_drawn_nodes_between_integers(family, mode, seeds):
-    assert any([check_quantized(family, mode, seed) for seed in seeds])
+    assert sum(check_quantized(family, mode, seed) for seed in seeds)
 
 
 @each_count
 @pytest.mark.parametrize("mode", ["fixed", "open", "micro"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_drawn_nodes(family, mode, seeds):
-    assert any([check(family, mode, seed) for seed in seeds])
+    assert sum(check(family, mode, seed) for seed in seeds)

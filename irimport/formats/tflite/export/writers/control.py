@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from irimport import ops
+from irimport.core.folding import dims_of
 from irimport.core.graph import CoreGraph, Value
 from irimport.formats.tflite.export.graph import Subgraph, Term
 from irimport.formats.tflite.export.graph_writer import Writer
@@ -24,9 +25,23 @@ def fail_unless_zero(out: Writer, x: Term, message: str) -> None:
 
 @writes(ops.check)
 def _(out: Writer, condition: Term, *, message: str) -> Sequence[Term]:
-    if condition.initializer is None or not condition.numpy():
-        fail_unless_zero(out, out.binary("SUB", 1, out.cast(condition, DType.INT32)), message)
+    if (excess := _excess(out.node.inputs[0].producer)) is not None:
+        fail_unless_zero(out, out.sizes.vector([excess]), message)
+    elif condition.initializer is None or not condition.numpy():
+        fail_unless_zero(out, out.select(condition, out.constant(0), out.constant(1)), message)
     return ()
+
+
+def _excess(node: Any) -> Dim | None:
+    """A size that is 0 just if `node` holds, where that compares the sizes of inputs."""
+    if node is None or node.op not in (ops.less, ops.less_equal, ops.equal):
+        return None
+    if any(dims_of(x) is None for x in node.inputs):
+        return None
+    first, second = (dims_of(x).item() for x in node.inputs)  # type: ignore[union-attr]
+    if dims.is_anonymous(gap := first - second):
+        return None
+    return gap if node.op is ops.equal else dims.maximum(gap + (node.op is ops.less), 0)
 
 
 def _tensors(values: Sequence[Value]) -> list[Any]:
@@ -47,7 +62,7 @@ def _postpone_preparing(out: Writer, condition: Term) -> None:
     That may be just why it is not run. Behind a result whose shape depends on data, it waits.
     """
     graph = out.graph
-    shapes = [x.type and x.type.shape for x in (*graph.inputs, *graph.captured.values())]
+    shapes = [x.type.shape for x in (*graph.inputs, *graph.captured.values()) if x.type]
     if any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes):
         found = Term(TensorType(DType.INT64, [None, 1]))
         out.append("WHERE", [condition], [found], {}, is_effect=True)

@@ -128,9 +128,9 @@ def sliced(
     cuts = dict(zip(axes, zip(starts, sizes, steps, strict=True), strict=True))
     rows = [cuts.get(axis, (0, length, 1)) for axis, length in enumerate(x.shape)]
     type_ = TensorType(x.dtype, [size for _, size, _ in rows])
-    if all(rows[axis] == (x.shape[axis] - 1, x.shape[axis], -1) for axis in axes):
-        if len(axes) == 1 and out.profile != "micro":
-            return out.emit("REVERSE_V2", type_, x, out.constant(axes))
+    is_flip = len(axes) == 1 and rows[axes[0]] == (x.shape[axes[0]] - 1, x.shape[axes[0]], -1)
+    if is_flip and out.profile != "micro":
+        return out.emit("REVERSE_V2", type_, x, out.constant(axes))
     if all(isinstance(n, int) for row in rows for n in row) and set(steps) == {1}:
         bounds = (out.constant([row[index] for row in rows]) for index in (0, 1))
         return out.emit("SLICE", type_, x, *bounds)
@@ -145,7 +145,8 @@ def sliced(
             end_mask, stop = end_mask | 1 << axis, 0
         begins.append(start if step < 0 else _from_nearer_end(start, length))
         ends.append(stop if step < 0 else _from_nearer_end(stop, length))
-    vectors = map(out.sizes.vector, (begins, ends, [step for _, _, step in rows]))
+    strides: list[Dim] = [step for _, _, step in rows]
+    vectors = map(out.sizes.vector, (begins, ends, strides))
     return out.emit("STRIDED_SLICE", type_, x, *vectors, end_mask=end_mask)
 
 

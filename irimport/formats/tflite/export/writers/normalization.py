@@ -58,7 +58,8 @@ def _(
     else:
         runs = ops.reshape(x, shape=(batch, dims.product(sizes), groups, channels // groups))
         y = ops.reshape(_normalized(runs, (1, 3), epsilon, is_centred=False), shape=x.shape)
-    return _affine(y, *(v and for_each_channel(v, channels) for v in (scale, bias)))
+    scale, bias = (v and for_each_channel(v, channels) for v in (scale, bias))
+    return _affine(y, scale, bias)
 
 
 @lowers(ops.batch_norm)

@@ -39,7 +39,7 @@ def _options(window: Sequence[int], how: Any, padding: str) -> dict[str, Any]:
 @writes(ops.max_pool, when=_is_native)
 def _(out: Writer, x: Term, *, window: Sequence[int], channels_last: bool, **how: Any) -> Term:  # noqa: ARG001
     """After a ReLU, zeros pad as well as -inf does, and delegates take only those."""
-    rows = zip(window * 2, (*how["before"], *how["after"]), strict=True)  # type: ignore[operator]
+    rows = zip((*window, *window), (*how["before"], *how["after"]), strict=True)
     is_reached = all(isinstance(amount, int) and amount < taps for taps, amount in rows)
     least = -math.inf if x.dtype.is_float else x.dtype.finite_range[0]
     fill = 0 if x.dtype.is_float and is_reached and out.operand_range(0)[0] >= 0 else least

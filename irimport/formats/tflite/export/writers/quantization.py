@@ -80,7 +80,8 @@ def _(out: Writer, x: Term, weight: Term, *others: Any, bits: int, depth: int) -
     def steps(packed: Array) -> Array:
         """For a negative scale they become -1 - step, since 4 bits hold no 8."""
         centred = unpacked_array(packed, bits, np.int8) - np.int8(middle)
-        return (np.where(scales < 0, ~centred, centred) * (scales != 0)).reshape(count, -1)
+        signed: Array = np.where(scales < 0, ~centred, centred) * (scales != 0)
+        return signed.reshape(count, -1)
 
     stored = out.derived(weight, steps, TensorType(DType.INT4, [count, blocks * size]))
     sizes = np.where(scales == 0, np.float16(1), np.abs(scales))[..., 0]

@@ -33,7 +33,7 @@ def _is_ratio(old: Dim, new: Dim, scale: float | None) -> bool:
     if scale is None:
         return True
     if isinstance(old, int) and isinstance(new, int):
-        return np.float32(scale) == np.float32(new) / np.float32(old or 1)
+        return bool(np.float32(scale) == np.float32(new) / np.float32(old or 1))
     return float(scale).is_integer() and new == old * int(scale)
 
 
