@@ -8,11 +8,12 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Collection, Container, Hashable, Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from irimport.core.graph import CoreNode, Value
-from irimport.ir import Role
+from irimport.ir import DType, Role
 from irimport.modules.placement import is_sum
 from irimport.modules.tree import Path, is_index
 
@@ -149,7 +150,10 @@ def _leaving(
 
 
 def _kind(node: CoreNode) -> Hashable:
-    types = tuple(value and value.type for value in (*node.inputs, *node.outputs))
+    """What the like nodes of a list's items have in common. Their masks may differ in shape."""
+    types: tuple[Any, ...] = tuple(value and value.type for value in (*node.inputs, *node.outputs))
+    if getattr(types[0] if types else None, "dtype", None) is DType.BOOL:
+        types = tuple(getattr(each, "dtype", None) for each in types)
     return node.op, repr(node.params), types, node.scope[-1:] if len(node.scope) > 1 else ()
 
 

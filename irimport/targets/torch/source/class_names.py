@@ -18,6 +18,7 @@ from irimport.targets.torch.source.sharing import Class
 _WORDS = {"h": "block", "m": "block", "ff": "feed_forward", "self": "self_attention"}
 _VAGUE = ("model", "net", "module", "n")
 _TOWERS = re.compile("backbone|encoder|decoder|text|vision|audio|down|mid|up(?=_|$)")
+_CROSS = re.compile("cross|encoder_attn|attn2|multihead_attn|EncDec")
 _TRAITS = {"roll": "shifted", "pad": "padded", "reflect": "padded"}
 _KINDS = {
     "Transpose": "transposed",
@@ -47,7 +48,7 @@ def name_classes(classes: Sequence[Class], taken: set[str]) -> None:
 
 def _apart(group: Sequence[Class], name: str, level: int = 0) -> dict[Class, str]:
     """`name` for each class, after words that do not hold for all. One may do without any."""
-    tests = (_towers, _own_classes, _traits, _firsts, _ancestors, _kinds, _parts)
+    tests = (_crossings, _towers, _own_classes, _traits, _firsts, _ancestors, _kinds, _parts)
     if len(group) == 1 or level == len(tests):
         return dict.fromkeys(group, name)
     words = {class_: list(tests[level](class_)) for class_ in group}
@@ -108,11 +109,17 @@ def _frequency(class_: Class) -> int:
     return sum(1 + 2 * member.instance.is_repeated for member in class_.members)
 
 
+def _crossings(class_: Class) -> Iterable[str]:
+    """Attention to another sequence often has the class of that to its own."""
+    ends = (member.instance.module.path[-1] for member in class_.members)
+    return ["cross"] * all(_CROSS.search(end) for end in ends)
+
+
 def _towers(class_: Class) -> Iterable[str]:
     """The main parts of the model that all its members lie in, the outermost first."""
-    first, *others = (_words(m.instance.module.path)[:-1] for m in class_.members)
+    first, *others = (_words(m.instance.module.path) for m in class_.members)
     shared = (word for word in first if all(word in words for words in others))
-    return [found[0] for word in shared if (found := _TOWERS.match(word))]
+    return [found[0] for word in shared if (found := _TOWERS.match(word)) and "attn" not in word]
 
 
 def _firsts(class_: Class) -> Iterable[str]:
