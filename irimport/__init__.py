@@ -1,4 +1,4 @@
-"""Take ONNX and TFLite models to a framework, a chip, PyTorch code or clean ONNX.
+"""Take ONNX, TFLite and PyTorch models to a framework, an engine, or another format.
 
 The public API is the names here, and those of `ops`, `dims`, `patterns`, `queries`, `modules`,
 `kit`, `backend` and `testing`.

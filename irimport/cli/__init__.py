@@ -31,7 +31,7 @@ from irimport.ir.errors import IRImportError
 from irimport.plugins import missing_extra
 
 app = typer.Typer(
-    help="Take ONNX and TFLite models to a framework, a chip, PyTorch code or clean ONNX.",
+    help="Take ONNX, TFLite and PyTorch models to a framework, an engine, or another format.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
