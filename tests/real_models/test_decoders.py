@@ -11,6 +11,7 @@ import irimport
 from tests.support import genai
 from tests.support.commands import command
 from tests.support.corpus import needs
+from tests.support.generated import generate, ruff_findings
 from tests.support.models import assert_same, oracle
 
 # The builder quantizes gpt-oss only from a checkpoint in MXFP4.
@@ -77,13 +78,20 @@ def test_generated_code_in_float16_has_one_attention_and_no_unused_conversion(tm
     assert text.count("F.scaled_dot_product_attention") == 1
     statements = (n.value for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Expr))
     called = {ast.unparse(each.func) for each in statements if isinstance(each, ast.Call)}
-    assert called <= {
-        "super().__init__",
-        "self.register_buffer",
-        "torch._assert_async",
-        "load_model",
-        "check_equal",
-    }
+    effects = {"super().__init__", "torch._assert_async", "load_model", "check_shape"}
+    assert {name for name in called if not name.endswith(".append")} <= effects
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("family", genai.FAMILIES)
+def test_generated_code_takes_the_cache_as_one_parameter(family, tmp_path):
+    torch = needs("torch")
+    path = genai.built(family, "fp32")
+    code, feeds = generate(path, tmp_path), genai.Dialogue(irimport.convert(path), 2, 32).feeds(3)
+    assert "past_key_values_1" not in code.text or family == "lfm2"  # It has one layer of a kind.
+    assert not ruff_findings(tmp_path)
+    logits, *_ = code.load()(*map(torch.from_numpy, feeds.values()))
+    assert_same(logits.detach().numpy(), oracle(path, feeds)[0], atol=1e-4)
 
 
 @pytest.mark.exhaustive

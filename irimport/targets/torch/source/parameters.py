@@ -148,7 +148,7 @@ class Parameters:
         widths = [
             each
             for each in self._varying
-            if _WIDTHS.search(each.words[0][1]) and roles[each] != {"mlp_dim"}
+            if _WIDTHS.search(each.words[0][1]) and roles[each] not in ({"mlp_dim"}, {"num_heads"})
         ]
         words = dict(zip(widths, _width_words(widths), strict=True))
         for each in self._varying:
