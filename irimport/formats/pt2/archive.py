@@ -60,11 +60,13 @@ class Member:
         data, size = self.stored, self.info.file_size
         if self.info.compress_type == zipfile.ZIP_DEFLATED:
             try:
-                data = np.frombuffer(zlib.decompressobj(-15).decompress(data, size + 1), np.uint8)
+                data = np.frombuffer(
+                    zlib.decompressobj(-15).decompress(data.data, size + 1), np.uint8
+                )
             except zlib.error as error:
                 raise damaged(self.where, f"{self} cannot be unpacked") from error
         # PyTorch can be told to leave checksums out.
-        if data.size != size or (self.info.CRC and zlib.crc32(data) != self.info.CRC):
+        if data.size != size or (self.info.CRC and zlib.crc32(data.data) != self.info.CRC):
             raise damaged(self.where, f"{self} does not match its checksum")
         return data
 
@@ -125,7 +127,7 @@ class Archive:
                 "Pass the archive as torch.export.save wrote it"
             )
         if 0 <= at <= self._data.size - _HEADER.size:
-            signature, *lengths = _HEADER.unpack_from(self._data, at)
+            signature, *lengths = _HEADER.unpack_from(self._data.data, at)
             start = at + _HEADER.size + sum(lengths)
             if signature == b"PK\x03\x04" and start + info.compress_size <= self._data.size:
                 return self._data[start : start + info.compress_size]

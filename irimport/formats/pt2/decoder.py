@@ -64,7 +64,7 @@ _REGIONS = {
 
 def typed(type_: type[T], value: Any) -> T:
     """`value`, which must be of that type."""
-    if type(value) is not type_ or (type_ is int and not -(2**63) <= value < 2**64):
+    if type(value) is not type_ or (isinstance(value, int) and not -(2**63) <= value < 2**64):
         raise TypeError(f"expected {type_.__name__}, not {quoted(str(value)[:40])}")
     return value
 
@@ -72,7 +72,7 @@ def typed(type_: type[T], value: Any) -> T:
 def variant(union: Any) -> tuple[str, Any]:
     """The one field of a union, and its value."""
     (field,) = typed(dict, union).items()
-    return field  # type: ignore[no-any-return]
+    return field
 
 
 def dtype_of(code: Any) -> DType:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -46,9 +46,8 @@ def decomposition_of(name: str) -> Callable[..., Any] | None:
     if (op := overload_of(name)) is None or name.startswith("prims::"):
         return None
     key = torch._C.DispatchKey.CompositeImplicitAutograd
-    if op.has_kernel_for_dispatch_key(key):
-        return op.decompose  # type: ignore[no-any-return]
-    return decomposition_table.get(op)
+    function: Callable[..., Any] | None = decomposition_table.get(op)
+    return op.decompose if op.has_kernel_for_dispatch_key(key) else function
 
 
 def decompose(

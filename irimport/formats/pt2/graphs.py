@@ -87,16 +87,29 @@ class _Builder:
 
     def _add(self, call: Call) -> None:
         schema = schema_of(call.operator)
+        notes: dict[str, str] = {}
         try:
-            inputs, attributes = self._declared(call, schema) if schema else self._custom(call)
+            inputs, attributes = (
+                self._declared(call, schema) if schema else self._custom(call, notes)
+            )
         except _UnfitError as error:
             return self._add(call.refused(f"{call.operator} {error}"))
         while inputs and inputs[-1] is None and not (schema and schema.lists):
             inputs.pop()
         domain, _, op_type = call.operator.partition("::")
-        outputs = [each and self._define(each) for each in call.results]
+        outputs = [self._define(each) if each else None for each in call.results]
         name = self._node_names.fresh(call.name or op_type)
-        node = Node(op_type, inputs, outputs, attributes, domain, name, version=1, scope=call.scope)
+        node = Node(
+            op_type,
+            inputs,
+            outputs,
+            attributes,
+            domain,
+            name,
+            version=1,
+            scope=call.scope,
+            metadata=notes,
+        )
         return self._nodes.append(node)
 
     def _declared(
@@ -122,14 +135,20 @@ class _Builder:
             attributes[LENGTHS] = Attribute(LENGTHS, Kind.INTS, tuple(map(len, lists.values())))
         return [*slots.values(), *itertools.chain(*lists.values())], attributes
 
-    def _custom(self, call: Call) -> tuple[list[IRValue | None], dict[str, Attribute]]:
-        """Tensors and computed numbers are inputs, in order, and literals are attributes."""
+    def _custom(
+        self, call: Call, notes: dict[str, str]
+    ) -> tuple[list[IRValue | None], dict[str, Attribute]]:
+        """Tensors and computed numbers are inputs, in order, and literals are attributes.
+
+        `notes` gets the length of each list of tensors.
+        """
         inputs: list[IRValue | None] = []
         attributes = {}
         for name, argument in call.arguments.items():
             items = argument if isinstance(argument, list) else [argument]
             if any(isinstance(each, Variable) and not each.is_number for each in items):
                 inputs += [None if each is None else self._operand(each) for each in items]
+                notes |= {f"length of {name}": str(len(items))} if items is argument else {}
             elif argument is None or _is_computed(argument):
                 inputs.append(None if argument is None else self._operand(argument, call))
             else:

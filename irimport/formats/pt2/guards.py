@@ -66,7 +66,7 @@ class Sizes:
         steps = dict(sorted(multiples.values()))  # Of several, the greatest.
         stated = [*_bounds(bounds)]
         for each in filter(_can_fail, known):
-            if multiples.get(each) in steps.items() or not _follows(each, bounds, steps):
+            if multiples.get(each, ("", 0)) in steps.items() or not _follows(each, bounds, steps):
                 stated.append(_as_equality(each, known))
         wanted = [
             *self._agreements(),
@@ -162,7 +162,8 @@ def _follows(condition: Condition, bounds: Mapping[str, Range], steps: Mapping[s
 
 def derived_sizes(conditions: Iterable[Condition]) -> dict[str, Dim]:
     """The symbols that `conditions` make sums of others, as a mask's length is `past + new`."""
-    known, found = dict.fromkeys(conditions), {}
+    known = dict.fromkeys(conditions)
+    found: dict[str, Dim] = {}
     for condition in (_as_equality(each, known) for each in known):
         sides = [dims.substitute(side, found) for side in condition.sides]
         for one, other in (sides[::-1], sides) if condition.relation == "==" else ():

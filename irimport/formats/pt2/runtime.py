@@ -91,10 +91,12 @@ def _body_of(graph: IRGraph, variables: dict[IRValue, Variable]) -> Body:
         elif op := overload_of(name):
             free = [each for each in op._schema.arguments if each.name not in arguments]
             for formal in free:
-                count = len(inputs) if str(formal.type) == "List[Tensor]" else None
+                is_list = str(formal.type) == "List[Tensor]"
+                count = int(node.metadata.get(f"length of {formal.name}", len(inputs) * is_list))
                 arguments[formal.name] = inputs[:count] if count else next(iter(inputs), None)
                 inputs = inputs[count or 1 :]
-        calls.append(Call(name, arguments, [v and variable(v) for v in node.outputs], node.label))
+        results = [variable(value) if value else None for value in node.outputs]
+        calls.append(Call(name, arguments, results, node.label))
     return Body([*map(variable, graph.inputs)], calls, [*map(variable, graph.outputs)])
 
 

@@ -23,7 +23,7 @@ def array_of(tensor: torch.Tensor) -> Array:
     tensor, dtype = tensor.detach().cpu().resolve_conj().resolve_neg(), dtype_of(tensor.dtype)
     if dtype.numpy.isbuiltin != 1:
         tensor = tensor.view(getattr(torch, _BITS[tensor.element_size()].value))
-    return tensor.numpy().view(dtype.numpy)
+    return np.asarray(tensor.numpy()).view(dtype.numpy)
 
 
 def tensor_of(array: Array) -> torch.Tensor:

@@ -83,7 +83,7 @@ def _runs(variable: Variable) -> list[tuple[int, int]] | None:
 
 def _example(dim: int | Expr | None) -> int:
     if isinstance(dim, Expr):
-        return dims.evaluate(dim, dict.fromkeys(dim.symbols, _ANY_SIZE))
+        return int(dims.evaluate(dim, dict.fromkeys(dim.symbols, _ANY_SIZE)))
     return _ANY_SIZE if dim is None else dim
 
 
@@ -105,7 +105,8 @@ def with_layout_checked(call: Call) -> Call:
     is_empty = any(size == 0 for size, _ in runs)
     if is_empty or (source.layout.offset == 0 and [stride for _, stride in runs] in ([], [1])):
         return call
-    if call.results and call.results[0] and isinstance(known := call.results[0].number, int):
+    known = call.results[0].number if call.results and call.results[0] else None
+    if isinstance(known := source.layout.offset if "offset" in call.operator else known, int):
         return attrs.evolve(call, operator="python::pos", arguments={"a": known})
     return call.refused(
         f"{call.operator} reads the memory layout of a tensor that is not contiguous. "

@@ -145,10 +145,9 @@ def native_dropout(x: Value, *, p: float, train: bool | None = None) -> tuple[Va
 @lower(rules, "feature_dropout")
 def feature_dropout(x: Value, *, p: float, train: bool) -> Value:
     """Whole channels are dropped."""
-    if not train:
-        return x
     ones = ops.full([*x.shape[:2], *[1] * (x.rank - 2)], 1, x.dtype)
-    return x * dropout(ones, p=p, train=True)
+    kept = dropout(ones, p=p, train=train)
+    return x if kept is ones else x * kept
 
 
 @lower(rules, "alpha_dropout feature_alpha_dropout")

@@ -161,8 +161,8 @@ def fmin(x: Value, y: Value) -> Value:
 @lower(rules, "clamp clamp.Tensor clip clip.Tensor clamp_min clamp_min.Tensor")
 def clamp(x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
     dtype = result_type(x, *filter(None, (low, high)))
-    x, *bounds = (v and countable(converted(v, dtype)) for v in (x, low, high))  # type: ignore[assignment]
-    return ops.cast(ops.clip(x, *bounds), dtype=dtype)
+    least, most = (countable(converted(each, dtype)) if each else None for each in (low, high))
+    return ops.cast(ops.clip(countable(converted(x, dtype)), least, most), dtype=dtype)
 
 
 @lower(rules, "clamp_max clamp_max.Tensor")

@@ -120,8 +120,11 @@ def encoder_layer(
     weights, mask = [each for each in operands[:12] if each], next(iter(operands[12:]), None)
 
     def attended(y: Value) -> Value:
-        sizes = {"embed_dim": embed_dim, "num_head": num_heads, "mask_type": mask_type}
-        return multi_head_attention(y, y, y, *weights[:4], mask, **sizes)[0]  # type: ignore[arg-type,call-arg,misc]
+        weight, bias, out_weight, out_bias = weights[:4]
+        given = (y, y, y, weight, bias, out_weight, out_bias, mask)
+        return multi_head_attention(
+            *given, embed_dim=embed_dim, num_head=num_heads, mask_type=mask_type
+        )[0]
 
     def fed_forward(y: Value) -> Value:
         wide = (ops.gelu if use_gelu else ops.relu)(ops.linear(y, *weights[8:10], transposed=True))

@@ -16,7 +16,7 @@ Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 
 
 def _pairs(x: Value) -> Value:
-    return view_as_real(x) if is_complex(x.dtype) else ops.unsqueeze(*floats(x), -1)
+    return view_as_real(x) if is_complex(x.dtype) else ops.unsqueeze(floats(x)[0], -1)
 
 
 def _transformed(

@@ -39,8 +39,8 @@ of_floats(
     rules, "exp prims::exp", lambda x: complex_numbers.exp(x) if is_complex(x.dtype) else ops.exp(x)
 )
 of_floats(rules, "exp2 prims::exp2", lambda x: ops.power(2, x))
-of_floats(rules, "log2 prims::log2", lambda x: _logarithm(x, 2))
-of_floats(rules, "log10 prims::log10", lambda x: _logarithm(x, 10))
+of_floats(rules, "log2 prims::log2", lambda x: _logarithm(x, base=2))
+of_floats(rules, "log10 prims::log10", lambda x: _logarithm(x, base=10))
 of_floats(rules, "reciprocal prims::reciprocal", lambda x: 1 / x)
 of_floats(rules, "rsqrt prims::rsqrt", lambda x: 1 / ops.sqrt(x))
 of_floats(rules, "sigmoid special_expit", ops.sigmoid)
@@ -58,7 +58,7 @@ _rounding("trunc fix prims::trunc", truncated)
 
 
 @ops.widened
-def _logarithm(x: Value, base: int) -> Value:
+def _logarithm(x: Value, *, base: int) -> Value:
     """A power of the base gives a whole number exactly, since `floor` often follows."""
     estimate = ops.log(x) / math.log(base)
     whole = ops.round_even(estimate)

@@ -74,8 +74,8 @@ def quantize_per_channel(
 ) -> Value:
     axis = ops.normalize_axis(axis, x.rank)
     scales, zeros = _in_type(scales, DType.FLOAT32), _in_type(zeros, dtype)
-    grid = (along(each, axis, x.rank) for each in (scales, zeros))
-    return _quantized(x, *grid, quant_min, quant_max, dtype)
+    scales, zeros = (along(each, axis, x.rank) for each in (scales, zeros))
+    return _quantized(x, scales, zeros, quant_min, quant_max, dtype)
 
 
 @lower(rules, _names("quantize_per_token"))

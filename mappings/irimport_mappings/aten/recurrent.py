@@ -23,8 +23,10 @@ def _step(
     kind: str, x: Value, state: Sequence[Value], weights: Sequence[Value | None]
 ) -> list[Value]:
     """The next state, from the matrices and the biases for the input and for the state."""
-    given = ops.linear(x, weights[0], weights[2], transposed=True)
-    kept = ops.linear(state[0], weights[1], weights[3], transposed=True)
+    weight, recurrence, bias, recurrent_bias = weights[:4]
+    assert weight is not None and recurrence is not None
+    given = ops.linear(x, weight, bias, transposed=True)
+    kept = ops.linear(state[0], recurrence, recurrent_bias, transposed=True)
     if kind == "lstm":
         enter, forget, new, leave = ops.split(given + kept, axis=-1, sizes=[state[1].shape[-1]] * 4)
         cell = ops.sigmoid(forget) * state[1] + ops.sigmoid(enter) * ops.tanh(new)

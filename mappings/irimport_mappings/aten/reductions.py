@@ -156,9 +156,12 @@ def logsumexp(x: Value, *, dim: Sequence[int], keepdim: bool) -> Value:
     return ops.log(total) + ops.reshape(peak, shape=total.shape)
 
 
-@ops.widened
 def norm_of(x: Value, order: float, axes: Sequence[int], keep: bool = False) -> Value:
-    """The vector norm of real numbers over `axes`."""
+    """The vector norm of real numbers over `axes`, whose powers add up in float32 at least."""
+    return ops.cast(_norm(ops.cast(x, dtype=x.dtype.widened), order, axes, keep), dtype=x.dtype)
+
+
+def _norm(x: Value, order: float, axes: Sequence[int], keep: bool) -> Value:
     if order == 2:
         return ops.sqrt(ops.reduce_sum(x * x, axes=axes, keep=keep))
     if order == 0:

@@ -64,17 +64,26 @@ def _resized(
     mode: Any = "cubic" if "cubic" in name else "linear"
     if "_aa" in name:
         for axis, size, scale in zip(axes, sizes, scales, strict=True):
-            x = _antialiased(x, axis, size, scale, mode, aligned)
+            x = _antialiased(x, axis=axis, size=size, scale=scale, mode=mode, aligned=aligned)
         return x
-    # PyTorch ignores the scale of an axis whose size stays, in the linear modes.
-    rows = zip(x.shape[2:], sizes, scales, strict=True)
-    exact = [1.0 if old == new and mode == "linear" else scale for old, new, scale in rows]
-    if aligned or None in exact or all(map(_is_ratio, x.shape[2:], sizes, exact)):
-        exact = []
     coordinates: Any = "align_corners" if aligned else "half_pixel"
-    return ops.resize(
-        x, axes=axes, sizes=sizes, mode=mode, coordinates=coordinates, scales=exact or None
-    )
+    # PyTorch ignores the scale of an axis whose size stays, in the linear modes.
+    given = {
+        axis: (size, scale)
+        for axis, size, scale in zip(axes, sizes, scales, strict=True)
+        if scale
+        and not aligned
+        and not _is_ratio(x.shape[axis], size, scale)
+        and (size != x.shape[axis] or mode == "cubic")
+    }
+    if given:
+        own, factors = zip(*given.values(), strict=True)
+        x = ops.resize(
+            x, axes=[*given], sizes=own, mode=mode, coordinates=coordinates, scales=factors
+        )
+    if x.shape[2:] == tuple(sizes):
+        return x
+    return ops.resize(x, axes=axes, sizes=sizes, mode=mode, coordinates=coordinates)
 
 
 def _is_ratio(old: Dim, new: Dim, scale: float | None) -> bool:
@@ -122,7 +131,7 @@ def _rounds_alike(old: Dim, new: Dim, scale: float | None, shift: float) -> bool
 
 @ops.widened
 def _antialiased(
-    x: Value, axis: int, size: Dim, scale: float | None, mode: str, aligned: bool
+    x: Value, *, axis: int, size: Dim, scale: float | None, mode: str, aligned: bool
 ) -> Value:
     """When shrinking, the filter widens with the step. Each row of weights adds up to 1."""
     old = x.shape[axis]

@@ -121,7 +121,7 @@ def _digamma(x: Value) -> Value:
 
 
 @ops.widened
-def _scaled_bessel(x: Value, order: int) -> Value:
+def _scaled_bessel(x: Value, *, order: int) -> Value:
     """The modified function of the first kind, times `exp(-|x|)`: by one series or the other."""
     a = ops.absolute(x)
     limit, near_terms, far_terms = (20, 45, 22) if x.dtype is DType.FLOAT64 else (9, 18, 9)
@@ -135,9 +135,9 @@ def _scaled_bessel(x: Value, order: int) -> Value:
 
 
 @ops.widened
-def _bessel(x: Value, order: int) -> Value:
+def _bessel(x: Value, *, order: int) -> Value:
     root = ops.exp(ops.absolute(x) / 2)
-    return _scaled_bessel(x, order) * root * root
+    return _scaled_bessel(x, order=order) * root * root
 
 
 _FUNCTIONS = {
@@ -147,10 +147,10 @@ _FUNCTIONS = {
     "special_ndtri prims::ndtri": _ndtri,
     "lgamma special_gammaln prims::lgamma": _lgamma,
     "digamma special_digamma special_psi prims::digamma": _digamma,
-    "i0 special_i0 special_modified_bessel_i0 prims::bessel_i0": lambda x: _bessel(x, 0),
-    "special_i1 special_modified_bessel_i1 prims::bessel_i1": lambda x: _bessel(x, 1),
-    "special_i0e prims::bessel_i0e": lambda x: _scaled_bessel(x, 0),
-    "special_i1e prims::bessel_i1e": lambda x: _scaled_bessel(x, 1),
+    "i0 special_i0 special_modified_bessel_i0 prims::bessel_i0": lambda x: _bessel(x, order=0),
+    "special_i1 special_modified_bessel_i1 prims::bessel_i1": lambda x: _bessel(x, order=1),
+    "special_i0e prims::bessel_i0e": lambda x: _scaled_bessel(x, order=0),
+    "special_i1e prims::bessel_i1e": lambda x: _scaled_bessel(x, order=1),
 }
 for _names, _function in _FUNCTIONS.items():
     of_floats(rules, _names, _function)

@@ -305,6 +305,35 @@ def test_verify_finds_a_wrong_rule():
     assert verify(program, rules=rules).divergence.node == "leaky_relu"
 
 
+def test_a_custom_operator_is_verified_against_its_kernel():
+    @torch.library.custom_op("irimport_tests::mix", mutates_args=())
+    def mix(x: torch.Tensor, others: list[torch.Tensor], factor: float, n: int) -> torch.Tensor:
+        return x * factor + sum(others) + n
+
+    mix.register_fake(lambda x, *_: torch.empty_like(x))
+    program = export(lambda x: mix(x, [x, -2 * x], 1.5, x.shape[0]), *images(3), open_axes=[0])
+    rules = RuleSet("pt2")
+
+    @rules.lower("irimport_tests::mix")
+    def _(x, a, b, n, *, factor: float):
+        return x * factor + a + b + ops.cast(n, dtype=x.dtype)
+
+    assert verify(program, rules=rules, each_node=True).passed
+
+
+@pytest.mark.slow
+def test_scan_and_map():
+    from torch._higher_order_ops import map as map_rows
+    from torch._higher_order_ops import scan
+
+    def forward(x):
+        total, products = scan(lambda kept, row: (kept + row, kept * row), torch.zeros(2), x)
+        return total, products, map_rows(lambda row, factor: row * factor, x, total)
+
+    program = export(forward, *images(3, 2))
+    assert_runs_as(program.module(), irimport.convert(saved(program)), images(3, 2))
+
+
 def test_check_rule_compares_with_pytorch():
     x = np.float32([[1, -2], [3, 4]])
     check_rule("aten::add.Tensor", [x, x], {"alpha": 2}, format="pt2")

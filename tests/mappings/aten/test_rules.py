@@ -181,3 +181,12 @@ def test_random_numbers_have_pytorchs_distributions():
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         assert abs(ours.mean() - theirs.mean()) < 0.15 * theirs.std()
         assert abs(ours.std() - theirs.std()) < 0.2 * theirs.std()
+
+
+@pytest.mark.parametrize(
+    "name", ["upsample_bilinear2d", "upsample_bicubic2d", "_upsample_bicubic2d_aa"]
+)
+@pytest.mark.parametrize("aligned", [False, True])
+def test_scale_factors_that_are_not_the_ratio_of_the_sizes(name, aligned):
+    for factors in ([1.7, 2.0], [0.6, 1.1], [0.3, 0.45]):
+        check(f"{name}.vec", normal(1, 2, 9, 7), scale_factors=factors, align_corners=aligned)
