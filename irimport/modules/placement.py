@@ -132,9 +132,13 @@ class Placement:
 
     def _place_layers(self, held: Mapping[CoreNode, Mapping[str, Value]]) -> None:
         calls: dict[object, list[CoreNode]] = collections.defaultdict(list)
+        others = {path for node, path in self.nodes.items() if node not in held}
         for node, weights in held.items():
-            same = node.op, repr(node.params), self.nodes[node], *weights.values()
-            calls[same if weights else node].append(node)
+            # A dropout that is a module of its own may be called several times.
+            path = self.nodes[node]
+            is_module = node.op is ops.dropout and path and path not in others
+            same = node.op, repr(node.params), path, *weights.values()
+            calls[same if weights or is_module else node].append(node)
         uses = collections.Counter(w for first, *_ in calls.values() for w in held[first].values())
         wishes = {}
         for first, *_ in calls.values():
@@ -151,7 +155,6 @@ class Placement:
             p for path in (*wishes.values(), *owners) for p in prefixes(path)
         )
         parents = {prefix for path in self.nodes.values() for prefix in prefixes(path[:-1])}
-        others = {path for node, path in self.nodes.items() if node not in held}
         for path in (*claims, *parents, *filter(None, others)):
             self._names[path[:-1]].claim(path[-1])
         for nodes in calls.values():

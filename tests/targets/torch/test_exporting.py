@@ -68,6 +68,15 @@ def test_ops_that_become_rare_calls_export_with_torchscript(target, tmp_path):
     assert_same(y, irimport.build(model)(*inputs))
 
 
+@each_target
+@pytest.mark.exhaustive
+def test_attention_with_a_trained_mask_exports(target, tmp_path):
+    case = zoo.zoo_case("deberta_v2")
+    (inputs, expected), module = case.data_sets[0], irimport.build(case.model, target)
+    results = through_onnx(module, inputs, inputs, tmp_path / "m.onnx", dynamo=True)
+    assert_same(results, expected, rtol=1e-3, atol=1e-3)
+
+
 def test_generated_top_k_exports_and_keeps_equal_elements_in_order(tmp_path):
     model = parse("""net (float[40] x) => (y, places) {
         k = Constant <value_ints = [20]> ()

@@ -12,8 +12,8 @@ from torch.nn import functional
 from irimport import ops
 from irimport.core.graph import Value
 from irimport.core.type_rules import broadcast_shapes, replaced
-from irimport.ir import Dim, DType, TensorType, dims
-from irimport.passes.precision.needs import SWAMPING
+from irimport.ir import Dim, DType, Role, TensorType, dims
+from irimport.passes.precision.needs import SWAMPING, is_float
 from irimport.targets.torch.kernels.conditions import given
 from irimport.targets.torch.kernels.precision import in_float32_on_cpu
 from irimport.targets.torch.mixed_precision import HANDING_ON, is_autocast, is_wide, rotary_table
@@ -53,6 +53,24 @@ def _is_default(scale: float, query: Value) -> bool:
     return isinstance(size, int) and size > 0 and math.isclose(scale, size**-0.5, rel_tol=tolerance)
 
 
+def _has_gradient(mask: Value) -> bool:
+    """Whether floats lead to `mask` from a parameter."""
+    pending, seen = [mask], {mask}
+    while pending:
+        if is_float(value := pending.pop()):
+            if value.role is Role.PARAMETER:
+                return True
+            operands = value.producer.inputs if value.producer else ()
+            pending += (found := {v for v in operands if v is not None} - seen)
+            seen |= found
+    return False
+
+
+def exportable(x: Any) -> Any:
+    """After attention with a trained mask, `torch.onnx.export` is unsure of the strides."""
+    return x.clone(memory_format=torch.contiguous_format) if torch.compiler.is_exporting() else x
+
+
 def fit_mask(query: Any, mask: Any) -> Any:
     """In 16 bits, keeps a row of the lowest float32 from being -inf. It attends to all alike."""
     if isinstance(query, torch.Tensor) and (query.dtype.itemsize < 4 or is_autocast(query)):
@@ -81,13 +99,16 @@ def _(
     attend = functional.scaled_dot_product_attention
     options: dict[str, Any] = {} if _is_default(scale, query.value) else {"scale": scale}
     options |= {"enable_gqa": True} if grouped else {}
+    is_trained = mask is not None and _has_gradient(mask.value)
     if mask is not None and is_wide(mask.value):
         fitted = call(fit_mask, query, mask)
         query, mask = fitted[0], fitted[1]
     if mask is not None:
-        return attend(query, key, value, mask, **options)
+        result = attend(query, key, value, mask, **options)
+        return call(exportable, result) if is_trained else result
     if causal and scale < _LEAST_SCALE:  # PyTorch scales the -inf of a hidden key as well.
-        query, options["scale"] = query * scale, 1.0
+        options["scale"] = 1.0
+        return attend(query * scale, key, value, is_causal=True, **options)
     return attend(query, key, value, is_causal=causal, **options)
 
 

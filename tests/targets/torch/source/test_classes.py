@@ -139,6 +139,17 @@ def test_calls_of_one_block_are_a_loop(tmp_path):
     assert "for _ in range(4):" in exported(Again(), IDS, tmp_path).text
 
 
+def test_a_dropout_that_is_called_twice_is_one_layer(tmp_path):
+    text = """net (float[n, 2] x) => (y) {
+        ["/drop/Dropout"] a = Dropout <ratio = 0.25> (x)
+        ["/fc/MatMul"] b = MatMul (a, w)
+        ["/drop/Dropout_1"] y = Dropout <ratio = 0.25> (b)
+    }"""
+    model = with_weights(text, w=(2, 2))
+    model.opset_import[0].version = 10
+    assert "return self.drop(self.fc(self.drop(x)))" in generate(model, tmp_path).text
+
+
 def test_a_node_without_a_scope_stays_in_the_module_around_it(tmp_path):
     text = """net (float[n, 2] x) => (y) {
         ["/mlp/up/MatMul"] a = MatMul (x, u)
