@@ -13,8 +13,8 @@ from irimport.ops import identity
 from irimport.passes.pipeline import PassLike
 from irimport.passes.rewrite.pattern import Pattern
 from irimport.plugins import Named
-from irimport.targets.walker import STRUCTURAL
 from irimport.targets.target import Target
+from irimport.targets.walker import STRUCTURAL
 
 
 class Exporter(Named, abc.ABC):

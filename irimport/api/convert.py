@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from irimport import ops
 from irimport.api.extensions import (
     Rules,
     TargetLike,
@@ -30,7 +29,7 @@ from irimport.passes.definition import with_graph
 from irimport.passes.inputs.initializers import with_open_inputs
 from irimport.passes.inputs.pins import Pins
 from irimport.passes.inputs.values import fix_inputs, fixed_tensors
-from irimport.passes.legalization import for_inference, legalize
+from irimport.passes.legalization import legalize
 from irimport.passes.pipeline import (
     PassLike,
     default_passes,
@@ -39,6 +38,7 @@ from irimport.passes.pipeline import (
     simplify,
 )
 from irimport.passes.stand_ins import redefine
+from irimport.passes.training import TRAINING_OPS, for_inference
 from irimport.rules.assumptions import import_with_assumptions
 from irimport.rules.importer import Progress, import_graph
 from irimport.rules.keeper import Keeper
@@ -157,10 +157,10 @@ def converted_with(
     )
     del graph  # Each pass lets go of the graph before it.
     is_new = core is None or bool(pins)
-    if keeper or (target and not target.takes(ops.dropout)):
-        plain, converted = converted, for_inference(converted)
-        is_new |= plain is not converted
-        del plain
+    kept = [op for op in TRAINING_OPS if not keeper and (target is None or target.takes(op))]
+    plain, converted = converted, for_inference(converted, kept)
+    is_new |= plain is not converted
+    del plain
     if not refusals.summary():
         converted = simplify(converted, defaults) if is_new else converted
         if core is None:

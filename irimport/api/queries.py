@@ -171,7 +171,7 @@ def memory_plan(
         names = dim.symbols if isinstance(dim, Expr) else ()
         if absent := sorted({declared_name(name) for name in names} - given.keys()):
             raise InputError(f"a memory plan needs the size of dimension {quoted(absent[0])}")
-        return dims.evaluate(dim, {name: given[declared_name(name)] for name in names})
+        return int(dims.evaluate(dim, {name: given[declared_name(name)] for name in names}))
 
     def extent(value: IRValue) -> Extent:
         type_ = known.get(value)

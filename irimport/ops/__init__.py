@@ -28,7 +28,6 @@ from irimport.ops.nn.attention import *
 from irimport.ops.nn.channel_normalization import *
 from irimport.ops.nn.convolution import *
 from irimport.ops.nn.decoder import *
-from irimport.ops.nn.dropout import *
 from irimport.ops.nn.grid_sample import *
 from irimport.ops.nn.images import *
 from irimport.ops.nn.normalization import *
@@ -37,6 +36,7 @@ from irimport.ops.nn.recurrent import *
 from irimport.ops.nn.regions import *
 from irimport.ops.nn.resize import *
 from irimport.ops.nn.suppression import *
+from irimport.ops.nn.training import *
 from irimport.ops.nn.windows import *
 from irimport.ops.quantized.arithmetic import *
 from irimport.ops.quantized.blocks import *

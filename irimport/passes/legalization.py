@@ -148,9 +148,3 @@ def decomposed(graph: CoreGraph, nodes: Container[CoreNode]) -> CoreGraph:
         return node.op.decompose(*new.operands(node), **new.params(node)) if node in nodes else None
 
     return remove_dead_code(rebuild(graph, visit))
-
-
-def for_inference(model: CoreModel) -> CoreModel:
-    """`model` without its dropout, which would keep the nodes around it from being fused."""
-    nodes = {node for node in all_nodes(model.graph) if node.op is ops.dropout}
-    return with_graph(model, decomposed(model.graph, nodes)) if nodes else model

@@ -105,7 +105,7 @@ class _Assembly:
             part = Module(part.path, "", {}, part.weights, function)
         children = {name: self.made(child.path) for name, child in part.children.items()}
         variables = {name: self.walker.stored(value) for name, value in part.weights.items()}
-        forward = part.forward and _FunctionPlanner(self).walk(part.forward)
+        forward = _FunctionPlanner(self).walk(part.forward) if part.forward else None
         return self.walker.module(part, children, variables, forward)
 
     def lowered(self, node: CoreNode) -> Function:

@@ -10,8 +10,8 @@ from irimport.core.graph import CoreModel
 from irimport.exporter import Exporter
 from irimport.formats.onnx.format import ONNX
 from irimport.ir import IRModel
-from irimport.passes.legalization import for_inference
 from irimport.passes.pipeline import CLEANUP, default_passes, run_passes, simplify
+from irimport.passes.training import for_inference
 
 
 class OnnxExporter(Exporter):

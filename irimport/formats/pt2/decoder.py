@@ -172,7 +172,14 @@ class Decoder:
         body = inner.body([self.argument(each) for each in given[first:]])
         self.calls += with_casts(body.calls) if operator.endswith("autocast") else body.calls
         results = filter(None, map(self.define, _flattened(node["outputs"])))
+        is_frozen = operator.endswith("set_grad_enabled") and not self.argument(given[0])
+        made = {result for call in body.calls for result in call.results}
         for result, output in zip(list(results), body.outputs, strict=True):
+            if is_frozen and output in made and not output.is_number:
+                self.calls.append(
+                    call := body.calls[-1].helper("aten::detach", output, self=output)
+                )
+                output = call.result
             self.variables[result.name] = output
 
     def define(self, argument: Any) -> Variable | None:

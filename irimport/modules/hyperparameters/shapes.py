@@ -287,7 +287,8 @@ def _recurrent(s: Shapes, node: CoreNode, x: Shape, *others: Any) -> list[Shape]
 
 _RULES: Mapping[AnyOp, Callable[..., Sequence[Shape] | None]] = {
     **dict.fromkeys(
-        [ops.identity, ops.dropout, active_dropout, ops.softmax, ops.cumsum], _elementwise
+        [ops.identity, ops.dropout, active_dropout, ops.stop_gradient, ops.softmax, ops.cumsum],
+        _elementwise,
     ),
     **dict.fromkeys([ops.reduce_sum, ops.reduce_mean, ops.reduce_max, ops.reduce_min], _reduce),
     **dict.fromkeys([ops.argmax, ops.argmin], _reduce),

@@ -1,4 +1,4 @@
-"""Dropout, as a file has it in inference mode and in training mode."""
+"""Ops that matter in training: dropout, and stopping gradients."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from irimport.ir import Array, DType, TensorType, Type
 from irimport.ops.math.casts import cast
 from irimport.ops.math.random import random_uniform
 
-__all__ = ["dropout", "dropout_training"]
+__all__ = ["dropout", "dropout_training", "stop_gradient"]
 
 
 @composite
@@ -42,3 +42,19 @@ def _(x: Value, *, ratio: float) -> tuple[Value, ...]:
     mask = random_uniform(shape=x.shape, dtype=working) >= ratio
     scaled = cast(x, dtype=working) * cast(mask, dtype=working) / (1 - ratio)
     return cast(scaled, dtype=x.dtype), mask
+
+
+@composite
+def stop_gradient(x: Floats) -> TensorType:
+    """`x` itself. In training, no gradient flows back through it."""
+    return x.tensor_type
+
+
+@stop_gradient.kernel
+def _(x: Array) -> Array:
+    return x
+
+
+@stop_gradient.decomposition
+def _(x: Value) -> Value:
+    return x

@@ -90,7 +90,8 @@ def rotary_by_features(
 
 def _before_doubling(table: Value) -> Value | None:
     """`f(angles)` for a table `f(concat(angles, angles))`. Each node stays in its module."""
-    chain, node = [], table.producer
+    chain: list[CoreNode] = []
+    node = table.producer
     while node and node.op is not ops.concat and len(chain) < _MAX_VISITS:
         x, *others = node.inputs
         if x is None or x.shape[-1:] != table.shape[-1:]:

@@ -135,7 +135,7 @@ class _Halver(Recaster):
         """A loop that never starts takes the types of its results from here."""
         type_ = super().type_of(old)
         is_narrow = is_float32(old) and not self.is_wide(old)
-        return attrs.evolve(type_, dtype=DType.FLOAT16) if is_narrow else type_  # type: ignore[arg-type,misc]
+        return attrs.evolve(type_, dtype=DType.FLOAT16) if is_narrow else type_  # type: ignore[arg-type]
 
     def emit(self, node: CoreNode) -> Sequence[Value]:
         is_wide = node in self.regions.nodes

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 from irimport import ops
 from irimport.core.graph import CoreGraph, CoreModel, CoreNode, Value
@@ -57,7 +58,7 @@ def _read_as(x: Value, graph: CoreGraph) -> _Grid | None:
     while pending:
         value = pending.pop()
         grids |= {None} if value in graph.outputs else set()
-        for node in graph.consumers(value):
+        for node in cast("Sequence[CoreNode]", graph.consumers(value)):
             if node.op.traits.view:
                 pending += node.outputs
             else:

@@ -12,6 +12,7 @@ from irimport import ops
 from irimport.core.graph import CoreModel, CoreNode
 from irimport.core.op import AnyOp, Tier
 from irimport.ir import Array, TensorType
+from irimport.passes.training import TRAINING_OPS
 from irimport.targets.numpy import convolution
 from irimport.targets.program import Program
 from irimport.targets.target import Target
@@ -52,7 +53,7 @@ class NumpyTarget(Target):
     def __init__(self, name: str, tiers: Collection[Tier]) -> None:
         super().__init__(name, from_numpy=_aligned)
         for op in ops.core_ops().values():
-            if op.tier in tiers and op.compute is not None and op is not ops.dropout:
+            if op.tier in tiers and op.compute is not None and op not in TRAINING_OPS:
                 self.implement(op, _TUNED.get(op, op.compute))
 
     def accepts(self, node: CoreNode) -> bool:

@@ -17,7 +17,7 @@ from irimport.targets.torch.mixed_precision import narrow, widen
 from irimport.targets.torch.recorder import Traced, call
 
 _MAY_RETURN_OPERAND = {ops.cast, ops.bitcast, ops.dropout, ops.einsum, ops.pad, ops.read_dims}
-_MAY_RETURN_OPERAND |= {ops.dropout_training, active_dropout, widen, narrow}
+_MAY_RETURN_OPERAND |= {ops.stop_gradient, ops.dropout_training, active_dropout, widen, narrow}
 
 
 def _may_be_view(node: CoreNode) -> bool:

@@ -121,4 +121,4 @@ class Checked(Explained):
         if given is not held and isinstance(argument, torch.Tensor) and given in ANCHORS:
             is_wide = given is torch.float32 and formal.name in self._may_be_wide
             held = given if is_wide or is_autocast(argument) else held
-        return type_ if held is named else attrs.evolve(type_, dtype=tensors.DTYPES[held])  # type: ignore[misc]
+        return type_ if held is named else attrs.evolve(type_, dtype=tensors.DTYPES[held])  # type: ignore[arg-type]

@@ -140,7 +140,7 @@ def _regions(graph: CoreGraph) -> Regions:
 
 
 def _takes_either(node: CoreNode) -> Sequence[Value | None]:
-    return node.inputs[{ops.attention: 3, ops.rotary: 1}.get(node.op, len(node.inputs)) :]  # type: ignore[call-overload]
+    return node.inputs[{ops.attention: 3, ops.rotary: 1}.get(node.op, len(node.inputs)) :]
 
 
 def _kept(value: Value) -> Value:

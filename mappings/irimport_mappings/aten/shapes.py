@@ -20,11 +20,16 @@ from irimport_mappings.aten.promotion import converted
 rules = RuleSet("pt2")
 
 
-@lower(rules, "alias alias_copy clone contiguous detach detach_copy lift_fresh lift_fresh_copy")
+@lower(rules, "alias alias_copy clone contiguous lift_fresh lift_fresh_copy")
 @lower(rules, "positive resolve_conj resolve_neg prims::clone prims::view_of prims::device_put")
 @lower(rules, "prims::copy_strided", ignore=["stride"])
 def alias(x: Value) -> Value:
     return x
+
+
+@lower(rules, "detach detach_copy")
+def detach(x: Value) -> Value:
+    return ops.stop_gradient(x) if x.dtype.is_float else x
 
 
 @lower(rules, "to.dtype to.device to.dtype_layout _to_copy prims::convert_element_type")

@@ -364,3 +364,39 @@ def test_written_onnx_transposes_only_a_tied_weight():
     assert [node.op_type for node in written.graph.nodes].count("Transpose") == 1
     assert {"embed.weight", "fc.weight_transposed"} <= written.graph.values.keys()
     assert_runs_as(module, written, [ids])
+
+
+@pytest.mark.parametrize("target", ["torch", "torch.nn"])
+def test_gradients_stop_where_the_original_stops_them(target, tmp_path):
+    def forward(self, x):
+        hidden = self.first(x)
+        with torch.no_grad():
+            peak = self.teacher(hidden).abs().amax(-1, keepdim=True)
+        rounded = hidden + (hidden.round() - hidden).detach()
+        return self.second(rounded) / peak + (x * x).detach()
+
+    torch.manual_seed(0)
+    layers = {name: torch.nn.Linear(3, 3) for name in ("first", "teacher", "second")}
+    module, x = module_of(forward, **layers), torch.randn(4, 3)
+    irimport.save(irimport.convert(export(module, x)), tmp_path / "m.irm")
+
+    def gradients(each):
+        each(given := x.clone().requires_grad_()).sum().backward()
+        return {"x": given.grad} | {key: weight.grad for key, weight in each.named_parameters()}
+
+    expected = gradients(module)
+    assert expected["teacher.weight"] is None
+    torch.testing.assert_close(gradients(irimport.build(tmp_path / "m.irm", target)), expected)
+
+
+def test_a_stop_that_no_gradient_reaches_leaves_no_node():
+    def forward(self, x, positions):
+        with torch.no_grad():
+            table = (positions * self.frequencies).cos()
+        return x.detach() * table
+
+    module = module_of(forward, frequencies=torch.rand(3))
+    program = export(module, torch.rand(3), torch.arange(3))
+    for target, count in ((None, 1), ("numpy", 0)):
+        nodes = irimport.convert(program, target).graph.nodes
+        assert [node.op for node in nodes].count(irimport.ops.stop_gradient) == count

@@ -129,4 +129,5 @@ KERNELS: dict[ops.Op[..., Any], Callable[..., Array]] = {
     ops.reduce_sum: widened(lambda x, *, axes, keep: x.sum(axes, x.dtype, keepdims=keep)),
     ops.reduce_prod: widened(lambda x, *, axes, keep: x.prod(axes, x.dtype, keepdims=keep)),
     ops.reduce_max: widened(_reduce_max),
+    ops.stop_gradient: lax.stop_gradient,  # No primitive, but training needs it.
 }

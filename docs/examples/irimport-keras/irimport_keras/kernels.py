@@ -118,8 +118,8 @@ _ON_FLOATS = {
     **{ops.linear: _linear, ops.batch_norm: _batch_norm, ops.layer_norm: _layer_norm},
     ops.gelu: lambda x, *, approximate: K.gelu(x, approximate),
     ops.softmax: lambda x, *, axis: K.softmax(x, axis),
+    **{ops.dropout: lambda x, **_: x, ops.stop_gradient: K.stop_gradient},
     ops.reduce_mean: _reduction(K.mean),
-    ops.dropout: lambda x, **_: x,
 }
 
 

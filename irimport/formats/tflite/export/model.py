@@ -26,8 +26,9 @@ from irimport.ir.names import Names
 from irimport.ir.quotes import quoted
 from irimport.passes.definition import Pass
 from irimport.passes.layout import CHANNELS_LAST
-from irimport.passes.legalization import for_inference, legalize
+from irimport.passes.legalization import legalize
 from irimport.passes.pipeline import CLEANUP, default_passes, run_passes, simplify
+from irimport.passes.training import for_inference
 from irimport.passes.weights import FOLD_WEIGHTS
 from irimport.targets.ties import unchecked_ties
 

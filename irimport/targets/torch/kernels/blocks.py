@@ -76,7 +76,7 @@ def is_unchanged(x: Any, earlier: Any) -> bool:
         return True
     if x.dtype is torch.uint8 and x.ndim == 3 and x.is_contiguous() and not x.storage_offset():
         x, earlier = x.view(torch.int64), earlier.contiguous().view(torch.int64)  # It is faster.
-    return torch.equal(x, earlier)
+    return bool(torch.equal(x, earlier))
 
 
 class BlockProduct(nn.Module):  # type: ignore[misc]
@@ -120,7 +120,7 @@ class BlockProduct(nn.Module):  # type: ignore[misc]
             table = torch.cat((steps, offsets), 2).transpose(0, 1).bfloat16().contiguous()
             made = torch._convert_weight_to_int4pack_for_cpu(codes, 1), table.detach()
             held = self.repacked = [snapshot(t.detach()) for t in given], made  # type: ignore[assignment]
-        return held[1]  # type: ignore[index]
+        return held[1]
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self.repacked = None

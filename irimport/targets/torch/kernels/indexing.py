@@ -41,7 +41,7 @@ def _is_unsigned(indices: Value) -> bool:
     origin = viewed(indices, [ops.cast] if indices.dtype is DType.INT64 else [])
     if (node := origin.producer) is None:
         is_fixed = origin.initializer is not None and not origin.in_checkpoint
-        return is_fixed and bool((origin.constant >= 0).all())  # type: ignore[operator]
+        return is_fixed and (held := origin.constant) is not None and bool((held >= 0).all())
     if node.op in (ops.clip, ops.maximum):
         bounds = node.inputs[1:2] if node.op is ops.clip else node.inputs
         return any(v and v.known is not None and (v.known >= 0).all() for v in bounds)

@@ -58,6 +58,11 @@ def _(*operands: Operand, epsilon: float, momentum: float) -> Traced:
     return call(torch.batch_norm, *operands, training, round(1 - momentum, 7), epsilon, True)
 
 
+@TORCH.implement(ops.stop_gradient)
+def _(x: Operand) -> Traced:
+    return x.detach()
+
+
 @TORCH.implement(ops.dropout)
 def _(x: Operand, *, ratio: float) -> Traced:
     return call(torch.dropout, x, ratio, current_recorder().training())

@@ -131,7 +131,7 @@ def _passed_through(node: CoreNode) -> Value | None:
     """The operand that the result is another form of."""
     varying = [value for value in node.inputs if value and value.known is None]
     is_form = node.op.traits.view or node.op.traits.elementwise or node.op.domain == "torch"
-    if node.op in (ops.rotary, ops.dropout) or (is_form and len(varying) == 1):
+    if node.op in (ops.rotary, ops.dropout, ops.stop_gradient) or (is_form and len(varying) == 1):
         return varying[0] if varying and node.outputs else None
     return None
 

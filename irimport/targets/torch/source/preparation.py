@@ -29,6 +29,7 @@ _HANDING_ON = (
     ops.concat,
     ops.dropout,
     ops.resize,
+    ops.stop_gradient,
 )
 """The results of these lie in standard order if their operands do."""
 

@@ -23,7 +23,9 @@ def _unfused(out: Writer, x: Term) -> Term:
     perm = node.attributes.get("perm") if node else None
     if x.dtype is not DType.FLOAT16 or perm is None or x.rank < 3 or 0 not in perm.value[-2:]:
         return x
-    return out.emit("Reshape", x.type, x, out.constant([0] * x.rank, DType.INT64))
+    return out.emit(
+        "Reshape", TensorType(x.dtype, x.shape), x, out.constant([0] * x.rank, DType.INT64)
+    )
 
 
 @writes(ops.matmul)
