@@ -173,6 +173,7 @@ def test_any_damaged_byte_of_an_array_file(write):
     ],
 )
 def test_a_missing_extra_gets_one_plain_line(package, line, extra):
+    irimport.save(irimport.convert("m.onnx"), "m.tflite")
     script = f"import sys; sys.modules[{package!r}] = None; from irimport.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", script, *line.split()], capture_output=True)
     (error,) = done.stderr.decode().splitlines()

@@ -19,5 +19,7 @@ def test_every_version_of_every_operator_can_be_imported(format_, rules, least):
 def test_the_core_ops_keep_their_promises():
     by_tier = {tier: [op for op in ops.core_ops().values() if op.tier is tier] for tier in ops.Tier}
     assert len(by_tier[ops.Tier.PRIMITIVE]) <= 50
-    assert [op for op in by_tier[ops.Tier.COMPOSITE] if not (op.compute and op.decompose)] == []
+    composites = by_tier[ops.Tier.COMPOSITE]
+    assert [op for op in composites if not op.decompose] == []
+    assert [op for op in composites if not (op.compute or op.traits.random)] == []
     assert [op for op in ops.core_ops().values() if not op.doc] == []

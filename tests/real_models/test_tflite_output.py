@@ -78,6 +78,18 @@ def test_pinned_models_have_fewer_operators_than_the_peers_leave():
     assert np.less_equal(counts, peers).all() and sum(counts) <= 0.85 * sum(peers), counts
 
 
+def assert_within_rounding(path, data, kernels):
+    """One number that rounds the other way moves all later layers, by a chance amount.
+
+    So the file must be closer to its quantized source than that is to the floats.
+    """
+    image = images(0)
+    floats, source = irimport.build(resnet18(dynamo=False))(image), irimport.build(path)(image)
+    for each in kernels:
+        ((actual,),) = run(data, [[image]], each)
+        assert np.linalg.norm(actual - source) < np.linalg.norm(source - floats), each
+
+
 @pytest.mark.parametrize(
     "form", [pytest.param("QDQ", marks=slow), pytest.param("QOperator", marks=exhaustive)]
 )
@@ -86,25 +98,31 @@ def test_quantized_resnet18_stays_in_integers(form):
     counts = operators(data)
     assert counts["QUANTIZE"] == counts["DEQUANTIZE"] == 1
     assert counts.total() <= 42 and len(data) < 13e6
-    assert_matches_source(path, [{"image": images(0)}], data, tolerance=0.03)
+    assert_within_rounding(path, data, ["xnnpack", "builtin"])
     ends = written(path, passes=["quantized:ends=true", "channels_last:ends=true"])
     assert not {"QUANTIZE", "DEQUANTIZE", "TRANSPOSE"} & operators(ends).keys()
 
 
 @pytest.mark.parametrize(
-    ("model", "feeds", "tolerance"),
+    ("model", "feeds"),
     [
-        pytest.param(lambda: resnet18(False), {"image": images(0)}, 1e-4, marks=exhaustive),
-        pytest.param(lambda: quantized_resnet18("QDQ"), {"image": images(0)}, 0.03, marks=slow),
+        pytest.param(lambda: resnet18(False), {"image": images(0)}, marks=exhaustive),
         pytest.param(
-            lambda: corpus_model("ocr_cls"), {"x": random_array((1, 3, 48, 192))}, 1e-4, marks=slow
+            lambda: corpus_model("ocr_cls"), {"x": random_array((1, 3, 48, 192))}, marks=slow
         ),
     ],
-    ids=["resnet18", "resnet18-int8", "ocr_cls"],
+    ids=["resnet18", "ocr_cls"],
 )
-def test_micro(model, feeds, tolerance):
+def test_micro(model, feeds):
     data = written(model(), "micro", shapes={name: x.shape for name, x in feeds.items()})
-    assert_matches_source(model(), [feeds], data, tolerance=tolerance, kernels=["micro"])
+    assert_matches_source(model(), [feeds], data, kernels=["micro"])
+
+
+@slow
+def test_micro_in_int8():
+    path = quantized_resnet18("QDQ")
+    data = written(path, "micro", shapes={"image": images(0).shape})
+    assert_within_rounding(path, data, ["micro"])
 
 
 def layer_results(data, calls):

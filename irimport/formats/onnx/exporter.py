@@ -35,7 +35,7 @@ class OnnxExporter(Exporter):
         check_opset(opset)
         if (plain := for_inference(model)) is not model:
             model = simplify(plain, default_passes())
-        prepared = run_passes(model, quantization_passes(exact), CLEANUP)
+        prepared = run_passes(model, quantization_passes(exact, opset), CLEANUP)
         return as_onnx(prepared, opset, value_info=value_info, folds=self._folds)
 
     def writes_as_is(self, model: IRModel, options: Mapping[str, Any]) -> bool:

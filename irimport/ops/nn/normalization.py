@@ -190,6 +190,17 @@ def batch_norm_training(
     return _batch_type(x, (scale, bias, mean, variance), 1)
 
 
+@batch_norm_training.kernel
+@in_float32
+def _(x: Array, scale: Array, bias: Array, *_: Array, epsilon: float, momentum: float = 0.9) -> Any:
+    axes, per_channel = (0, *range(2, x.ndim)), (x.shape[1],) + (1,) * (x.ndim - 2)
+    count = math.prod(x.shape[axis] for axis in axes)
+    centred = x - x.sum(axes, keepdims=True) / count
+    variance = np.square(centred).sum(axes, keepdims=True) / count
+    factor = scale.reshape(per_channel) / np.sqrt(variance + epsilon)
+    return centred * factor + bias.reshape(per_channel)
+
+
 @batch_norm_training.decomposition
 @widened
 def _(x: Value, scale: Value, bias: Value, *_: Value, epsilon: float, momentum: float) -> Value:

@@ -24,3 +24,9 @@ def test_batch_norm_decomposes(shape, dtype, rtol):
     vectors = [np.abs(random_array([3], dtype, seed)) for seed in range(1, 5)]
     x = random_array(shape, dtype)
     assert_decomposes(lambda *xs: ops.batch_norm(*xs, epsilon=0.01), x, *vectors, rtol=rtol)
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (2, 3, 5, 2)])
+def test_batch_norm_in_training_decomposes(shape):
+    arrays = [random_array(each, seed=seed) for seed, each in enumerate([shape, *[3] * 4])]
+    assert_decomposes(lambda *xs: ops.batch_norm_training(*xs, epsilon=1e-3), *arrays)

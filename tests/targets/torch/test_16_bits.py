@@ -155,7 +155,7 @@ def test_the_zoo_is_as_accurate_as_its_originals(name, target):
                 run_in(zoo.original(name), given.values(), dtype, autocasts), exact[1]
             )
         except RuntimeError:
-            assert (name, dtype, autocasts) == ("lstm", torch.float16, True)  # oneDNN lacks it.
+            assert (name, autocasts) == ("lstm", True)  # On some processors oneDNN lacks it.
             continue
         ours = distance(run_in(copy.deepcopy(module), inputs, dtype, autocasts), exact[0])
         limit = np.inf if name == "rt_detr" else 2 * theirs + torch.finfo(dtype).eps

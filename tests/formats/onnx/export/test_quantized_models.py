@@ -12,6 +12,7 @@ from irimport.formats.tflite.format import TFLITE
 from tests.support.cases import FAULTS, read_case
 from tests.support.commands import command
 from tests.support.models import default_session, oracle, parse, random_array
+from tests.support.quantizing import qdq_model
 from tests.support.tflite_files import (
     Net,
     Op,
@@ -254,3 +255,26 @@ def test_the_pass_qdq_keeps_the_types_of_the_source():
     assert np.abs(ours.astype(int) - exact).max() <= 1
     dtypes = {each.data_type for each in checked(lowered).graph.initializer}
     assert dtypes == {onnx.TensorProto.FLOAT, onnx.TensorProto.INT8}
+
+
+@pytest.mark.parametrize(
+    ("body", "opset"),
+    [
+        ("y = Conv (x, w, b)", 11),
+        ("y = Conv (x, floats)", None),
+        ("y = ConvTranspose (x, floats)", None),
+        ("p = MaxPool <kernel_shape = [2, 2]> (x)  y = Conv (p, floats)", None),
+        ("p = Flatten <axis = 3> (x)  y = Gemm (p, rows, float_b)", None),
+        ("p = Flatten <axis = 3> (x)  q = MatMul (p, rows)  y = Add (q, float_b)", None),
+    ],
+)
+def test_a_float_weight_between_integers_is_not_rounded(body, opset):
+    """One large element leaves the others no step of an int8 weight."""
+    model = qdq_model(body, dtype=np.uint8, y_scale=0.01, y_zero=128)
+    for name, shape in (("floats", (4, 4, 3, 3)), ("rows", (4, 4))):
+        weight = random_array(shape) / 20
+        weight.flat[0] = 100
+        model.graph.initializer.append(numpy_helper.from_array(weight, name))
+    x = np.random.default_rng(0).integers(0, 30, (2, 4, 4, 4), np.uint8)
+    proto = checked(irimport.convert(model), opset)
+    assert_within(1, proto, {"codes": x}, [irimport.build(model)(x)])

@@ -39,7 +39,7 @@ def test_layers_are_int8_with_symmetric_weights(quantized):
         assert [v.type.dtype for v in (x, weight, bias)] == [DType.INT8, DType.INT8, DType.INT32]
         assert not any(weight.quantization.zero_points) and weight.initializer.numpy().min() > -128
         assert node.op_type != "CONV_2D" or len(weight.quantization.scales) == weight.type.shape[0]
-    (expected,) = oracle(str(quantized), {"image": IMAGES})
+    expected = irimport.build(quantized)(IMAGES)  # onnxruntime's QLinearConv can saturate.
     for kernels in ("xnnpack", "builtin"):
         assert np.abs(run(data, [[IMAGES]], kernels)[0][0] - expected).max() < 0.03
 
