@@ -10,7 +10,7 @@ from irimport.api.coverage import coverage
 from irimport.formats.onnx.format import ONNX
 from irimport.formats.tflite.format import TFLITE
 from irimport.formats.tflite.schema import members
-from irimport_mappings import onnx, tflite
+from irimport_mappings import aten, onnx, tflite
 
 DOCS = Path(__file__).parent
 NOTICE = "<!-- Written by docs/generate.py. -->\n"
@@ -87,6 +87,7 @@ def coverage_page() -> Iterator[str]:
         for name, versions in listed.items():
             yield f"| {name} | {', '.join(f'{v.number}{marks[v.imported_by]}' for v in versions)} |"
     yield from _tflite()
+    yield from _pytorch()
 
 
 def _tflite() -> Iterator[str]:
@@ -100,6 +101,32 @@ def _tflite() -> Iterator[str]:
     named = sorted(name for name in rest if not name.startswith("STABLEHLO_"))
     yield f"\nNot imported are the other StableHLO operators, and {', '.join(named)}."
     yield "Hash tables aside, LiteRT has no kernels for these."
+
+
+def _pytorch() -> Iterator[str]:
+    record = tomllib.loads((DOCS.parent / "tests/conformance/op_db.toml").read_text())
+    yield "\n## PyTorch\n"
+    yield f"One sample of each operator that exports, from PyTorch {record['torch']}'s own tests,"
+    yield "on NumPy and with [PyTorch's decompositions](pt2.md#operators) at hand. None is wrong."
+    yield "Of random and uninitialized results, only types and shapes are compared. The tolerance"
+    yield "is 1e-4, and 1e-2 for float16. Run `pytest -m exhaustive tests/mappings/aten`.\n"
+    yield "| Type | Sample | Program | Operators | Right | Random | Refused |"
+    yield "| --- | --- | --- | --- | --- | --- | --- |"
+    forms = {"plain": "As exported", "open": "All sizes open", "decomposed": "Core ATen"}
+    for each in record["sweep"]:
+        counts = [each[key] for key in ("right", "random", "refused")]
+        row = [each["dtype"], each["sample"], forms[each["form"]], sum(counts), *counts]
+        yield f"| {' | '.join(map(str, row))} |"
+    inexact = sorted({name for each in record["sweep"] for name in each.get("inexact", ())})
+    yield f"\nLeft out in float16 or bool: {', '.join(inexact)}. PyTorch leaves the order"
+    yield "of equal elements open, and its own float16 kernels round further than the tolerance."
+    yield f"\nRefused in the first row: {', '.join(record['refused'])}.\n"
+    yield "These have rules, for some or all of their overloads, and so need no PyTorch.\n"
+    yield "| Domain | Overloads | Operators |\n| --- | --- | --- |"
+    for domain in sorted({rule.domain for rule in aten.rules}):
+        names = [rule.op_type for rule in aten.rules if rule.domain == domain]
+        bases = sorted({name.partition(".")[0] for name in names})
+        yield f"| `{domain}` | {len(names)} | {', '.join(f'`{base}`' for base in bases)} |"
 
 
 def pages() -> dict[Path, str]:
