@@ -203,9 +203,9 @@ class _FunctionPlanner(Planner, SizeReader):
 
     def in_frame(self, dim: Dim) -> Dim:
         symbols = [*map(dims.symbol, sorted(dim.symbols))] if isinstance(dim, Expr) else []
-        is_plain = all(map(self.has, symbols))
-        sizes: list[Dim] = [self[each] for each in (symbols if is_plain else [dim])]
-        return dim if is_plain else sizes[0]
+        is_plain = all(map(self.has, symbols)) and [self[each] for each in symbols] == symbols
+        size: Dim = dim if is_plain else self[dim]
+        return size
 
     def measure(self, value: Value, position: int) -> Expr:
         if binds_elements(value):

@@ -41,7 +41,7 @@ def write_external(path, size):
             place = {"location": path.stem + ".data", "offset": file.tell(), "length": LAYER_BYTES}
             for key, value in place.items():
                 weight.external_data.add(key=key, value=str(value))
-            file.write(data + index)
+            file.write(np.roll(data, index, 0) / np.float32(SIDE**0.5))  # Results stay finite.
             weights.append(weight)
     onnx.save(_products(weights), path)
 

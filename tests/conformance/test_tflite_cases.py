@@ -14,6 +14,8 @@ DTYPES = {"float32", "int32", "int64", "int8", "uint8", "bool"}
 DRAWN = ["test_bernoulli*", "test_training_dropout", "test_training_dropout_[dm]*"]
 NOISE = ["test_dft_inverse", "test_dft_inverse_opset19"]
 """The reasons are in exceptions.toml."""
+READ_OTHERWISE = ["simplify_conv_transpose_same"]
+"""It expects onnxruntime's reading of an operator, and not that of docs/limits.md."""
 
 
 def has_plain_ends(case):
@@ -30,7 +32,9 @@ def passes(case):
     for kernels, outputs in results.items():
         for actual, (_, expected) in zip(outputs, case.data_sets, strict=True):
             if problem := mismatch(actual, list(expected), rtol=case.rtol, atol=case.atol):
-                is_excused = any(fnmatch.fnmatch(case.name, name) for name in (*DRAWN, *NOISE))
+                is_excused = any(
+                    fnmatch.fnmatch(case.name, name) for name in (*DRAWN, *NOISE, *READ_OTHERWISE)
+                )
                 assert is_excused, f"{case} in {kernels}: {problem}"
                 return False
     return True
@@ -50,7 +54,8 @@ def test_tricky_cases():
 
 @pytest.mark.exhaustive
 def test_cases_that_once_were_faults():
-    folders = (each for each in sorted(FAULTS.iterdir()) if (each / "test_data_set_0").exists())
+    sources = sorted(each.parent for each in FAULTS.glob("*/model.onnx"))
+    folders = (each for each in sources if (each / "test_data_set_0").exists())
     assert_most_pass(map(read_case, folders), 0.9)
 
 

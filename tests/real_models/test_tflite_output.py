@@ -54,7 +54,8 @@ def test_kokoro_speaks_as_long_and_as_loud():
     results = run(written(path), [list(each.values()) for each in feeds])
     for (actual,), each in zip(results, feeds, strict=True):
         (expected,) = oracle(str(path), each)
-        assert actual.shape == expected.shape and 0.5 < actual.std() / expected.std() < 2
+        assert actual.shape == expected.shape
+        assert 0.9 < np.median(abs(actual)) / np.median(abs(expected)) < 1.1
 
 
 @pytest.mark.parametrize("name", ZOO)

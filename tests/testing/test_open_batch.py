@@ -86,6 +86,10 @@ def test_the_zoo_at_a_fixed_batch(name, batch):
     inputs, expected = zoo_case(name).data_sets[1]
     formals = irimport.load(zoo_model(name)).graph.inputs
     shapes = {v.name: [batch, *x.shape[1:]] for v, x in zip(formals, inputs, strict=True)}
+    if name in ("clip", "siglip", "vits"):  # Texts meet images, and VITS picks by a mask.
+        with pytest.raises(UnsupportedError, match=r'node "/.*mixes the items of the batch'):
+            irimport.convert(zoo_model(name), shapes=shapes, passes="open_batch")
+        return
     opened = irimport.build(zoo_model(name), shapes=shapes, passes="open_batch")
     outputs = opened(*inputs)
     assert_same([*outputs] if len(expected) > 1 else [outputs], [*expected], rtol=1e-3, atol=1e-4)

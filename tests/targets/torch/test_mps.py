@@ -26,7 +26,7 @@ def single_operators():
     for case in node_cases():
         if isinstance(case.model, onnx.ModelProto) and len(case.model.graph.node) == 1:
             yield case.model.graph.node[0].op_type, case.model, case.data_sets[0]
-    for case in CASES:
+    for case in (each for each in CASES if len(each.net.nodes) == 1):
         inputs = [x.data for x in case.net.inputs]
         yield case.net.nodes[-1].op_type, file_of(case.net), (inputs, [case.net.outputs[0].data])
 

@@ -69,7 +69,7 @@ def _with_float_layers(model: CoreModel, opset: int | None) -> CoreModel:
 
     def plain(x: Value, new: Rebuilder) -> Any:
         node: Any = x.producer
-        if node.op is ops.dequantize:
+        if node.op == ops.dequantize:
             return node.op.decompose(*new.operands(node))
         operands = plain(node.inputs[0], new), *new.operands(node)[1:]
         return new.copy(node, operands)[node.outputs.index(x)]
@@ -85,7 +85,8 @@ def _with_float_layers(model: CoreModel, opset: int | None) -> CoreModel:
 def _would_be_rounded(node: Any, opset: int) -> bool:
     if node.op not in (ops.conv, ops.conv_transpose, ops.linear, ops.matmul):
         return False
-    data, weight = viewed(node.inputs[0], _MOVING).producer, dequantizer_of(node.inputs[1])
-    if data is None or data.op is not ops.dequantize or viewed(data.inputs[0]).initializer:
+    data: Any = dequantizer_of(viewed(node.inputs[0], _MOVING))
+    weight = dequantizer_of(node.inputs[1])
+    if data is None or viewed(data.inputs[0]).initializer is not None:
         return False
     return not is_native(weight, opset) if weight else node.op is not ops.matmul

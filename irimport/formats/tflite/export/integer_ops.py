@@ -32,6 +32,7 @@ from irimport.formats.tflite.export.integer_kernels import (
 )
 from irimport.formats.tflite.export.kernels import KERNELS
 from irimport.formats.tflite.export.layer_weights import integer_bias, reals_of, symmetric_weight
+from irimport.formats.tflite.export.overflow import layer_may_overflow, sum_may_overflow
 from irimport.ir import Array, DType, Quantization
 
 
@@ -201,7 +202,7 @@ class _Fuser:
             return self._like(node, {0: self._operand(node.inputs[0], grid.dtype)}, fixed)
         if KERNELS[op_type].is_selecting:
             return self._moved(node, index, grid)
-        if grid.dtype in RESCALING.get(op_type, ()):
+        if grid.dtype in RESCALING.get(op_type, ()) and not sum_may_overflow(node, grid.dtype):
             return self._rescaled(node, grid)
         return None
 
@@ -280,6 +281,8 @@ class _Fuser:
             return None
         steps = x.quantization.scales[0] * np.array(weight.quantization.scales)
         if steps.max() > MAX_RESCALING * grid.scale or steps.min() < 2**-120:
+            return None
+        if layer_may_overflow(weight, axis, grid.dtype):
             return None
         given: dict[int, Term | None] = {position: x, 1: weight}
         if any(node.inputs[(last := max(position, 1) + 1) :]):

@@ -87,7 +87,7 @@ def _write_main_graph(
 ) -> None:
     graph, called = model.graph, as_called(model)
     for value in graph.inputs:
-        if _is_expressible(out, value, "input"):
+        if _check_end(out, value, "input"):
             out.input(value)
         else:
             out[value] = out.stand_in(value)
@@ -103,14 +103,16 @@ def _write_main_graph(
     results = out.inline(graph)
     for (handle, grid), content in zip(handles, results[len(called.outputs) :], strict=True):
         out.append("ASSIGN_VARIABLE", [handle, out.on_grid(content, grid)], [], {}, is_effect=True)
-    refused = [value for value in called.outputs if not _is_expressible(out, value, "output")]
-    if not refused:
+    for value in called.outputs:
+        _check_end(out, value, "output")
+    if not out.refusals.summary():
         pairs = zip(results, called.outputs, strict=False)
         out.finish([out.on_grid(y, v.quantization or y.quantization) for y, v in pairs])
         _name_ends(out.graph, called.inputs, called.outputs)
 
 
-def _is_expressible(out: Writer, value: Value, role: str) -> bool:
+def _check_end(out: Writer, value: Value, role: str) -> bool:
+    """Whether an input or an output can be written. If not, it is noted as refused."""
     runtime = RUNTIMES[out.profile]
     if not isinstance(value.type, TensorType):
         problem = f"TFLite has only tensors, and no {value.type}"

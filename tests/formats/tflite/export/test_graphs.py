@@ -252,3 +252,9 @@ def test_micro_refuses_what_it_lacks():
         written(model, "micro")
     for part in ("no TOPK_V2", "no sizes that depend on data", 'the pass "int32"'):
         assert part in str(caught.value)
+
+
+def test_an_optional_input_is_refused():
+    model = parse("g(optional(float[4]) x) => (float[4] y) { y = OptionalGetElement(x) }")
+    with pytest.raises(UnsupportedError, match="only tensors"):
+        written(model)

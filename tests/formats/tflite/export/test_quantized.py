@@ -156,3 +156,32 @@ def test_state_stays_state(case):
     for actual, inputs in zip(run(data, calls), calls, strict=True):
         expected = built(*inputs)
         assert_close(actual, expected if isinstance(expected, tuple) else [expected], 0, 1e-4)
+
+
+def greatest_weight(depth):
+    steps = ops.weight(Tensor(np.full((depth, 2), 127, np.int8)), "w")
+    return ops.dequantize(steps, ops.constant(np.float32(1)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "function"),
+    [
+        (np.int8, "n", lambda x: x @ ops.transpose(x, perm=[1, 0])),
+        (np.int8, 200_000, lambda x: x @ ops.transpose(x, perm=[1, 0])),
+        (np.int8, 200_000, lambda x: ops.linear(x, greatest_weight(200_000))),
+        (np.int16, "n", lambda x: ops.reduce_mean(x, axes=[1])),
+        (np.int16, 200_000, lambda x: ops.reduce_mean(x, axes=[1])),
+    ],
+)
+def test_long_sums_do_not_wrap_around(dtype, size, function):
+    x = np.full((1, 200_000), np.iinfo(dtype).max, dtype)
+    zero = dtype(-128 if dtype is np.int8 else 0)
+
+    def model(x):
+        y = function(ops.dequantize(x, ops.constant(np.float32(1)), ops.constant(zero)))
+        scale = ops.constant(np.float32(2e8 if dtype is np.int8 else 1))
+        return ops.quantize(y, scale, dtype=x.dtype)
+
+    graph = traced(model, irimport.TensorType(DType.from_numpy(x.dtype), [1, size]))
+    for kernels in ("xnnpack", "builtin"):
+        assert_close(run(written(graph), [[x]], kernels)[0], [irimport.build(graph)(x)], 1)

@@ -53,7 +53,9 @@ def _(x: Value) -> Value:
 
 @lowers(ops.log1p)
 def _(x: Value) -> Value:
-    return _near_zero(x, (-1 / 2, 1 / 3, -1 / 4, 1 / 5), ops.log(ops.select(x < 2**32, x + 1, x)))
+    """XNNPACK's logarithm of infinity and of NaN is finite on some processors."""
+    far = ops.select(x < math.inf, ops.log(x + 1), x)
+    return _near_zero(x, (-1 / 2, 1 / 3, -1 / 4, 1 / 5), far)
 
 
 @lowers(ops.softplus)
