@@ -49,7 +49,7 @@ def functional(
 ) -> tuple[Body, Mapping[Variable, Variable]]:
     """`body` without writes, and the last value of each stored tensor that it writes to."""
     state = _Functionalizer()
-    for call in body.calls:
+    for call in views.without_sign_checks(body):
         state.call(call)
     outputs = [state.read(each) for each in body.outputs]
     made = {result for call in body.calls for result in call.results}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from irimport.formats.pt2.program import Call, Variable
+from irimport.formats.pt2.program import Body, Call, Variable
 from irimport.formats.pt2.schemas import schema_of
 from irimport.ir import DType, Expr, dims
 
@@ -33,7 +33,8 @@ _SCATTERS = {
     "aten::select.int": "aten::select_scatter",
     "aten::diagonal": "aten::diagonal_scatter",
 }
-_READS_LAYOUT = ("as_strided", "sym_stride", "sym_storage_offset", "sym_is_contiguous", "resize")
+_POSITIONS = ("sym_stride", "sym_storage_offset")
+_READS_LAYOUT = (*_POSITIONS, "as_strided", "sym_is_contiguous", "resize")
 
 _ANY_SIZE = 720_720
 """Layouts are compared with this for every symbol. Whatever a size must be a multiple of, it is."""
@@ -94,6 +95,23 @@ def is_decidable(call: Call) -> bool:
     ends = [*call.variables(), *filter(None, call.results)]
     layouts = [each.layout for each in ends if each.layout]
     return all(stride is not None for layout in layouts for stride in layout.strides)
+
+
+def without_sign_checks(body: Body) -> list[Call]:
+    """The calls, without the offsets and strides of which they only ask whether they are negative.
+
+    The export asks that of a slice whose start depends on the data. None ever is.
+    """
+    asked = {y for call in body.calls if _base(call) in _POSITIONS for y in call.results if y}
+
+    def answered(call: Call) -> Call:
+        if call.operator == "python::ge" and call.arguments.get("b") == 0:
+            return call.reading(lambda each: 0 if each in asked else each)
+        return call
+
+    calls = [*map(answered, body.calls)]
+    unread = asked.difference(body.outputs, *(call.variables() for call in calls))
+    return [call for call in calls if unread.isdisjoint(call.results)]
 
 
 def with_layout_checked(call: Call) -> Call:

@@ -199,6 +199,14 @@ def test_sizes_that_depend_on_the_data():
     assert_imports(forward, images(6), [torch.ones(6)])
 
 
+def test_a_slice_whose_start_depends_on_the_data():
+    def forward(x, start):
+        return x[start.item() : start.item() + 2] * 2
+
+    x = images(6, 3)[0]
+    assert_imports(forward, [x, torch.tensor(1)], [x, torch.tensor(4)])
+
+
 Pair = collections.namedtuple("Pair", "boxes scores")
 torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="tests.Pair")
 

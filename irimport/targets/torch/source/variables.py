@@ -78,6 +78,7 @@ def name_variables(
         if isinstance(statement, ast.For | ast.While):
             last = first + len(list(syntax.walk(statement.body)))
             ends |= {v: last + 0.5 for v, at in lines.items() if at[0] < first <= ends[v] <= last}
+    items = {v for each in statements if isinstance(each, ast.For) for v in syntax.writes(each)}
     counts: collections.Counter[str] = collections.Counter()
     for variable, (start, *later) in lines.items():
         if start and not later:
@@ -105,7 +106,8 @@ def name_variables(
         words = [*words, *_SPARE] if "hidden" in words else words
         stem = next((word for word in words if word != "hidden"), "hidden")
         wishes = itertools.chain(words, (f"{stem}_{number}" for number in numbers))
-        variable.id = next(word for word in wishes if busy.get(word, 0) <= start)
+        shadowed = [each.id for each in parameters] if variable in items else []
+        variable.id = next(w for w in wishes if busy.get(w, 0) <= start and w not in shadowed)
         counts[words[0]] += bool(re.search(r"_\d\d+$", variable.id))
         busy[variable.id] = max(ends[variable], start + 0.5)
 
