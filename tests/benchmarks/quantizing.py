@@ -14,7 +14,7 @@ from irimport.quantizer.noise import Noise
 from tests.support import litert
 from tests.support.corpus import corpus_model, needs, wheel_member
 from tests.support.exports import resnet50
-from tests.support.models import default_session
+from tests.support.models import oracle
 
 CALIBRATED, JUDGED = 32, 96
 OCR = "rapidocr-onnxruntime==1.4.4", "rapidocr_onnxruntime/models/ch_PP-OCRv4_{}_infer.onnx"
@@ -67,7 +67,7 @@ def quantizing(folder):
         rng, path = np.random.default_rng(0), source()
         x = np.float32([draw(rng) for _ in range(CALIBRATED + JUDGED)]).transpose(0, 3, 1, 2).copy()
         samples, unseen = x[:CALIBRATED], x[CALIBRATED:]
-        expected = default_session(path, {"x": unseen})[0]
+        expected = oracle(path, {"x": unseen})[0]
         data = litert.written(irimport.quantize(path, samples))
         results = {"irimport": litert.run(data, [[unseen]])[0][0]}
         # Its quantizer wants batch normalization folded, and the weights in initializers.
@@ -81,7 +81,8 @@ def quantizing(folder):
                     per_channel=True,
                     calibrate_method=quantization.CalibrationMethod[method],
                 )
-            results[method] = default_session(folder / "peer.onnx", {"x": unseen})[0]
+            # Its integer kernels saturate on some processors, so it gets the unfused ones.
+            results[method] = oracle(folder / "peer.onnx", {"x": unseen})[0]
         ratios = (f"{who} {Noise().add(y, expected).ratio:.1f} dB" for who, y in results.items())
         print(f"{name}: {', '.join(ratios)}", flush=True)
 

@@ -62,9 +62,14 @@ def simplified_nodes(folder):
     print(f"| Model | Source | irimport | {' | '.join(PEERS)} |")
     for name, path in models():
         row = []
-        for simplify in tools(path, result).values():
-            simplify()
-            row.append(count(result))
+        for tool, simplify in tools(path, result).items():
+            try:
+                simplify()
+                row.append(count(result))
+            except Exception as error:  # A peer's failure leaves the source.
+                assert tool != "irimport"
+                print(f"{tool} fails on {name}: {str(error)[:80]}")
+                row.append(count(path))
         ours, best = ours + row[0], best + min(row[1:])
         print(f"| {name} | {' | '.join(f'{n:,}' for n in [count(path), *row])} |", flush=True)
     print(f"{ours:,} nodes against {best:,} for the best peer on each: {1 - ours / best:.0%} fewer")
@@ -82,14 +87,17 @@ def simplified_speed(folder):
     """The threads of a session rest after each run, so the rivals can take turns at every call."""
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    for name in CORPUS:
+    bare = [(name, False) for name in ("minilm", "minilm_quantized")]
+    for name, value_info in [*((name, True) for name in CORPUS), *bare]:
         paths = {"irimport": folder / f"{name}.onnx", "the source": corpus_model(name)}
-        irimport.save(irimport.simplify(corpus_model(name)), paths["irimport"])
+        result = irimport.simplify(corpus_model(name), value_info=value_info)
+        irimport.save(result, paths["irimport"])
         feeds = corpus_inputs(name)[-1]
         sessions = {key: onnxruntime.InferenceSession(path, options) for key, path in paths.items()}
         rivals = {key: functools.partial(each.run, None, feeds) for key, each in sessions.items()}
         rounds = 9 if name == "kokoro" else 300
-        report(f"Run {name} in onnxruntime", side_by_side(rivals, rounds, collect=False))
+        title = f"Run {name} in onnxruntime{'' if value_info else ', without value_info'}"
+        report(title, side_by_side(rivals, rounds, collect=False))
 
 
 def simplifying_memory(folder):
