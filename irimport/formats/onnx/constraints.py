@@ -31,12 +31,15 @@ class Constraints:
 def constraints_of(domain: str, op_type: str, version: int) -> Constraints:
     """Those of one version of an operator."""
     schema = defs.get_schema(op_type, version, domain)
+    # In onnx 1.20, a formal parameter's own `types` cannot be read.
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    variables = [formal.type_str for formal in (*schema.inputs, *schema.outputs)]
     return Constraints(
         tuple(formal.type_str for formal in schema.inputs),
         tuple(formal.type_str for formal in schema.outputs),
         {
-            formal.type_str: frozenset(filter(None, map(_BY_SPELLING.get, formal.types)))
-            for formal in (*schema.inputs, *schema.outputs)
+            name: frozenset(filter(None, map(_BY_SPELLING.get, allowed.get(name, [name]))))
+            for name in variables
         },
     )
 
