@@ -11,6 +11,7 @@ from irimport.ir import Dim, DType
 from irimport.ir.dtypes import float_info
 from irimport.passes.cleanup.broadcasts import BROADCASTS
 from irimport.passes.cleanup.indices import INDICES
+from irimport.passes.cleanup.pools import POOLS
 from irimport.passes.cleanup.transposes import TRANSPOSES
 from irimport.passes.rewrite.expressions import any_call, call, literal, number, var
 from irimport.passes.rewrite.pattern import Pattern, rewrite
@@ -92,4 +93,5 @@ IDENTITIES = (
     *TRANSPOSES,
     *BROADCASTS,
     *INDICES,
+    *POOLS,
 )

@@ -178,3 +178,18 @@ def test_only_casts_that_lose_nothing_go(source, via, final, casts):
     x = np.array([*DType(source).finite_range, 0, 1], source)
     left = left_of(lambda x: ops.cast(ops.cast(x, dtype=DType(via)), dtype=DType(final)), x)
     assert left == ["cast"] * casts
+
+
+@pytest.mark.parametrize(
+    ("pool", "more", "window"),
+    [
+        (ops.max_pool, {}, (3, 2)),
+        (ops.average_pool, {}, (3, 2)),
+        (ops.average_pool, {"count_padding": True}, (40, 2)),
+    ],
+)
+def test_a_window_that_is_mostly_padding_is_cut_down(pool, more, window):
+    how = {"strides": [40, 2], "dilations": [1, 1], "before": [2, 0], "after": [35, 1]}
+    model = simplified(lambda x: pool(x, window=[40, 2], **how, **more), random_array((2, 2, 3, 5)))
+    (node,) = model.graph.nodes
+    assert node.params["window"] == window
