@@ -39,11 +39,13 @@ def test_it_is_short_and_uses_public_names():
             assert {alias.name for alias in node.names} <= set(irimport.__all__)
 
 
-def test_it_takes_every_primitive_and_no_composite(jax):
+def test_it_takes_every_primitive_and_no_composite_that_computes(jax):
     target = needs("irimport_jax").JAX
     for op in ops.core_ops().values():
         if op.tier is not ops.Tier.EXTENSION:
-            assert target.takes(op) == (op.tier is ops.Tier.PRIMITIVE), op
+            assert target.takes(op) == (op.tier is ops.Tier.PRIMITIVE or op is ops.stop_gradient), (
+                op
+            )
 
 
 @pytest.mark.slow
