@@ -109,7 +109,8 @@ def _pytorch() -> Iterator[str]:
     yield f"One sample of each operator that exports, from PyTorch {record['torch']}'s own tests,"
     yield "on NumPy and with [PyTorch's decompositions](pt2.md#operators) at hand. None is wrong."
     yield "Of random and uninitialized results, only types and shapes are compared. The tolerance"
-    yield "is 1e-4, and 1e-2 for float16. Run `pytest -m exhaustive tests/mappings/aten`.\n"
+    yield "is 1e-4, 1e-2 for float16 and 1e-7 for float64."
+    yield "Run `pytest -m exhaustive tests/mappings/aten`.\n"
     yield "| Type | Sample | Program | Operators | Right | Random | Refused |"
     yield "| --- | --- | --- | --- | --- | --- | --- |"
     forms = {"plain": "As exported", "open": "All sizes open", "decomposed": "Core ATen"}

@@ -176,10 +176,9 @@ class Decoder:
         made = {result for call in body.calls for result in call.results}
         for result, output in zip(list(results), body.outputs, strict=True):
             if is_frozen and output in made and not output.is_number:
-                self.calls.append(
-                    call := body.calls[-1].helper("aten::detach", output, self=output)
-                )
-                output = call.result
+                detached = body.calls[-1].helper("aten::detach", output, self=output)
+                self.calls.append(detached)
+                output = detached.result
             self.variables[result.name] = output
 
     def define(self, argument: Any) -> Variable | None:

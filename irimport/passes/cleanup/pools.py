@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from irimport import ops
@@ -22,9 +22,13 @@ def _fitted(size: Any, window: int, stride: int, gap: int, before: Any, after: A
     return window, stride, gap, before, after
 
 
-def _without_overhang(pool: Callable[..., Value]) -> Callable[..., Value | None]:
-    """EfficientNet pools 7 x 7 pixels with a window of 1,280, whose padding would take 8 GB."""
+def _without_overhang(pool: Any) -> Pattern:
+    """EfficientNet pools 7 x 7 pixels with a window of 1,280, whose padding would take 8 GB.
 
+    What the pattern leaves out has its default, so no padding is counted.
+    """
+
+    @rewrite(call(pool, var("x"), **{name: var(name) for name in _PER_AXIS}))
     def overhanging_window(
         x: Value,
         window: Sequence[int],
@@ -41,10 +45,4 @@ def _without_overhang(pool: Callable[..., Value]) -> Callable[..., Value | None]
     return overhanging_window
 
 
-def _pattern(pool: Any) -> Pattern:
-    """What is left out has its default, so no padding is counted."""
-    expression = call(pool, var("x"), **{name: var(name) for name in _PER_AXIS})
-    return rewrite(expression)(_without_overhang(pool))
-
-
-POOLS = (_pattern(ops.max_pool), _pattern(ops.average_pool))
+POOLS = (_without_overhang(ops.max_pool), _without_overhang(ops.average_pool))

@@ -1,4 +1,4 @@
-"""A JAX target for irimport, made of the primitives alone. docs/targets.md is its tutorial."""
+"""A JAX target for irimport that computes with primitives alone. See docs/targets.md."""
 
 from irimport_jax.target import JaxTarget
 
